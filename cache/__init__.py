@@ -1,0 +1,1 @@
+"""SQL only: results, jobs and tokens."""

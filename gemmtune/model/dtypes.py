@@ -1,0 +1,70 @@
+"""Element types and the many ways that tools spell them."""
+
+import re
+from functools import lru_cache
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator
+
+DType = Literal["f64", "f32", "f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i32"]
+ComputeType = Literal["f64", "f32", "tf32", "f16", "i32"]
+
+_SPELLINGS: dict[DType, str] = {
+    "f64": "fp64 float64 double d 64f",
+    "f32": "fp32 float32 float single s 32f",
+    "f16": "fp16 float16 half h 16f",
+    "bf16": "bfloat16 16bf",
+    "f8e4m3": "f8 fp8 float8 e4m3 e4m3fn f8e4m3fn fp8e4m3 fp8e4m3fn float8e4m3 float8e4m3fn 8fe4m3",
+    "f8e5m2": "bf8 e5m2 fp8e5m2 float8e5m2 8fe5m2",
+    "f8e4m3fnuz": "f8fnuz e4m3fnuz fp8e4m3fnuz float8e4m3fnuz 8fe4m3fnuz",
+    "f8e5m2fnuz": "bf8fnuz e5m2fnuz fp8e5m2fnuz float8e5m2fnuz 8fe5m2fnuz",
+    "i8": "int8 s8 8i",
+    "i32": "int32 s32 int 32i",
+}
+_BY_SPELLING = {word: dtype for dtype, words in _SPELLINGS.items() for word in (dtype, *words.split())}
+_DECORATION = re.compile(r"^(torch\.|numpy\.|np\.|(cuda_|hip_)?r_)|(_r|_type|_t)$")
+_UNSIGNED = re.compile(r"(u|uint)\d*|\d+u|byte|unsigned.*")
+_COMPLEX = re.compile(r".*complex.*|c|z|c\d+|cfloat|cdouble|.*_c|(cuda_|hip_)?c_\d.*")
+
+ITEM_BYTES: dict[DType, int] = {
+    **dict.fromkeys(get_args(DType), 1),
+    "f64": 8,
+    "f32": 4,
+    "i32": 4,
+    "f16": 2,
+    "bf16": 2,
+}
+
+
+def is_fp8(dtype: DType) -> bool:
+    return dtype.startswith("f8")
+
+
+def parse_dtype(spelling: object) -> DType:
+    """The type that a name, or a NumPy or PyTorch dtype, stands for."""
+    return _parse(str(getattr(spelling, "__name__", spelling)))
+
+
+@lru_cache(maxsize=256)
+def _parse(spelling: str) -> DType:
+    bare = _DECORATION.sub("", spelling.strip().lower())
+    if dtype := _BY_SPELLING.get(re.sub("[_-]", "", bare)):
+        return dtype
+    if bare in ("tf32", "xf32"):
+        raise ValueError("tf32 is a way to compute: use the type f32 with compute_type tf32")
+    kind = "unsigned" if _UNSIGNED.fullmatch(bare) else "complex" if _COMPLEX.fullmatch(bare) else "unknown"
+    raise ValueError(f"{kind} type {spelling[:40]!r} is not supported; use one of {', '.join(_SPELLINGS)}")
+
+
+def _parse_compute_type(spelling: Any) -> str:
+    bare = re.sub(r"^((cu|hip)blas_)?compute_|^c_", "", str(spelling).strip().lower())
+    if bare.removesuffix("_r") in ("tf32", "xf32", "32f_fast_tf32"):
+        return "tf32"
+    try:
+        return parse_dtype(bare)
+    except ValueError:
+        return bare  # the Literal then lists the choices
+
+
+SpelledDType = Annotated[DType, BeforeValidator(parse_dtype)]
+SpelledComputeType = Annotated[ComputeType, BeforeValidator(_parse_compute_type)]

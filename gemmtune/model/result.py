@@ -1,0 +1,127 @@
+"""What tuning found, and the evidence for it."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, Field, model_validator
+
+from gemmtune.model.problem import Problem
+from gemmtune.model.solution import Solution
+from gemmtune.model.target import Target
+from gemmtune.model.value import BigCount, Count, Label, Text, Value
+
+# What PyTorch allows cuBLASLt for a linear layer with a bias, and for fp8.
+SMALL_WORKSPACE_BYTES = 1 << 20
+# PyTorch's own limits, so that a winner fits when it is exported there.
+_DEFAULT_WORKSPACE_BYTES = {"hipblaslt": 76 << 20, "cublaslt": 32 << 20, "cpu": 0}
+
+Microseconds = Annotated[float, Field(ge=1e-6, le=1e12)]
+NonNegative = Annotated[float, Field(ge=0)]
+RejectionReason = Literal[
+    "unsupported", "workspace", "lossy_reduction", "launch_failed", "wrong_result", "crashed", "hung"
+]
+
+
+class Settings(Value):
+    """How hard to look."""
+
+    budget_s: float = Field(default=2.0, gt=0, le=86_400, description="Ignored when exhaustive.")
+    exhaustive: bool = False
+    workspace_bytes: BigCount | None = Field(default=None, description="Default: as in PyTorch.")
+    verify: bool = True
+
+    def workspace_on(self, target: Target) -> int:
+        if self.workspace_bytes is None or target.backend == "cpu":
+            return _DEFAULT_WORKSPACE_BYTES[target.backend]
+        return self.workspace_bytes
+
+    def covers(self, wanted: "Settings", target: Target) -> bool:
+        """Whether a search made with these settings makes one with `wanted` needless."""
+        searched = self.exhaustive or (not wanted.exhaustive and self.budget_s >= wanted.budget_s)
+        roomy = self.workspace_on(target) >= wanted.workspace_on(target)
+        return searched and roomy and (self.verify or not wanted.verify)
+
+
+class Timing(Value):
+    """A finalist's samples in the race."""
+
+    solution: Solution
+    time_us: Microseconds
+    samples_us: tuple[Microseconds, ...] = ()
+
+
+class Rejection(Value):
+    solution: Solution
+    reason: RejectionReason
+    detail: Text = ""
+
+
+class Choice(Value):
+    """The pick for a smaller workspace, measured against the library's default for that workspace."""
+
+    workspace_limit_bytes: BigCount
+    solution: Solution
+    is_default: bool
+    time_us: Microseconds
+    default_time_us: Microseconds
+    spread: NonNegative = 0.0
+    error: NonNegative | None = None
+    tolerance: NonNegative | None = None
+
+
+class Result(Value):
+    """The winner for one problem on one target. If `is_default`, `solution` is the library's own pick."""
+
+    problem: Problem
+    target: Target
+    solution: Solution
+    is_default: bool
+    time_us: Microseconds
+    default_time_us: Microseconds
+    speedup: NonNegative = Field(default=0.0, description="default_time_us / time_us; always recomputed.")
+    verified: bool
+    candidates_timed: Count = 0
+    tuning_s: NonNegative = Field(default=0.0, description="All of it, checking included.")
+    checking_s: NonNegative = 0.0
+    spread: NonNegative = Field(
+        default=0.0, description="Interquartile range of the samples over their median."
+    )
+    error: NonNegative | None = Field(default=None, description="The largest, over the output's RMS.")
+    tolerance: NonNegative | None = Field(default=None, description="What `error` was allowed to be.")
+    alternatives: tuple[Choice, ...] = Field(
+        default=(), description="Checked if `verified`, like the winner."
+    )
+    runners_up: tuple[Timing, ...] = Field(default=(), description="All finalists, fastest first. Unchecked.")
+    default_solution: Solution | None = None
+    screened_us: tuple[Microseconds, ...] = Field(
+        default=(), description="Up to 200 quantiles of the screen."
+    )
+    rejections: tuple[Rejection, ...] = ()
+    notes: tuple[Text, ...] = ()
+    settings: Settings = Settings()
+    created_by: Label = ""
+    created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    borrowed_from_n: Count | None = Field(default=None, description="Set on a neighbour's; never stored.")
+
+    def within(self, workspace_bytes: int | None) -> Self | None:
+        """This result as a consumer with that much workspace should see it; None if nothing fits."""
+        if workspace_bytes is None or self.solution.workspace_bytes <= workspace_bytes:
+            return self
+        fitting = [
+            choice for choice in self.alternatives if choice.solution.workspace_bytes <= workspace_bytes
+        ]
+        if not fitting:
+            return None
+        best = min(fitting, key=lambda choice: choice.time_us)
+        picked = {name: value for name, value in best if name != "workspace_limit_bytes"}
+        return self.model_copy(update={**picked, "speedup": best.default_time_us / best.time_us})
+
+    def brief(self) -> Self:
+        """Without the bulky evidence: all that a client needs."""
+        bulk = {"runners_up": (), "screened_us": (), "rejections": (), "default_solution": None}
+        return self.model_copy(update=bulk)
+
+    @model_validator(mode="after")
+    def _derive_speedup(self) -> Self:
+        self.__dict__["speedup"] = self.default_time_us / self.time_us
+        return self

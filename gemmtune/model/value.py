@@ -1,0 +1,54 @@
+"""What all values have in common: frozen, closed to unknown fields, refused by field name."""
+
+import re
+from typing import Annotated, Any, NoReturn
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def _not_a_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number, not true or false")
+    return value
+
+
+def _storable(text: str) -> str:
+    if _UNSTORABLE.search(text):
+        raise ValueError("must be Unicode text without NUL characters")
+    return text
+
+
+Count = Annotated[int, Field(ge=0, le=INT32_MAX), BeforeValidator(_not_a_bool)]
+BigCount = Annotated[int, Field(ge=0, le=INT64_MAX), BeforeValidator(_not_a_bool)]
+Label = Annotated[str, Field(max_length=200), AfterValidator(_storable)]
+Text = Annotated[str, Field(max_length=4000), AfterValidator(_storable)]
+
+
+class Value(BaseModel):
+    """Pass `extra="ignore"` to `model_validate` to read what a newer release wrote."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def refuse(owner: str, field: str, value: object, why: str) -> NoReturn:
+    """Raise a validation error located at `field`, which a whole-model validator would otherwise lose."""
+    error = PydanticCustomError("impossible", "{why}", {"why": why})
+    raise ValidationError.from_exception_data(
+        owner, [InitErrorDetails(type=error, loc=(field,), input=value)]
+    )
+
+
+def explain(error: ValueError) -> str:
+    """One line that names each refused field and the reason."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    reasons = []
+    for item in error.errors():
+        field, why = ".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")
+        reasons.append(f"{field}: {why}" if field else why)
+    return "; ".join(reasons)

@@ -1,0 +1,1 @@
+"""Runs tuning work."""

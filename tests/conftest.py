@@ -1,0 +1,25 @@
+"""Fixtures that several test folders share live in `tests/support`, one module for each real part."""
+
+import os
+import pkgutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import support
+
+pytest_plugins = [module.name for module in pkgutil.iter_modules(support.__path__, "tests.support.")]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_users_data(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("GEMMTUNE_") and not name.startswith("GEMMTUNE_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg-data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg-cache"))

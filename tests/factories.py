@@ -1,0 +1,33 @@
+"""Made-up values for tests that need no device."""
+
+from gemmtune.model import Problem, Result, Solution, Target
+
+MI300X = Target(
+    backend="hipblaslt",
+    version="100200",
+    revision="abc123",
+    build_digest="0" * 16,
+    arch="gfx942:sramecc+:xnack-",
+    device_name="AMD Instinct MI300X",
+    compute_units=304,
+)
+H100 = Target(
+    backend="cublaslt",
+    version="130100",
+    build_digest="1" * 16,
+    arch="sm_90",
+    device_name="NVIDIA H100 80GB HBM3",
+    compute_units=132,
+)
+LAYER = Problem.linear(tokens=128, in_features=4096, out_features=6144, dtype="bf16")
+
+
+def make_result(problem=LAYER, target=MI300X, **changes):
+    fields = {
+        "solution": Solution(index=7, name="Cijk_made_up"),
+        "is_default": False,
+        "time_us": 40.0,
+        "default_time_us": 50.0,
+        "verified": True,
+    }
+    return Result(problem=problem, target=target, **{**fields, **changes})

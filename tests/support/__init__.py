@@ -1,0 +1,10 @@
+import os
+
+import pytest
+
+
+def lacking(part, why):
+    """Skip a test that needs a real part, or fail it where GEMMTUNE_TEST_REQUIRE lists that part."""
+    if part in os.environ.get("GEMMTUNE_TEST_REQUIRE", "").split(","):
+        pytest.fail(f"{part} is required here: {why}")
+    pytest.skip(why)

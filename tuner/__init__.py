@@ -1,0 +1,1 @@
+"""GPUs only: the backends, and the search that times and checks their kernels."""

@@ -1,0 +1,1 @@
+"""One thin adapter for each library, behind the protocols in `protocols`."""

@@ -1,0 +1,113 @@
+"""What a backend provides. Timing, checking and the client are written once over these.
+
+Pointers, streams, events and graphs are plain integers. A bad status raises LibraryError.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from gemmtune.model import Problem, Solution, Target
+from gemmtune.tuner.space import Space
+
+
+class Runtime(Protocol):
+    """Memory, streams, events and graphs of one device. Calls need that device to be current."""
+
+    @property
+    def cache_bytes(self) -> int:
+        """The size of the last cache before device memory."""
+
+    def make_current(self) -> int:
+        """Select this device for the calling thread; return the index that was selected before."""
+
+    def select(self, index: int) -> None:
+        """Go back to the device that `make_current` returned."""
+
+    def memory_bytes(self) -> tuple[int, int]:
+        """Free and total."""
+
+    def allocate(self, size_bytes: int) -> int:
+        """At least 256-byte aligned. Raises OutOfMemory."""
+
+    def free(self, pointer: int) -> None: ...
+
+    def copy(self, to: int, source: int, size_bytes: int, stream: int) -> None:
+        """Queue a copy. Either side may be host memory, which must live until the stream is synchronized."""
+
+    def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None: ...
+
+    def create_stream(self) -> int: ...
+
+    def destroy_stream(self, stream: int) -> None: ...
+
+    def synchronize(self, stream: int) -> None: ...
+
+    def is_capturing(self, stream: int) -> bool: ...
+
+    def create_event(self) -> int: ...
+
+    def destroy_event(self, event: int) -> None: ...
+
+    def record(self, event: int, stream: int) -> None: ...
+
+    def elapsed_us(self, start: int, stop: int) -> float:
+        """Waits for `stop`."""
+
+    def capture(self, stream: int, work: Callable[[], None]) -> int:
+        """A graph of what `work` queues on the stream, ready to replay. Ends the capture if `work` raises."""
+
+    def replay(self, graph: int, stream: int) -> None: ...
+
+    def destroy_graph(self, graph: int) -> None: ...
+
+
+class Kernel(Protocol):
+    """A solution that the loaded library has confirmed for a plan. It lives as long as the plan."""
+
+    @property
+    def solution(self) -> Solution:
+        """With the name and workspace that the library gives it now."""
+
+    def launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
+        """Queue the GEMM. With beta 0 pass `d` as `c`. This is the hot path."""
+
+
+class Plan(Protocol):
+    """The library's descriptors for one problem. One thread at a time."""
+
+    def set_scalars(self, alpha: float, beta: float) -> None:
+        """Replace the problem's alpha and beta with others that have the same key."""
+
+    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
+        """Device pointers for later launches; those that the problem does not use are ignored."""
+
+    def default(self, workspace_bytes: int) -> Kernel:
+        """The library's own pick. Raises Untunable("no_solution") if it has none."""
+
+    def rebuild(self, solution: Solution, workspace_bytes: int) -> Kernel:
+        """Look a solution up, and check its name (unless empty), support, alignment and workspace.
+
+        Raises Unfit, and is safe whatever the solution holds.
+        """
+
+    def space(self, workspace_bytes: int, hints: Sequence[Solution], *, exhaustive: bool) -> Space:
+        """The candidates, as a picklable object. Hints may come from other problems and other builds."""
+
+    def close(self) -> None: ...
+
+
+class Library(Protocol):
+    """One handle on one device. Streams that run at the same time each need their own."""
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def runtime(self) -> Runtime: ...
+
+    def plan(self, problem: Problem) -> Plan:
+        """Raises Untunable("no_solution") if this library cannot express the problem."""
+
+    def close(self) -> None: ...

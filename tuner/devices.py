@@ -1,0 +1,115 @@
+"""Naming devices, finding them, and opening their libraries. A backend is imported only when used."""
+
+import os
+import re
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, Protocol, cast
+
+from gemmtune.errors import DeviceUnavailable
+from gemmtune.tuner.backends.protocols import Library
+
+Kind = Literal["hip", "cuda", "cpu"]
+GPU_KINDS: tuple[Kind, ...] = ("hip", "cuda")
+
+_MODULES = {"hip": "hipblaslt", "cuda": "cublaslt", "cpu": "cpu"}
+_MISSING_BINDING = {
+    "hip": "AMD GPUs need hip-python 10 or later: install gemmtune with its `rocm` extra",
+    "cuda": "NVIDIA GPUs need nvmath-python and cuda-bindings: install gemmtune with its `cuda` extra",
+}
+_DRIVER_FILES = {"hip": "/dev/kfd", "cuda": "/dev/nvidiactl"}
+_VISIBILITY = {
+    "hip": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "cuda": ("CUDA_VISIBLE_DEVICES",),
+}
+_SPELLING = re.compile(r"/?(?:device:)?(cpu|cuda|hip|rocm|gpu)?:?(\d{1,4})?")
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    kind: Kind
+    index: int = 0
+
+    def __str__(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"{self.kind}:{self.index}"
+
+
+class _Backend(Protocol):
+    """What each backend's package exports. Both functions raise DeviceUnavailable."""
+
+    def count_devices(self) -> int: ...
+
+    def open_library(self, index: int) -> Library: ...
+
+
+def open_library(device: Device) -> Library:
+    """A new handle, on the copy of the library that is already in this process if there is one."""
+    return _backend(device.kind).open_library(device.index)
+
+
+def count_devices(kind: Kind) -> int:
+    """The devices that the visible-device variables leave."""
+    return _backend(kind).count_devices()
+
+
+def find_devices(spelling: str | int = "auto") -> list[Device]:
+    """The devices meant by `auto`, `all`, `cpu`, `0`, `cuda:0`, `GPU:0`, `hip:0` or a comma list."""
+    text = str(spelling).strip().lower()
+    if text in ("auto", "all"):
+        found = _gpus() or [Device("cpu")]
+        return found if text == "all" else found[:1]
+    return list(dict.fromkeys(_named(part.strip()) for part in text.split(",")))
+
+
+def _named(text: str) -> Device:
+    match = _SPELLING.fullmatch(text)
+    if not text or not match:
+        raise DeviceUnavailable(f"{text!r} is not a device; use auto, all, cpu, cuda:0 or hip:0")
+    word, index = match[1], int(match[2] or 0)
+    if word == "cpu":
+        return Device("cpu")
+    if word in ("hip", "rocm"):
+        present = _of_kind("hip")
+    elif word == "cuda" and not _seems_present("hip"):
+        present = _of_kind("cuda")
+    else:  # PyTorch calls AMD GPUs `cuda` too
+        present = sorted(_gpus(), key=lambda device: word == "cuda" and device.kind != "cuda")
+        present = [device for device in present if device.kind == present[0].kind]
+    if index >= len(present):
+        raise DeviceUnavailable(f"there is no device {text}: this process sees {len(present)} such GPU(s)")
+    return present[index]
+
+
+def _of_kind(kind: Kind) -> list[Device]:
+    return [Device(kind, index) for index in range(count_devices(kind))]
+
+
+def _gpus() -> list[Device]:
+    found: list[Device] = []
+    failure = None
+    for kind in GPU_KINDS:
+        try:
+            found += _of_kind(kind)
+        except DeviceUnavailable as error:
+            if _seems_present(kind):
+                failure = error
+    if failure and not found:
+        raise DeviceUnavailable(
+            f"a GPU is present but unusable ({failure}); ask for the device `cpu` to go without"
+        )
+    return found
+
+
+def _seems_present(kind: Kind) -> bool:
+    hidden = any(os.environ.get(name) in ("", "-1") for name in _VISIBILITY[kind])
+    return not hidden and Path(_DRIVER_FILES[kind]).exists()
+
+
+def _backend(kind: Kind) -> _Backend:
+    try:
+        return cast(_Backend, import_module(f"gemmtune.tuner.backends.{_MODULES[kind]}"))
+    except ImportError as error:
+        raise DeviceUnavailable(
+            f"{_MISSING_BINDING.get(kind, 'cannot load the backend')} ({error})"
+        ) from error
