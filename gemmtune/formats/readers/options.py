@@ -1,0 +1,80 @@
+"""What the user can say about an input that does not say it itself."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from gemmtune.model import DType, Target, Value, parse_dtype
+from gemmtune.model.value import INT32_MAX
+
+MAX_TOKEN_COUNTS = 10_000
+# The batch sizes for which vLLM and SGLang capture graphs.
+GRAPH_TOKENS = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
+
+_TOKEN_RANGE = re.compile(r"(\d{1,10})(?:(?:-|\.\.|:)(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
+
+
+def parse_tokens(text: str) -> tuple[int, ...]:
+    """The token counts in `1,8,64`, `1-16`, `16-512:16`, `graph` or a comma list of these, ascending."""
+    counts: set[int] = set()
+    for item in text.lower().replace(",", " ").split() or [""]:
+        span = GRAPH_TOKENS if item in ("graph", "graphs") else _token_range(item)
+        counts.update(span[: MAX_TOKEN_COUNTS + 1])
+        if len(counts) > MAX_TOKEN_COUNTS:
+            raise ValueError(f"more than {MAX_TOKEN_COUNTS:,} token counts; give a step, as in 16-65536:16")
+    return tuple(sorted(counts))
+
+
+def _token_range(item: str) -> range:
+    match = _TOKEN_RANGE.fullmatch(item)
+    if not match:
+        raise ValueError(f"{item[:40]!r} is not a token count; use 128, 1,8,64, 1-16, 16-512:16 or graph")
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if not (1 <= first <= last <= INT32_MAX and step):
+        raise ValueError(f"{item!r} must run upwards, from 1 to at most {INT32_MAX}, in steps of 1 or more")
+    return range(first, last + 1, step)
+
+
+def parse_type(spelling: object) -> DType | Literal["tf32"]:
+    """An element type, or `tf32`, which users and PyTorch name as if it were one."""
+    return "tf32" if str(spelling).strip().lower() in ("tf32", "xf32", "xf32_r") else parse_dtype(spelling)
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+class ReadOptions(Value):
+    """Every field but `target` also takes the text that a user would type."""
+
+    dtype: Annotated[DType | Literal["tf32"], BeforeValidator(parse_type)] | None = Field(
+        default=None, description="For inputs that name no type, and in place of a model config's."
+    )
+    trans: Literal["NN", "NT", "TN", "TT"] = Field(default="NN", description="For inputs that name none.")
+    tokens: tuple[Annotated[int, Field(ge=1, le=INT32_MAX)], ...] = Field(
+        default=(), description="Take each problem at these values of n. A model config's default is 1."
+    )
+    tp: int = Field(default=1, ge=1, le=65_536, description="A model config's tensor-parallel size.")
+    fused: bool = Field(default=True, description="Join a model's Q, K, V, and its gate and up layers.")
+    table: Annotated[Literal["blas", "aiter", "gradlib"], BeforeValidator(_lower)] | None = Field(
+        default=None, description="Whose M and N a table has, where its columns do not show it."
+    )
+    fp8: Annotated[Literal["fnuz", "ocp"], BeforeValidator(_lower)] | None = Field(
+        default=None, description="What f8_r means where neither the file nor the target says."
+    )
+    target: Target | None = Field(default=None, description="What the workload is for, if that is known.")
+
+    @property
+    def default_dtype(self) -> DType | Literal["tf32"]:
+        return self.dtype or ("f32" if self.target and self.target.backend == "cpu" else "bf16")
+
+    @field_validator("tokens", mode="before")
+    @classmethod
+    def _parse_tokens(cls, tokens: Any) -> Any:
+        return parse_tokens(str(tokens)) if isinstance(tokens, str | int) else tokens
+
+    @field_validator("trans", mode="before")
+    @classmethod
+    def _upper(cls, trans: Any) -> Any:
+        return trans.upper() if isinstance(trans, str) else trans
