@@ -1,0 +1,31 @@
+"""The list of commands, in the order of `gemmtune --help`."""
+
+from typing import Annotated
+
+import typer
+
+from gemmtune import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    # Plain help starts faster, and never reads an argument that it quotes as markup.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gemmtune {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gemmtune(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the fastest correct kernel for each GEMM, store it, and serve it."""

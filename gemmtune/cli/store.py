@@ -1,0 +1,63 @@
+"""Where a command's results live, and which target it means."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from gemmtune.errors import GemmtuneError
+
+if TYPE_CHECKING:
+    from gemmtune.cache import Database
+    from gemmtune.client.api import Api
+    from gemmtune.model import Target
+
+
+@contextmanager
+def open_store(db: str | None, server: str | None, token: str | None) -> Iterator["Database | Api"]:
+    """The service if one is named, otherwise the database."""
+    if url := chosen_server(db, server):
+        from gemmtune.client.api import Api
+
+        with closing(Api(url, token)) as api:
+            yield api
+    else:
+        from gemmtune.cache import Database
+
+        with closing(Database(db)) as database:
+            yield database
+
+
+def chosen_server(db: str | None, server: str | None) -> str | None:
+    """`server`, unless `db` is to be used. Of the two, an option overrules the other's variable."""
+    if not (db and server):
+        return server
+    db_typed = db != os.environ.get("GEMMTUNE_DB")
+    server_typed = server != os.environ.get("GEMMTUNE_SERVER")
+    if db_typed == server_typed:
+        raise GemmtuneError(
+            "results live in one place: give --db (GEMMTUNE_DB) or --server (GEMMTUNE_SERVER)"
+        )
+    return server if server_typed else None
+
+
+def choose_target(targets: Sequence["Target"], wanted: str | None) -> "Target":
+    """The one target that `--target` names, or without that option the only one there is."""
+    if not targets:
+        raise GemmtuneError("nothing is stored yet; start with `gemmtune tune 1024x128x1024`")
+    matching = [target for target in targets if not wanted or _answers_to(target, wanted)]
+    if len(matching) == 1:
+        return matching[0]
+    if not wanted:
+        cause = "there are several targets"
+    else:
+        cause = f"{wanted!r} matches {'several targets' if matching else 'no target'}"
+    choices = "; ".join(f"{target.id} = {target}" for target in matching or targets)
+    raise GemmtuneError(f"{cause}; choose one by its id: {choices}")
+
+
+def _answers_to(target: "Target", wanted: str) -> bool:
+    wanted = wanted.strip().casefold()
+    if wanted.startswith(target.id[: target.id.index("-") + 1]):
+        return target.id.startswith(wanted)
+    return wanted == target.backend or wanted in f"{target.device_name} {target.arch}".casefold()

@@ -1,0 +1,96 @@
+"""Tables that fit 80 columns in a terminal, and keep each row on one whole line in a pipe."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import geometric_mean
+from typing import TYPE_CHECKING
+
+from gemmtune.cli.output import console, printable, say
+from gemmtune.units import counted, figure, ratio, tflops
+
+if TYPE_CHECKING:
+    from gemmtune.model import Result, Target
+
+_GAP_COLUMNS = 2
+_NARROWEST_CLIPPED_COLUMNS = 9
+_FIGURES = ("default us", "tuned us", "speed-up", "TFLOP/s")
+
+
+def print_table(
+    rows: Iterable[Mapping[str, object]], *, right: Collection[str] = (), clip: str | None = None
+) -> None:
+    """Rows map headings to cells. Where room is short, the column `clip` is cut or left out first."""
+    from rich.cells import cell_len
+    from rich.table import Table
+
+    cells = [{heading: printable(cell) for heading, cell in row.items()} for row in rows]
+    if not cells:
+        return
+    out = console()
+    widths = {
+        heading: max(cell_len(heading), *(cell_len(row[heading]) for row in cells)) for heading in cells[0]
+    }
+    if clip:
+        room = out.width - sum(width + _GAP_COLUMNS for heading, width in widths.items() if heading != clip)
+        if room >= min(widths[clip], _NARROWEST_CLIPPED_COLUMNS):
+            widths[clip] = min(widths[clip], room)
+        else:
+            del widths[clip]
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading, width in widths.items():
+        table.add_column(
+            heading,
+            justify="right" if heading in right else "left",
+            no_wrap=heading in right or heading == clip,
+            overflow="ellipsis" if heading == clip else "fold",
+            max_width=width,
+        )
+    for row in cells:
+        table.add_row(*(row[heading] for heading in widths))
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_results(
+    results: Sequence["Result"],
+    *,
+    ids: Sequence[object] | None = None,
+    remarks: Sequence[str] | None = None,
+) -> None:
+    """A table and a total for each target. `ids` and `remarks` (such as "cached") have one entry a result."""
+    places: dict[Target, list[int]] = defaultdict(list)
+    for place, result in enumerate(results):
+        places[result.target].append(place)
+    for number, (target, its_places) in enumerate(places.items()):
+        if number:
+            say()
+        say(f"{target}  [{target.id}]", "bold")
+        rows = (
+            {**({"id": ids[i]} if ids else {}), **_row(results[i], remarks[i] if remarks else "")}
+            for i in its_places
+        )
+        print_table(rows, right=("id", *_FIGURES), clip="solution")
+        if len(its_places) > 1:
+            say(_total([results[i] for i in its_places]), "dim")
+
+
+def _row(result: "Result", remark: str) -> dict[str, object]:
+    marks = [mark for mark in (remark, "" if result.verified else "unchecked") if mark]
+    figures = (
+        figure(result.default_time_us),
+        figure(result.time_us),
+        ratio(result.speedup),
+        figure(tflops(result.problem.flops, result.time_us)),
+    )
+    return {
+        "problem": f"{result.problem} ({', '.join(marks)})" if marks else result.problem,
+        **dict(zip(_FIGURES, figures, strict=True)),
+        "solution": "default" if result.is_default else result.solution,
+    }
+
+
+def _total(results: Sequence["Result"]) -> str:
+    wins = sum(not result.is_default for result in results)
+    mean = geometric_mean(result.speedup for result in results)
+    return f"{counted(len(results), 'problem')}, {wins} faster than the default; geometric mean {ratio(mean)}"

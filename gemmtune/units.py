@@ -1,0 +1,42 @@
+"""Quantities as people read and write them, alike in the terminal and on the pages."""
+
+import math
+import re
+
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_SIZE = re.compile(r"(\d{1,19}(?:\.\d{1,9})?) *(?:([kmgt])i?b?|b?)", re.IGNORECASE | re.ASCII)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or every digit before the point, and never an exponent."""
+    if not value:
+        return "0"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.3g}"))))
+    return f"{value:,.{max(0, 2 - magnitude)}f}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}x"
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 problem`, `2,048 problems`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tflops(flops: int, time_us: float) -> float:
+    return flops / time_us / 1e6
+
+
+def format_bytes(size_bytes: int) -> str:
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, len(_BYTE_UNITS) - 1)
+    return f"{round(size_bytes / 1024**power, 1):g} {_BYTE_UNITS[power]}"
+
+
+def parse_bytes(text: str) -> int:
+    """`0`, `4096`, `32M`, `32MB` or `1.5 GiB`. Prefixes are powers of 1024, as usual for memory."""
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a size; write bytes, or a number with KiB, MiB or GiB")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * 1024**power)
