@@ -1,0 +1,85 @@
+"""Borrowing a solution for an untuned token count from the tuned ones on either side of it."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from gemmtune.model.problem import Problem
+from gemmtune.model.result import Result
+from gemmtune.model.solution import Solution
+
+# The default changes kernel between the measured sizes, and a narrow lead does not survive that.
+MIN_SPEEDUP = 1.03
+# Sizes further apart than this say little about what lies between them.
+MAX_SPAN = 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Offer:
+    owner: Result
+    speedup: float
+
+
+def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | None = None) -> Result | None:
+    """A neighbour's winner, if it beat the default at the nearest tuned n both below and above.
+
+    `family` holds one target's current results, with their finalists; unrelated ones are ignored.
+    The times of the answer are estimates, and the caller's library must still confirm it at the real size.
+    """
+    peers = sorted(family, key=lambda result: abs(result.problem.n - problem.n))
+    below = _nearest(problem, (peer for peer in peers if peer.problem.n < problem.n))
+    above = _nearest(problem, (peer for peer in peers if peer.problem.n > problem.n))
+    if below is None or above is None or above.problem.n > MAX_SPAN * below.problem.n:
+        return None
+    # Only a winner has had its numbers checked, so other finalists are never lent.
+    offers = [
+        _Offer(owner, min(_speedup(side, owner.solution) for side in (below, above)))
+        for owner in (above.within(workspace_bytes), below.within(workspace_bytes))
+        if owner is not None and not owner.is_default
+    ]
+    best = max(offers, key=lambda offer: offer.speedup, default=None)
+    if best is None or best.speedup < MIN_SPEEDUP:
+        return None
+    position = (problem.n - below.problem.n) / (above.problem.n - below.problem.n)
+    default_time_us = (1 - position) * below.default_time_us + position * above.default_time_us
+    return Result(
+        problem=problem,
+        target=best.owner.target,
+        solution=best.owner.solution,
+        is_default=False,
+        time_us=default_time_us / best.speedup,
+        default_time_us=default_time_us,
+        verified=best.owner.verified,
+        notes=(f"Not timed at this size: estimated from n={below.problem.n} and n={above.problem.n}.",),
+        settings=best.owner.settings,
+        created_by=best.owner.created_by,
+        created_at=best.owner.created_at,
+        borrowed_from_n=best.owner.problem.n,
+    )
+
+
+def _nearest(problem: Problem, peers: Iterable[Result]) -> Result | None:
+    return next((peer for peer in peers if _differs_only_in_n(peer.problem, problem)), None)
+
+
+def _differs_only_in_n(tuned: Problem, wanted: Problem) -> bool:
+    try:
+        return tuned.family == wanted.family and tuned.with_n(wanted.n).key == wanted.key
+    except ValueError:  # its padded strides leave no room for that n
+        return False
+
+
+def _speedup(side: Result, solution: Solution) -> float:
+    """What was measured for a solution at one size; 0 if it was not among the finalists there."""
+    if _identity(side.solution) == _identity(solution):
+        return side.speedup
+    times_us = {_identity(timing.solution): timing.time_us for timing in side.runners_up}
+    if _identity(solution) not in times_us:
+        return 0.0
+    # The default's time in the same rounds is the fairer one to compare with.
+    raced_default_us = side.default_solution and times_us.get(_identity(side.default_solution))
+    return (raced_default_us or side.default_time_us) / times_us[_identity(solution)]
+
+
+def _identity(solution: Solution) -> Hashable:
+    """A solution without its workspace, which grows with n."""
+    return solution.config or solution.name or solution.index
