@@ -1,0 +1,279 @@
+"""The service's HTTP interface. Its parts and their methods are named as those of `Database`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from gemmtune.client.connection import Connection, segment
+from gemmtune.model import Demand, Problem, Result, Settings, Target, wire
+from gemmtune.model.fleet import (
+    Assignment,
+    Guess,
+    Guidance,
+    Job,
+    JobItem,
+    JobState,
+    Page,
+    Refused,
+    ResultFilter,
+    StoredResult,
+    TargetSummary,
+    Wanted,
+    Worker,
+    WorkerStatus,
+)
+from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
+
+_Each = TypeVar("_Each")
+# Results carry their evidence, so fewer of them fit a request.
+_RESULTS_A_REQUEST = 200
+
+
+class Api:
+    """Raises the database's errors, and `ServiceUnavailable` and `Denied`. Safe to share between threads."""
+
+    def __init__(self, url: str, token: str | None = None, *, timeout_s: float = 60.0) -> None:
+        self.connection = Connection(url, token, timeout_s)
+        self.location = self.connection.url
+        self.targets = _Targets(self.connection)
+        self.results = _Results(self.connection)
+        self.backup = _Backup(self.connection)
+        self.guesses = _Guesses(self.connection)
+        self.demand = _Demand(self.connection)
+        self.jobs = _Jobs(self.connection)
+        self.queue = _Queue(self.connection)
+        self.workers = _Workers(self.connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def ping(self) -> None:
+        """Raise unless the service and its database answer."""
+        self.connection.send("GET", "/readyz")
+
+    def solve(self, target: Target | str | None, demands: Iterable[Demand], **options: Any) -> list[Answer]:
+        """An answer for each demand, whose calls count as hits or misses. See `SolveOptions` for options."""
+        answers = []
+        for chunk in _chunks(demands, MAX_BATCH):
+            request = wire.BatchRequest.of(chunk, target=target, **options)
+            answers += self.connection.post(wire.Answers, "/v1/solve/batch", request, request.wait_s).answers
+        return answers
+
+    def snapshot(
+        self, target_id: str, *, etag: str | None = None, evidence: bool = False
+    ) -> tuple[str, list[Result]] | None:
+        """The ETag and all that is served for a target, or None if `etag` still stands for that."""
+        response = self.connection.send(
+            "GET",
+            f"/v1/targets/{segment(target_id)}/snapshot",
+            params={"evidence": evidence},
+            headers={"If-None-Match": etag} if etag else {},
+        )
+        if response.status_code == httpx.codes.NOT_MODIFIED:
+            return None
+        return response.headers.get("ETag", ""), self.connection.parse(
+            wire.Snapshot, response.content
+        ).results
+
+
+class _Part:
+    def __init__(self, connection: Connection) -> None:
+        self._http = connection
+
+
+class _Targets(_Part):
+    def add(self, target: Target) -> None:
+        self._http.send("POST", "/v1/targets", target)
+
+    def all(self) -> list[Target]:
+        return self._http.get(Items[Target], "/v1/targets").items
+
+    def resolve(self, id_or_prefix: str | None) -> Target:
+        return self._http.get(Target, f"/v1/targets/{segment(id_or_prefix or 'default')}")
+
+    def summaries(self) -> list[TargetSummary]:
+        return self._http.get(Items[TargetSummary], "/v1/summaries").items
+
+
+class _Results(_Part):
+    def add(self, result: Result) -> StoredResult:
+        return self._http.post(StoredResult, "/v1/solutions", _bare(result))
+
+    def lookup(
+        self,
+        target_id: str,
+        problems: Sequence[Problem],
+        *,
+        workspace_bytes: int | None = None,
+        allow_unverified: bool = False,
+    ) -> list[Result | None]:
+        """Unlike `Api.solve`, this counts and queues nothing."""
+        found = []
+        for chunk in _chunks(problems, MAX_BATCH):
+            request = wire.LookupRequest(
+                target=target_id,
+                problems=chunk,
+                workspace_bytes=workspace_bytes,
+                allow_unverified=allow_unverified,
+            )
+            found += self._http.post(Items[Result | None], "/v1/lookup", request).items
+        return found
+
+    def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
+        path = f"/v1/targets/{segment(target_id)}/solutions"
+        return self._http.lines(StoredResult, path, allow_unverified=allow_unverified)
+
+    def page(
+        self, where: ResultFilter | None = None, *, cursor: str | None = None, limit: int = 100
+    ) -> Page[StoredResult]:
+        filters = where.model_dump(exclude_defaults=True) if where else {}
+        return self._http.get(Page[StoredResult], "/v1/solutions", **filters, cursor=cursor, limit=limit)
+
+    def get(self, id_or_prefix: str) -> StoredResult:
+        return self._http.get(StoredResult, f"/v1/solutions/{segment(id_or_prefix)}")
+
+    def history(self, target_id: str, problem: Problem) -> list[StoredResult]:
+        request = wire.ProblemRequest(target=target_id, problem=problem)
+        return self._http.post(Items[StoredResult], "/v1/history", request).items
+
+    def guidance(self, target: Target, problem: Problem) -> Guidance:
+        return self._http.post(Guidance, "/v1/guidance", wire.GuidanceRequest(target=target, problem=problem))
+
+    def quarantine(self, result_id: str, reason: str = "") -> StoredResult | None:
+        return self._change_standing(result_id, "quarantine", wire.Withdrawal(reason=reason))
+
+    def rollback(self, result_id: str, reason: str = "") -> StoredResult | None:
+        return self._change_standing(result_id, "rollback", wire.Withdrawal(reason=reason))
+
+    def release(self, result_id: str) -> StoredResult | None:
+        return self._change_standing(result_id, "release", None)
+
+    def withdrawn(self, limit: int = 100) -> list[StoredResult]:
+        return self._http.get(Items[StoredResult], "/v1/withdrawn", limit=limit).items
+
+    def _change_standing(self, result_id: str, verb: str, why: wire.Withdrawal | None) -> StoredResult | None:
+        return self._http.post(wire.Current, f"/v1/solutions/{segment(result_id)}/{verb}", why).current
+
+
+class _Backup(_Part):
+    def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
+        return self._http.lines(StoredResult, "/v1/backup", target=target_id)
+
+    def restore(self, results: Iterable[Result]) -> int:
+        stored = (each if isinstance(each, StoredResult) else StoredResult(**dict(each)) for each in results)
+        return sum(
+            self._http.post(wire.Added, "/v1/backup", wire.RestoreRequest(results=chunk)).added
+            for chunk in _chunks(stored, _RESULTS_A_REQUEST)
+        )
+
+
+class _Guesses(_Part):
+    def add(self, guesses: Iterable[Guess]) -> int:
+        return sum(
+            self._http.post(wire.Added, "/v1/guesses", wire.GuessesRequest(guesses=chunk)).added
+            for chunk in _chunks(guesses, MAX_BATCH)
+        )
+
+    def all(self) -> Iterator[Guess]:
+        return self._http.lines(Guess, "/v1/guesses")
+
+
+class _Demand(_Part):
+    def record(self, target_id: str, demands: Iterable[Demand]) -> None:
+        """Store a workload's call counts. Hits and misses are counted by `Api.solve`."""
+        for chunk in _chunks(demands, MAX_BATCH):
+            self._http.send("POST", "/v1/demand", wire.Workload.of(chunk, target=target_id))
+
+    def most_wanted(self, limit: int = 20) -> list[Wanted]:
+        return self._http.get(Items[Wanted], "/v1/demand", limit=limit).items
+
+
+class _Jobs(_Part):
+    def submit(
+        self,
+        target_id: str,
+        demands: Sequence[Demand],
+        settings: Settings | None = None,
+        *,
+        priority: int = 0,
+        force: bool = False,
+    ) -> Job:
+        if len(demands) > MAX_JOB_PROBLEMS:
+            raise Refused(
+                f"a job takes {MAX_JOB_PROBLEMS:,} problems at most; split the workload", "problems"
+            )
+        request = wire.JobRequest.of(
+            list(demands), target=target_id, settings=settings, priority=priority, force=force
+        )
+        return self._http.post(Job, "/v1/jobs", request)
+
+    def get(self, job_id: str) -> Job:
+        return self._http.get(Job, f"/v1/jobs/{segment(job_id)}")
+
+    def items(self, job_id: str) -> list[JobItem]:
+        return self._http.get(Items[JobItem], f"/v1/jobs/{segment(job_id)}/items").items
+
+    def cancel(self, job_id: str) -> Job:
+        return self._http.parse(Job, self._http.send("DELETE", f"/v1/jobs/{segment(job_id)}").content)
+
+    def page(
+        self,
+        *,
+        state: JobState | None = None,
+        target_id: str | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> Page[Job]:
+        return self._http.get(
+            Page[Job], "/v1/jobs", state=state, target=target_id, cursor=cursor, limit=limit
+        )
+
+
+class _Queue(_Part):
+    """The service decides how long a lease lasts, and says so in the assignment."""
+
+    def claim(self, worker: Worker) -> Assignment | None:
+        response = self._http.send("POST", "/v1/leases", worker)
+        return self._http.parse(Assignment, response.content) if response.content else None
+
+    def renew(self, lease: str) -> None:
+        self._http.send("POST", f"/v1/leases/{segment(lease)}/renew")
+
+    def finish(self, lease: str, result: Result) -> StoredResult:
+        return self._http.post(StoredResult, f"/v1/leases/{segment(lease)}/finish", _bare(result))
+
+    def fail(self, lease: str, reason: str, *, permanent: bool) -> None:
+        failure = wire.Failure(reason=reason, permanent=permanent)
+        self._http.send("POST", f"/v1/leases/{segment(lease)}/fail", failure)
+
+    def release(self, lease: str) -> None:
+        self._http.send("DELETE", f"/v1/leases/{segment(lease)}")
+
+
+class _Workers(_Part):
+    def register(self, worker: Worker) -> None:
+        self._http.send("POST", "/v1/workers", worker)
+
+    def leave(self, worker_id: str) -> None:
+        self._http.send("DELETE", f"/v1/workers/{segment(worker_id)}")
+
+    def all(self) -> list[WorkerStatus]:
+        return self._http.get(Items[WorkerStatus], "/v1/workers").items
+
+
+def _bare(result: Result) -> Result:
+    return result.result if isinstance(result, StoredResult) else result
+
+
+def _chunks(values: Iterable[_Each], size: int) -> Iterator[list[_Each]]:
+    remaining = iter(values)
+    while chunk := list(islice(remaining, size)):
+        yield chunk

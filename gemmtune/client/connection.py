@@ -1,0 +1,156 @@
+"""Requests to one service, with its refusals raised as the errors that the database itself raises."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from gemmtune import __version__
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import explain
+from gemmtune.model.fleet import DatabaseUnavailable, LeaseLost, NotFound, QueueFull, Refused
+from gemmtune.model.wire import ProblemDetails
+
+Reply = TypeVar("Reply", bound=BaseModel)
+
+_LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
+_MAX_CONNECT_S = 5.0
+
+
+class ServiceUnavailable(DatabaseUnavailable):
+    """The service, or the database behind it, does not answer just now. The same call may work later."""
+
+
+class Denied(GemmtuneError):
+    """The token is missing, unknown or revoked, or its role does not allow the call."""
+
+
+_ERRORS: dict[int, type[GemmtuneError]] = {
+    401: Denied,
+    403: Denied,
+    404: NotFound,
+    409: LeaseLost,
+    429: QueueFull,
+}
+
+
+def segment(text: str) -> str:
+    """An id as one segment of a path, whatever characters it holds."""
+    if not text:
+        raise NotFound("an id cannot be empty")
+    return quote(text, safe="", errors="replace").replace(".", "%2E")
+
+
+class Connection:
+    """Safe to share between threads."""
+
+    def __init__(self, url: str, token: str | None, timeout_s: float) -> None:
+        address = _parse_address(url)
+        self.url = str(address).rstrip("/")
+        self._timeout_s = timeout_s
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"User-Agent": f"gemmtune/{__version__}", **_authorization(token)},
+            # A proxy named in the environment cannot reach this machine's loopback.
+            trust_env=address.host not in _LOOPBACK_HOSTS,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, reply: type[Reply], path: str, **params: Any) -> Reply:
+        return self.parse(reply, self.send("GET", path, params=params).content)
+
+    def post(self, reply: type[Reply], path: str, body: BaseModel | None = None, wait_s: float = 0) -> Reply:
+        return self.parse(reply, self.send("POST", path, body, wait_s=wait_s).content)
+
+    def lines(self, reply: type[Reply], path: str, **params: Any) -> Iterator[Reply]:
+        """The values of a JSON Lines answer, as they arrive."""
+        with self.stream("GET", path, params=params) as response:
+            # httpx's own iter_lines would also split at the Unicode line separators within a name.
+            rest = b""
+            for chunk in response.iter_bytes():
+                *whole, rest = (rest + chunk).split(b"\n")
+                yield from (self.parse(reply, line) for line in whole)
+
+    def send(self, method: str, path: str, body: BaseModel | None = None, **options: Any) -> httpx.Response:
+        """Make a request and read its answer. Takes the options of `stream`."""
+        if body is not None:
+            # Defaults stay home, so that an older service is spared the fields that it does not know.
+            options["content"] = body.model_dump_json(exclude_defaults=True)
+            options["headers"] = {"Content-Type": "application/json"}
+        with self.stream(method, path, **options) as response:
+            response.read()
+        return response
+
+    @contextmanager
+    def stream(
+        self, method: str, path: str, *, params: Mapping[str, Any] = {}, wait_s: float = 0, **options: Any
+    ) -> Iterator[httpx.Response]:
+        """A successful answer whose body is yet to be read. Further options go to httpx."""
+        given = {name: value for name, value in params.items() if value is not None}
+        timeout = httpx.Timeout(self._timeout_s + wait_s, connect=min(self._timeout_s, _MAX_CONNECT_S))
+        try:
+            with self._http.stream(method, path, params=given, timeout=timeout, **options) as response:
+                if not response.is_success and response.status_code != httpx.codes.NOT_MODIFIED:
+                    raise self._refusal(response)
+                yield response
+        except httpx.RequestError as error:
+            raise ServiceUnavailable(
+                f"no answer from the service at {self.url} ({str(error) or type(error).__name__}); "
+                "check the address, and that `gemmtune serve` is running"
+            ) from error
+
+    def parse(self, reply: type[Reply], content: bytes) -> Reply:
+        try:
+            return reply.model_validate_json(content, extra="ignore")
+        except ValidationError as error:
+            raise ServiceUnavailable(
+                f"the answer from {self.url} is not a gemmtune service's ({explain(error)[:200]}); "
+                "check the address"
+            ) from error
+
+    def _refusal(self, response: httpx.Response) -> GemmtuneError:
+        status = response.status_code
+        try:
+            refusal = ProblemDetails.model_validate_json(response.read(), extra="ignore")
+        except ValidationError:
+            # Not the service's own word, so a proxy's 404 must not pass for "there is no such job".
+            cause = f"{self.url} answered {status} {response.reason_phrase}"
+            if status in (401, 403):
+                return Denied(f"{cause}; check the address and the token")
+            if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+                return Refused(f"{cause}; raise the body limit of the proxy in front of the service")
+            return ServiceUnavailable(f"{cause}; check that a gemmtune service is running at that address")
+        if response.is_server_error:
+            return ServiceUnavailable(refusal.detail)
+        if status in _ERRORS:
+            return _ERRORS[status](refusal.detail)
+        return Refused(refusal.detail, refusal.field or "")
+
+
+def _parse_address(url: str) -> httpx.URL:
+    cure = "write it like http://127.0.0.1:8000"
+    try:
+        address = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise GemmtuneError(f"the service's address is not a URL; {cure}") from error
+    if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
+        raise GemmtuneError(f"the service's address is not an HTTP URL; {cure}")
+    if address.userinfo or address.query:
+        raise GemmtuneError(
+            f"the service's address takes no password or query; {cure}, and give the token apart"
+        )
+    return address
+
+
+def _authorization(token: str | None) -> dict[str, str]:
+    secret = (token or "").strip()
+    # httpx would quote the secret in its own complaint.
+    if not re.fullmatch("[!-~]*", secret):
+        raise Denied("the token holds characters that no token has; copy it again")
+    return {"Authorization": f"Bearer {secret}"} if secret else {}

@@ -1,0 +1,171 @@
+"""The bodies of the service's requests and answers, and the limits that both ends know."""
+
+from typing import Annotated, Any, Generic, Literal, Self
+
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+
+from gemmtune.model.fleet import Guess, Item, Job, MissReason, Priority, StoredResult
+from gemmtune.model.problem import Problem
+from gemmtune.model.result import Result, Settings
+from gemmtune.model.target import Target
+from gemmtune.model.value import BigCount, Label, Text, Value, refuse
+from gemmtune.model.workload import Demand
+
+MAX_BATCH = 1000
+MAX_JOB_PROBLEMS = 10_000
+MAX_WAIT_S = 300
+
+_EXAMPLE = {"m": 1024, "n": 128, "k": 1024, "dtype": "f32"}
+
+WaitSeconds = Annotated[float, Field(ge=0, le=MAX_WAIT_S, description="How long to wait for tuning to end.")]
+# The tags appear in the path of a validation error, where the service leaves them out.
+TargetRef = Annotated[
+    Annotated[Label, Tag("<id>")] | Annotated[Target, Tag("<object>")],
+    Discriminator(lambda given: "<object>" if isinstance(given, dict | Target) else "<id>"),
+]
+
+
+def _absent_when_none(description: str) -> Any:
+    return Field(default=None, description=description, exclude_if=lambda value: value is None)
+
+
+class Targeted(Value):
+    target: TargetRef | None = Field(
+        default=None, description="An id or a Target. Default: the service's default, or its only one."
+    )
+
+
+class Workload(Targeted):
+    problems: list[Problem] = Field(max_length=MAX_BATCH)
+    calls: list[BigCount] | None = Field(
+        default=None, max_length=MAX_JOB_PROBLEMS, description="How often each problem ran. Default: once."
+    )
+
+    @classmethod
+    def of(cls, demands: list[Demand], **fields: Any) -> Self:
+        return cls(
+            problems=[each.problem for each in demands], calls=[each.calls for each in demands], **fields
+        )
+
+    @property
+    def demands(self) -> list[Demand]:
+        return [Demand(problem=problem, calls=calls) for problem, calls in self.counted]
+
+    @property
+    def counted(self) -> list[tuple[Problem, int]]:
+        return list(zip(self.problems, self.calls or [1] * len(self.problems), strict=True))
+
+    @model_validator(mode="after")
+    def _one_count_each(self) -> Self:
+        if self.calls is not None and len(self.calls) != len(self.problems):
+            refuse(
+                "Workload", "calls", None, f"needs one count for each of the {len(self.problems)} problems"
+            )
+        return self
+
+
+class SolveOptions(Targeted):
+    workspace_bytes: BigCount | None = Field(default=None, description="The most that the caller can give.")
+    wait_s: WaitSeconds = 0
+    tune: bool = Field(default=True, description="Queue a miss for tuning. Needs the role `submit`.")
+    neighbour: bool = Field(default=False, description="For an untuned n, accept a neighbouring n's winner.")
+
+
+class SolveRequest(SolveOptions):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"problem": _EXAMPLE, "wait_s": 10}]})
+
+    problem: Problem
+
+
+class BatchRequest(SolveOptions, Workload):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"problems": [_EXAMPLE]}]})
+
+
+class JobRequest(Workload):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"problems": [_EXAMPLE]}]})
+
+    problems: list[Problem] = Field(min_length=1, max_length=MAX_JOB_PROBLEMS)
+    settings: Settings | None = Field(default=None, description="Default: the service's.")
+    priority: Priority = 0
+    force: bool = Field(default=False, description="Also tune what is cached.")
+
+
+class LookupRequest(Targeted):
+    problems: list[Problem] = Field(max_length=MAX_BATCH)
+    workspace_bytes: BigCount | None = None
+    allow_unverified: bool = False
+
+
+class ProblemRequest(Targeted):
+    problem: Problem
+
+
+class GuidanceRequest(Value):
+    target: Target
+    problem: Problem
+
+
+class GuessesRequest(Value):
+    guesses: list[Guess] = Field(max_length=MAX_BATCH)
+
+
+class RestoreRequest(Value):
+    results: list[StoredResult] = Field(max_length=MAX_BATCH)
+
+
+class Withdrawal(Value):
+    reason: Text = ""
+
+
+class Failure(Value):
+    reason: str
+    permanent: bool = Field(description="Whether another attempt would end the same way.")
+
+
+class Answer(Value):
+    """What the service has for one problem. `empty` means that nothing is multiplied."""
+
+    status: Literal["hit", "neighbour", "queued", "miss", "empty"]
+    result: Result | None = _absent_when_none("For a hit or a neighbour, without the bulky evidence.")
+    job: Job | None = _absent_when_none("The job that tunes the problem.")
+    reason: MissReason | None = _absent_when_none("Why a miss missed.")
+    detail: str | None = _absent_when_none("What happened, and what to do about it.")
+
+
+class Answers(Value):
+    answers: list[Answer]
+
+
+class Items(Value, Generic[Item]):
+    items: list[Item]
+
+
+class Snapshot(Value):
+    """Everything that is served for one target."""
+
+    results: list[Result]
+
+
+class Current(Value):
+    current: StoredResult | None = Field(description="What the problem's current result now is.")
+
+
+class Added(Value):
+    added: int = Field(description="How many were new.")
+
+
+class FieldError(Value):
+    field: str
+    detail: str
+
+
+class ProblemDetails(Value):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="What happened, and what to do about it.")
+    field: str | None = _absent_when_none("The field, parameter or header at fault.")
+    errors: list[FieldError] | None = _absent_when_none("The first invalid fields.")
+    reason: MissReason | None = _absent_when_none("Why a lookup missed.")
