@@ -1,0 +1,84 @@
+"""Host memory and the host's clock, in the shape of a GPU runtime whose work is done when it is queued."""
+
+import ctypes
+import mmap
+import os
+import time
+from collections.abc import Callable
+from itertools import count
+
+from gemmtune.errors import OutOfMemory
+
+
+class HostRuntime:
+    cache_bytes = 8 << 20  # about one core's share; a server's whole cache would take too long to fill
+
+    def __init__(self) -> None:
+        self._names = count(1)
+        self._blocks: dict[int, mmap.mmap] = {}
+        self._events: dict[int, float] = {}
+        self._graphs: dict[int, Callable[[], None]] = {}
+
+    def make_current(self) -> int:
+        return 0
+
+    def select(self, index: int) -> None:
+        """There is only one."""
+
+    def memory_bytes(self) -> tuple[int, int]:
+        """Half of the machine's memory: the rest is for NumPy's temporaries and everyone else."""
+        usable_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        return usable_bytes - sum(map(len, self._blocks.values())), usable_bytes
+
+    def allocate(self, size_bytes: int) -> int:
+        try:
+            block = mmap.mmap(-1, max(1, size_bytes), flags=mmap.MAP_PRIVATE)
+        except OSError as error:
+            raise OutOfMemory(f"could not allocate {size_bytes:,} bytes: {error.strerror}") from error
+        pointer = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        self._blocks[pointer] = block
+        return pointer
+
+    def free(self, pointer: int) -> None:
+        self._blocks.pop(pointer).close()
+
+    def copy(self, to: int, source: int, size_bytes: int, stream: int) -> None:
+        ctypes.memmove(to, source, size_bytes)
+
+    def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None:
+        ctypes.memset(to, byte, size_bytes)
+
+    def create_stream(self) -> int:
+        return 0
+
+    def destroy_stream(self, stream: int) -> None:
+        """Streams hold nothing."""
+
+    def synchronize(self, stream: int) -> None:
+        """Nothing is ever pending."""
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def create_event(self) -> int:
+        return next(self._names)
+
+    def destroy_event(self, event: int) -> None:
+        self._events.pop(event, None)
+
+    def record(self, event: int, stream: int) -> None:
+        self._events[event] = time.perf_counter()
+
+    def elapsed_us(self, start: int, stop: int) -> float:
+        return (self._events[stop] - self._events[start]) * 1e6
+
+    def capture(self, stream: int, work: Callable[[], None]) -> int:
+        graph = next(self._names)
+        self._graphs[graph] = work
+        return graph
+
+    def replay(self, graph: int, stream: int) -> None:
+        self._graphs[graph]()
+
+    def destroy_graph(self, graph: int) -> None:
+        del self._graphs[graph]

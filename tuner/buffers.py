@@ -1,0 +1,159 @@
+"""A problem's operands in device memory, between guard bands, with the weight in several copies."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gemmtune.errors import Untunable
+from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
+from gemmtune.tuner.arrays import NUMPY_TYPES, is_integer
+from gemmtune.tuner.backends.protocols import Kernel, Runtime
+
+GUARD_BYTES = 1 << 16
+_MOST_COPIES = 256
+_PAGE_BYTES = 512
+_HEADROOM_BYTES = 256 << 20  # for code objects and graphs
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Device memory with GUARD_BYTES of our own on either side."""
+
+    pointer: int
+    size_bytes: int
+
+
+class Buffers:
+    """In inference the weight (A) comes from memory and the activation (B) from the cache, so only A rotates."""
+
+    def __init__(self, runtime: Runtime, stream: int, problem: Problem, workspace_bytes: int) -> None:
+        self._runtime, self._stream, self._problem = runtime, stream, problem
+        self._allocations = ExitStack()
+        self.matrices = {name: _spaced(problem, getattr(problem, name)) for name in "abcd"}
+        self._types: dict[str, DType] = {name: matrix.dtype for name, matrix in self.matrices.items()}
+        self._types |= {"bias": problem.bias_type or "f32", "scale_a": "f32", "scale_b": "f32"}
+        sizes = self._sizes() | {"workspace": workspace_bytes}
+        self._copy_bytes = _round_up(sizes["a"], _PAGE_BYTES)
+        self.copies = self._copies_that_fit(sizes)
+        self._rotation_bytes = self._copy_bytes * (self.copies - 1) + sizes["a"]
+        try:
+            self.regions = {name: self._allocate(name, size) for name, size in sizes.items()}
+            self._arguments = self._launch_arguments()
+        except BaseException:
+            self.close()
+            raise
+
+    def launch(self, kernel: Kernel, copy: int, workspace_bytes: int) -> None:
+        a, b, c, d = self._arguments[copy % self.copies]
+        kernel.launch(a, b, c, d, self.regions["workspace"].pointer, workspace_bytes, self._stream)
+
+    def vectors(self) -> tuple[int, int, int]:
+        bias, scale_a, scale_b = (self.regions.get(name) for name in ("bias", "scale_a", "scale_b"))
+        return bias.pointer if bias else 0, scale_a.pointer if scale_a else 0, scale_b.pointer if scale_b else 0
+
+    def randomize(self, *, all_copies: bool) -> None:
+        """Zeros draw less power than real data, and so run faster."""
+        for name, region in self.regions.items():
+            if name == "workspace":
+                continue
+            size_bytes = self._rotation_bytes if name == "a" and all_copies else region.size_bytes
+            pattern = np.ones(1, np.float32) if name.startswith("scale") else _noise(self._types[name])
+            self.tile(Region(region.pointer, size_bytes), pattern)
+
+    def tile(self, region: Region, pattern: NDArray[Any]) -> None:
+        """Repeat a pattern over a region. The device does the doubling, so size costs the host nothing."""
+        seed = np.tile(pattern, math.ceil(min(region.size_bytes, 1 << 18) / pattern.nbytes))
+        filled = min(seed.nbytes, region.size_bytes)
+        self._runtime.copy(region.pointer, seed.ctypes.data, filled, self._stream)
+        while filled < region.size_bytes:
+            more = min(filled, region.size_bytes - filled)
+            self._runtime.copy(region.pointer + filled, region.pointer, more, self._stream)
+            filled += more
+        self._runtime.synchronize(self._stream)
+
+    def paint(self, region: Region, byte: int) -> None:
+        if region.size_bytes:
+            self._runtime.fill(region.pointer, byte, region.size_bytes, self._stream)
+
+    def read(self, pointer: int, into: NDArray[Any]) -> None:
+        self._runtime.copy(into.ctypes.data, pointer, into.nbytes, self._stream)
+        self._runtime.synchronize(self._stream)
+
+    def close(self) -> None:
+        self._allocations.close()
+
+    def _sizes(self) -> dict[str, int]:
+        problem = self._problem
+        separate_c = problem.beta and not problem.in_place
+        sizes = {name: self.matrices[name].span_bytes for name in ("abcd" if separate_c else "abd")}
+        if problem.has_bias:
+            sizes["bias"] = problem.m * ITEM_BYTES[self._types["bias"]]
+        for name, length in (("scale_a", problem.m), ("scale_b", problem.n)):
+            if (mode := getattr(problem, name)) != "none":
+                sizes[name] = 4 * (length if mode == "row" else 1)
+        return sizes
+
+    def _copies_that_fit(self, sizes: dict[str, int]) -> int:
+        free_bytes, total_bytes = self._runtime.memory_bytes()
+        needed_bytes = sum(sizes.values())
+        if needed_bytes > free_bytes:
+            parts = ", ".join(f"{name.upper() if len(name) == 1 else name} {_mib(size)}" for name, size in sizes.items())
+            message = f"{self._problem} needs {_mib(needed_bytes)} ({parts}), but the device has"
+            if needed_bytes > total_bytes:
+                raise Untunable("too_large", f"{message} {_mib(total_bytes)} in all")
+            raise Untunable("out_of_memory", f"{message} only {_mib(free_bytes)} free; stop what else uses it")
+        cache_bytes = self._runtime.cache_bytes
+        cold_bytes = max(2 * cache_bytes, min(5 * cache_bytes, 256 << 20))
+        spare_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
+        wanted = math.ceil(cold_bytes / self.matrices["a"].data_bytes)
+        return max(1, min(wanted, _MOST_COPIES, 1 + spare_bytes // self._copy_bytes))
+
+    def _allocate(self, name: str, size_bytes: int) -> Region:
+        held_bytes = self._rotation_bytes if name == "a" else size_bytes
+        start = self._runtime.allocate(held_bytes + 2 * GUARD_BYTES + _PAGE_BYTES)
+        self._allocations.callback(self._runtime.free, start)
+        # A problem with poor alignment gets exactly that, so that a kernel which needs more shows it.
+        alignment = self._problem.alignment
+        skew = alignment if name in self.matrices and alignment < KERNEL_ALIGNMENT_BYTES else 0
+        return Region(start + GUARD_BYTES + skew, size_bytes)
+
+    def _launch_arguments(self) -> list[tuple[int, int, int, int]]:
+        b, d = (self._operand(name, self.regions[name].pointer) for name in "bd")
+        c = self._operand("c", self.regions["c"].pointer) if "c" in self.regions else d
+        first = self.regions["a"].pointer
+        return [(self._operand("a", first + copy * self._copy_bytes), b, c, d) for copy in range(self.copies)]
+
+    def _operand(self, name: str, pointer: int) -> int:
+        """What the library takes for an operand: its address, or that of a table of its entries' addresses."""
+        if not self._problem.uses_pointer_arrays:
+            return pointer
+        matrix = self.matrices[name]
+        entries = pointer + np.arange(matrix.batch, dtype=np.int64) * matrix.stride * ITEM_BYTES[matrix.dtype]
+        table = self._allocate("pointers", entries.nbytes)
+        self.tile(table, entries)
+        return table.pointer
+
+
+def _spaced(problem: Problem, matrix: Matrix) -> Matrix:
+    """With pointer arrays the placing is ours, and every entry must keep the first one's alignment."""
+    return matrix._replace(stride=_round_up(matrix.stride, 256)) if problem.uses_pointer_arrays else matrix
+
+
+@cache
+def _noise(dtype: DType) -> NDArray[Any]:
+    normal = np.random.default_rng(0).standard_normal(131_101, np.float32)  # a prime, so rows differ
+    return (normal * 30 if is_integer(dtype) else normal).clip(-127, 127).astype(NUMPY_TYPES[dtype])
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def _mib(size_bytes: int) -> str:
+    return f"{math.ceil(size_bytes / 2**20):,} MiB"

@@ -1,0 +1,145 @@
+"""Running a kernel once on known inputs, and examining everything that it wrote."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from gemmtune.model import Matrix, Problem
+from gemmtune.tuner.arrays import NUMPY_TYPES
+from gemmtune.tuner.backends.protocols import Kernel
+from gemmtune.tuner.bench import Checked, Rejected
+from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region
+from gemmtune.tuner.reference import Reference
+
+_POISON = 0xFF  # NaN in every float type but the FNUZ ones, where it is the most negative value
+_GUARD = 0xA5
+_PIECE_ELEMENTS = 1 << 22
+
+
+class Piece(NamedTuple):
+    """A block of the output. Each pair is (batch entry, column, row)."""
+
+    first: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class _Tally:
+    worst: float = 0.0
+    allowed: float = 0.0
+    squares: float = 0.0
+    elements: int = 0
+
+
+class Checker:
+    def __init__(self, problem: Problem, buffers: Buffers) -> None:
+        self._buffers = buffers
+        self._reference = Reference(problem, buffers.matrices)
+        self._output = buffers.matrices["d"]
+        self._steps = (self._output.stride, self._output.ld, 1)
+        self._type = NUMPY_TYPES[self._output.dtype]
+        self._bits = np.dtype(f"u{self._type.itemsize}")
+        poison = np.full(self._type.itemsize, _POISON, np.uint8)
+        in_place = problem.in_place and problem.beta
+        self._background = (self._reference.pattern("c") if in_place else poison).view(self._bits)
+        self._host = np.empty(min(self._output.span, _PIECE_ELEMENTS + GUARD_BYTES), self._bits)
+
+    def check(self, kernel: Kernel, workspace_bytes: int) -> Checked:
+        """Raises Rejected. Overwrites the inputs."""
+        guards = self._prepare(workspace_bytes)
+        self._buffers.launch(kernel, 0, workspace_bytes)
+        seen = np.empty(GUARD_BYTES, np.uint8)
+        for place, guard in guards.items():
+            self._buffers.read(guard.pointer, seen)
+            if (seen != _GUARD).any():
+                raise Rejected("wrong_result", f"it wrote outside its buffers, {place}")
+        tally = _Tally()
+        pieces = list(_pieces(self._output))
+        ends = [*map(self._offset, pieces[1:]), self._output.span]
+        for piece, end in zip(pieces, ends, strict=True):
+            self._compare(piece, self._fetch(piece, end), tally, lossy=kernel.solution.lossy_reduction)
+        rms = math.sqrt(tally.squares / tally.elements) or 1.0
+        solution = kernel.solution.model_copy(update={"workspace_bytes": workspace_bytes})
+        return Checked(solution, tally.worst / rms, tally.allowed / rms)
+
+    def _prepare(self, workspace_bytes: int) -> dict[str, Region]:
+        buffers = self._buffers
+        regions = buffers.regions | {"workspace": Region(buffers.regions["workspace"].pointer, workspace_bytes)}
+        guards = {}
+        for name, region in regions.items():
+            if name == "workspace":
+                buffers.paint(region, _POISON)
+            else:
+                buffers.tile(region, self._background if name == "d" else self._reference.pattern(name))
+            label = name.upper() if len(name) == 1 else f"the {name}"
+            guards[f"before {label}"] = Region(region.pointer - GUARD_BYTES, GUARD_BYTES)
+            guards[f"after {label}"] = Region(region.pointer + region.size_bytes, GUARD_BYTES)
+        for guard in guards.values():
+            buffers.paint(guard, _GUARD)
+        return guards
+
+    def _offset(self, piece: Piece) -> int:
+        return sum(index * step for index, step in zip(piece.first, self._steps, strict=True))
+
+    def _fetch(self, piece: Piece, end: int) -> NDArray[Any]:
+        """A piece's elements as bits, once the padding in and after it is seen to be untouched."""
+        start = self._offset(piece)
+        memory = self._host[: end - start]
+        self._buffers.read(self._buffers.regions["d"].pointer + start * self._bits.itemsize, memory)
+        strides = [step * self._bits.itemsize for step in self._steps]
+        block = as_strided(memory, piece.shape, strides)
+        if block.size < memory.size:
+            repeats = math.ceil(memory.size / len(self._background))
+            untouched = np.tile(np.roll(self._background, -start), repeats)[: memory.size]
+            as_strided(untouched, piece.shape, strides)[...] = block
+            if not np.array_equal(memory, untouched):
+                raise Rejected("wrong_result", "it wrote outside its buffers, into the padding of D")
+        return block
+
+    def _compare(self, piece: Piece, block: NDArray[Any], tally: _Tally, *, lossy: bool) -> None:
+        # Where the output repeats bit for bit as it should, one repeat stands for all the others.
+        columns, rows = self._reference.column_period, self._reference.row_period
+        if np.array_equal(block[:, columns:], block[:, :-columns]):
+            block = block[:, :columns]
+        if np.array_equal(block[:, :, rows:], block[:, :, :-rows]):
+            block = block[:, :, :rows]
+        indices = [first + np.arange(size) for first, size in zip(piece.first, block.shape, strict=True)]
+        expected, allowed = self._reference.expected(*indices, lossy=lossy)
+        with np.errstate(invalid="ignore"):
+            got = np.ascontiguousarray(block).view(self._type).astype(np.float64)
+            distance = np.abs(got - expected)
+            right = distance <= allowed
+        if not right.all():
+            at = np.unravel_index(right.argmin(), right.shape)
+            entry, column, row = (int(index[offset]) for index, offset in zip(indices, at, strict=True))
+            unwritten = block[at] == np.iinfo(self._bits).max
+            what = "was left unwritten" if unwritten else f"is {got[at]:.6g}, not {expected[at]:.6g}"
+            raise Rejected("wrong_result", f"D[{row}, {column}] of batch entry {entry} {what}")
+        tally.worst = max(tally.worst, float(distance.max()))
+        tally.allowed = max(tally.allowed, float(allowed.max()))
+        tally.squares += float(np.square(expected).sum())
+        tally.elements += expected.size
+
+
+def _pieces(matrix: Matrix) -> Iterator[Piece]:
+    """Blocks that cover a matrix in address order, each spanning at most _PIECE_ELEMENTS."""
+    steps = (matrix.stride, matrix.ld, 1)
+
+    def cut(piece: Piece) -> Iterator[Piece]:
+        if sum((size - 1) * step for size, step in zip(piece.shape, steps, strict=True)) < _PIECE_ELEMENTS:
+            yield piece
+            return
+        axis = max((axis for axis in range(3) if piece.shape[axis] > 1), key=steps.__getitem__)
+        at_a_time = max(1, _PIECE_ELEMENTS // steps[axis])
+        for start in range(0, piece.shape[axis], at_a_time):
+            first, shape = list(piece.first), list(piece.shape)
+            first[axis] += start
+            shape[axis] = min(at_a_time, shape[axis] - start)
+            yield from cut(Piece(tuple(first), tuple(shape)))
+
+    return cut(Piece((0, 0, 0), (matrix.batch, matrix.cols, matrix.rows)))

@@ -1,0 +1,70 @@
+"""The candidates for one problem: who has been screened, who is out and why."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from gemmtune.model import Rejection, Solution
+from gemmtune.tuner.bench import Bench, Checked, Rejected, Screened
+from gemmtune.tuner.budget import Budget
+
+T = TypeVar("T")
+
+
+class Field:
+    """Passes calls to the bench once, keeps the answers, and turns a rejection into None."""
+
+    def __init__(self, bench: Bench, budget: Budget) -> None:
+        self._bench, self._budget = bench, budget
+        self._readings: dict[object, Screened | None] = {}
+        self._checks: dict[Solution, Checked | None] = {}
+        self.screened_us: dict[Solution, float] = {}
+        self.rejections: dict[Solution, Rejection] = {}
+        self.best_us: float | None = None
+        self.allow_lossy = False
+        self.restarts = 0
+        self.checking_s = 0.0
+
+    def screen(self, proposal: Solution, *, is_default: bool = False) -> Screened | None:
+        if _identity(proposal) in self._readings:
+            return self._readings[_identity(proposal)]
+        lossy = self.allow_lossy or is_default
+        reading = self._attempt(proposal, lambda: self._bench.screen(proposal, self.best_us, lossy))
+        self._readings[_identity(proposal)] = reading
+        if reading:
+            self._readings.setdefault(_identity(reading.solution), reading)
+            self.screened_us.setdefault(reading.solution, reading.time_us)
+            self.best_us = min(reading.time_us, self.best_us or reading.time_us)
+        return reading
+
+    def time_us(self, solution: Solution) -> float | None:
+        if solution in self.rejections:
+            return None
+        return self._attempt(solution, lambda: self._bench.time_us(solution))
+
+    def check(self, solution: Solution) -> Checked | None:
+        if solution not in self._checks and solution not in self.rejections:
+            began_s = self._budget.elapsed_s
+            self._checks[solution] = self._attempt(solution, lambda: self._bench.check(solution))
+            self.checking_s += self._budget.elapsed_s - began_s
+        return None if solution in self.rejections else self._checks[solution]
+
+    def fastest_first(self) -> list[Solution]:
+        running = (solution for solution in self.screened_us if solution not in self.rejections)
+        return sorted(running, key=self.screened_us.__getitem__)
+
+    def _attempt(self, solution: Solution, call: Callable[[], T]) -> T | None:
+        began_s = self._budget.elapsed_s
+        try:
+            return call()
+        except Rejected as rejected:
+            detail = rejected.detail[:1000]
+            self.rejections[solution] = Rejection(solution=solution, reason=rejected.reason, detail=detail)
+            if rejected.reason in ("crashed", "hung"):
+                self.restarts += 1
+                self._budget.excuse(self._budget.elapsed_s - began_s)
+            return None
+
+
+def _identity(solution: Solution) -> object:
+    """Solutions of equal name launch the same kernels in the same way."""
+    return solution.name or (solution.index, solution.config)

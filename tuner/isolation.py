@@ -1,0 +1,180 @@
+"""The parent's side of the child process: calls with a deadline, and a bench that survives its loss."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, Literal, cast
+
+from gemmtune.errors import DeviceUnavailable, LibraryError, OutOfMemory, Untunable
+from gemmtune.model import Problem, Solution, Target
+from gemmtune.tuner.bench import Checked, Rejected, Screened
+from gemmtune.tuner.devices import Device
+from gemmtune.tuner.space import Space
+
+# Loading a library or its kernel index from a cold network disk can take minutes.
+_SETUP_TIMEOUT_S = 300.0
+# An override file would pass for the library's default, and a log would slow every launch and fill up with ours.
+_WITHHELD = ("HIPBLASLT_TUNING_", "HIPBLASLT_LOG_", "CUBLASLT_LOG_")
+
+
+class ChildLost(Exception):
+    def __init__(self, reason: Literal["crashed", "hung"], detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Child:
+    """One process on one device, ready for calls once constructed."""
+
+    def __init__(self, device: Device) -> None:
+        ours, theirs = socket.socketpair()
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gemmtune.tuner.child", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=2,  # what a library prints must not mix with our JSON
+                env=environment,
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        self._connection = Connection(ours.detach())
+        try:
+            self.target: Target = self.call("start", device.kind, device.index)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, ChildLost):
+                raise DeviceUnavailable(f"{device} could not be opened: {error}") from error
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, method: str, *arguments: object, timeout_s: float = _SETUP_TIMEOUT_S) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            if not self._connection.poll(timeout_s):
+                raise ChildLost("hung", f"there was no answer within {timeout_s:.0f} s")
+            answer = self._connection.recv()
+        except (EOFError, OSError) as error:
+            raise ChildLost("crashed", self._cause_of_death()) from error
+        except BaseException:
+            self.close()  # an answer may still come, and would be taken for the next call's
+            raise
+        if isinstance(answer, LibraryError):
+            self.close()  # the device's context may be beyond use
+            if isinstance(answer, OutOfMemory):
+                raise Untunable("out_of_memory", f"the device ran out of memory ({answer}); stop what else uses it")
+            raise ChildLost("crashed", str(answer))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def kill(self) -> None:
+        """Safe from any thread."""
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        # A process stuck in the driver can outlast its signal; it is then left for the system to reap.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=30)
+        self._connection.close()
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        self.close()
+        status = self._process.returncode or 0
+        return f"the process ended with {signal.strsignal(-status) if status < 0 else f'status {status}'}"
+
+
+class Supervisor:
+    """Keeps one child running on a device, and replaces it when it is lost."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._child = Child(device)
+        self.target = self._child.target
+        self.aborted = False
+
+    def child(self) -> Child:
+        if not self.aborted and not self._child.alive:
+            self._child.close()
+            try:
+                self._child = Child(self._device)
+            except DeviceUnavailable as error:
+                raise Untunable("device_lost", str(error)) from error
+        if self.aborted:
+            raise Untunable("device_lost", "tuning was stopped")
+        if changes := self.target.differences(self._child.target):
+            raise Untunable("device_lost", f"{self._device} changed while running ({changes[0]}); start again")
+        return self._child
+
+    def abort(self) -> None:
+        self.aborted = True
+        self._child.kill()
+
+    def release(self) -> None:
+        """Free the device's memory between problems."""
+        if self._child.alive:
+            with suppress(ChildLost, Untunable):
+                self._child.call("close")
+
+    def close(self) -> None:
+        self._child.close()
+
+
+class IsolatedBench:
+    """A bench in the child. A candidate that takes the child down is rejected, and the problem is set up anew."""
+
+    def __init__(self, supervisor: Supervisor, problem: Problem, workspace_bytes: int, hang_timeout_s: float) -> None:
+        self._supervisor, self._problem, self._workspace_bytes = supervisor, problem, workspace_bytes
+        self._hang_timeout_s = hang_timeout_s
+        # Until something has been timed, allow for a launch at a slow CPU's speed.
+        self._launch_s = problem.flops / 1e11
+        self._open()
+
+    def default(self, workspace_bytes: int) -> Solution:
+        return cast(Solution, self._ask("default", workspace_bytes))
+
+    def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
+        return cast(Space, self._ask("space", hints, exhaustive))
+
+    def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
+        if best_us is not None:
+            self._launch_s = best_us / 1e6
+        return cast(Screened, self._try("screen", solution, best_us, allow_lossy))
+
+    def time_us(self, solution: Solution) -> float:
+        return cast(float, self._try("time_us", solution))
+
+    def check(self, solution: Solution) -> Checked:
+        host_s = self._problem.traffic_bytes / 1e7 + self._problem.flops / 1e9
+        return cast(Checked, self._try("check", solution, extra_s=min(host_s, 3600)))
+
+    def _open(self) -> None:
+        self._child = self._supervisor.child()
+        self._ask("open", self._problem, self._workspace_bytes)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        try:
+            return self._child.call(method, *arguments)
+        except ChildLost as lost:
+            why = "tuning was stopped" if self._supervisor.aborted else f"the library failed: {lost}"
+            raise Untunable("device_lost", f"{self._problem}: {why}") from lost
+
+    def _try(self, method: str, *arguments: object, extra_s: float = 0) -> Any:
+        try:
+            timeout_s = self._hang_timeout_s + 100 * self._launch_s + extra_s
+            return self._child.call(method, *arguments, timeout_s=timeout_s)
+        except ChildLost as lost:
+            self._open()
+            raise Rejected(lost.reason, str(lost)) from lost

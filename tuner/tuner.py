@@ -1,0 +1,73 @@
+"""The package's front: one device, one warm child process, one problem at a time."""
+
+import getpass
+import socket
+import time
+from collections.abc import Sequence
+from random import Random
+from typing import Self
+
+from gemmtune import __version__
+from gemmtune.errors import Untunable
+from gemmtune.model import Problem, Result, Settings, Solution, Target
+from gemmtune.tuner.budget import Budget
+from gemmtune.tuner.devices import Device
+from gemmtune.tuner.isolation import IsolatedBench, Supervisor
+from gemmtune.tuner.search import Search
+
+
+class Tuner:
+    """Keep one for many problems: a kernel's first launch in a process costs a hundred times the later ones."""
+
+    def __init__(self, device: Device, *, hang_timeout_s: float = 20.0) -> None:
+        self.device = device
+        self._hang_timeout_s = hang_timeout_s
+        self._supervisor = Supervisor(device)
+
+    @property
+    def target(self) -> Target:
+        return self._supervisor.target
+
+    def tune(
+        self,
+        problem: Problem,
+        settings: Settings,
+        *,
+        hints: Sequence[Solution] = (),
+        incumbent: Solution | None = None,
+    ) -> Result:
+        """`hints` are first guesses, best first; `incumbent` is the current winner. Raises Untunable."""
+        if problem.is_empty:
+            raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
+        settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
+        budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
+        self._supervisor.aborted = False
+        try:
+            bench = IsolatedBench(
+                self._supervisor, problem, settings.workspace_on(self.target), self._hang_timeout_s
+            )
+            result = Search(bench, problem, self.target, settings, budget, Random()).run(hints, incumbent)
+        finally:
+            self._supervisor.release()
+        return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
+
+    def abort(self) -> None:
+        """From another thread: make the running `tune` raise. The next one starts a new child."""
+        self._supervisor.abort()
+
+    def close(self) -> None:
+        self._supervisor.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _signature() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        user = "unknown"
+    return f"{user}@{socket.gethostname()} (gemmtune {__version__})"[:200]
