@@ -1,0 +1,84 @@
+"""A hipBLASLt handle, and the identity of the build behind it."""
+
+import ctypes
+import os
+from functools import cache
+from pathlib import Path
+
+from rocm.bindings import hipblaslt as lt
+
+from gemmtune.errors import DeviceUnavailable, LibraryError
+from gemmtune.model import Problem, Target
+from gemmtune.tuner.backends.hipblaslt.binding import Binding
+from gemmtune.tuner.backends.hipblaslt.extension import load_extension
+from gemmtune.tuner.backends.hipblaslt.plan import HipblasLtPlan
+from gemmtune.tuner.backends.hipblaslt.runtime import HipRuntime, count_gpus
+from gemmtune.tuner.backends.hipblaslt.status import call
+from gemmtune.tuner.backends.loading import file_digest
+from gemmtune.tuner.backends.protocols import Plan
+
+# Where the library looks for its kernels, from the folder that it is in.
+_KERNEL_FOLDERS = ("hipblaslt/library", "../Tensile/library", "library")
+# hipblasLtCreate ends the process if its own allocation fails. It takes about 25 MiB.
+_HANDLE_BYTES = 32 << 20
+
+
+class HipblasLt:
+    def __init__(self, binding: Binding, index: int) -> None:
+        if not 0 <= index < (count := count_gpus()):
+            raise DeviceUnavailable(f"there is no device hip:{index}: this process sees {count} AMD GPU(s)")
+        try:
+            self.runtime = HipRuntime(index)
+            self._handle = _create_handle(self.runtime)
+            self.target = self._identify(binding.path)
+        except (LibraryError, OSError, RuntimeError) as error:  # the last is hip-python's missing symbol
+            raise DeviceUnavailable(f"cannot start hipBLASLt on hip:{index}: {error}") from error
+        self._extension = load_extension(binding.library, index)
+
+    def plan(self, problem: Problem) -> Plan:
+        return HipblasLtPlan(self._handle, self._extension, self.target, problem)
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, 0
+        if handle:
+            call(lt.hipblasLtDestroy, handle)
+
+    def _identify(self, path: Path) -> Target:
+        revision = ctypes.create_string_buffer(256)
+        call(lt.hipblasLtGetGitRevision, self._handle, ctypes.addressof(revision))
+        return Target(
+            backend="hipblaslt",
+            version=str(call(lt.hipblasLtGetVersion, self._handle)),
+            revision=revision.value.decode(errors="replace"),
+            build_digest=_build_digest(path, self.runtime.processor),
+            arch=self.runtime.arch,
+            device_name=self.runtime.device_name,
+            compute_units=self.runtime.compute_units,
+        )
+
+
+def _create_handle(runtime: HipRuntime) -> int:
+    previous = runtime.make_current()
+    try:
+        free_bytes, _ = runtime.memory_bytes()
+        if free_bytes < _HANDLE_BYTES:
+            raise LibraryError(f"only {free_bytes >> 20} MiB of its memory are free")
+        return int(call(lt.hipblasLtCreate))
+    finally:
+        runtime.select(previous)
+
+
+@cache
+def _build_digest(library: Path, processor: str) -> str:
+    """Covers the tables that give indices their meaning, which can change while the library does not."""
+    chosen = os.environ.get("HIPBLASLT_TENSILE_LIBPATH")
+    homes = (library.parent, library.resolve().parent)
+    roots = [Path(chosen)] if chosen else [home / folder for home in homes for folder in _KERNEL_FOLDERS]
+    for root in roots:
+        for folder in (root / processor, root):
+            # Releases have one index table, one for each architecture, or none beside the master file.
+            patterns = ("*_lazy_Mapping.*", f"*_{processor}_Mapping.*", f"TensileLibrary_lazy_{processor}.*")
+            patterns += (f"TensileLibrary_{processor}.*", "TensileLibrary.*")
+            if tables := [table for pattern in patterns for table in sorted(folder.glob(pattern))]:
+                return file_digest(library, *tables)
+    return file_digest(library)

@@ -1,0 +1,125 @@
+"""Memory, streams, events and graphs of an AMD GPU."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from rocm.bindings import hip
+
+from gemmtune.errors import DeviceUnavailable, LibraryError
+from gemmtune.tuner.backends.hipblaslt.status import call
+
+# HIP reports only the L2 cache. These are the largest Infinity Caches sold with each architecture.
+_INFINITY_CACHE_MIB = {
+    "gfx940": 256,
+    "gfx941": 256,
+    "gfx942": 256,
+    "gfx950": 256,
+    "gfx1030": 128,
+    "gfx1031": 96,
+    "gfx1032": 32,
+    "gfx1100": 96,
+    "gfx1101": 64,
+    "gfx1102": 32,
+    "gfx1151": 32,
+    "gfx1200": 32,
+    "gfx1201": 64,
+}
+
+
+def count_gpus() -> int:
+    try:
+        return int(call(hip.hipGetDeviceCount))
+    except LibraryError as error:
+        # Never 0: a GPU that this user may not open gives the same status as no GPU.
+        raise DeviceUnavailable(
+            f"HIP finds no AMD GPU ({error}); check HIP_VISIBLE_DEVICES, and access to /dev/kfd and /dev/dri"
+        ) from error
+
+
+class HipRuntime:
+    def __init__(self, index: int) -> None:
+        self._index = index
+        properties = call(hip.hipGetDeviceProperties, index)
+        self.device_name: str = properties.name
+        self.arch: str = properties.gcnArchName
+        self.processor = self.arch.partition(":")[0]
+        self.compute_units: int = properties.multiProcessorCount
+        self.cache_bytes: int = max(properties.l2CacheSize, _INFINITY_CACHE_MIB.get(self.processor, 0) << 20)
+        self._uploads_graphs = hip.has_symbol("hipGraphUpload")
+        self._reports_capture = hip.has_symbol("hipStreamIsCapturing")
+
+    def make_current(self) -> int:
+        previous = int(call(hip.hipGetDevice))
+        if previous != self._index:
+            self.select(self._index)
+        return previous
+
+    def select(self, index: int) -> None:
+        call(hip.hipSetDevice, index)
+
+    def memory_bytes(self) -> tuple[int, int]:
+        free, total = call(hip.hipMemGetInfo)
+        return free, total
+
+    def allocate(self, size_bytes: int) -> int:
+        return int(call(hip.hipMalloc, max(size_bytes, 1)))
+
+    def free(self, pointer: int) -> None:
+        call(hip.hipFree, pointer)
+
+    def copy(self, to: int, source: int, size_bytes: int, stream: int) -> None:
+        call(hip.hipMemcpyAsync, to, source, size_bytes, hip.hipMemcpyKind.hipMemcpyDefault, stream)
+
+    def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None:
+        call(hip.hipMemsetAsync, to, byte, size_bytes, stream)
+
+    def create_stream(self) -> int:
+        # A blocking stream waits for the null stream, on which a new handle clears its semaphores.
+        return int(call(hip.hipStreamCreate))
+
+    def destroy_stream(self, stream: int) -> None:
+        call(hip.hipStreamDestroy, stream)
+
+    def synchronize(self, stream: int) -> None:
+        call(hip.hipStreamSynchronize, stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        return self._reports_capture and bool(call(hip.hipStreamIsCapturing, stream))
+
+    def create_event(self) -> int:
+        return int(call(hip.hipEventCreate))
+
+    def destroy_event(self, event: int) -> None:
+        call(hip.hipEventDestroy, event)
+
+    def record(self, event: int, stream: int) -> None:
+        call(hip.hipEventRecord, event, stream)
+
+    def elapsed_us(self, start: int, stop: int) -> float:
+        call(hip.hipEventSynchronize, stop)
+        return float(call(hip.hipEventElapsedTime, start, stop)) * 1000
+
+    def capture(self, stream: int, work: Callable[[], None]) -> int:
+        # Relaxed, because a kernel's first launch loads its code object, which allocates.
+        call(hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+        try:
+            work()
+        except BaseException:
+            with suppress(LibraryError):
+                call(hip.hipGraphDestroy, call(hip.hipStreamEndCapture, stream))
+            raise
+        graph = call(hip.hipStreamEndCapture, stream)
+        try:
+            executable = int(call(hip.hipGraphInstantiateWithFlags, graph, 0))
+        finally:
+            call(hip.hipGraphDestroy, graph)
+        if self._uploads_graphs:
+            with suppress(LibraryError):  # the first replay then does the upload
+                call(hip.hipGraphUpload, executable, stream)
+        return executable
+
+    def replay(self, graph: int, stream: int) -> None:
+        call(hip.hipGraphLaunch, graph, stream)
+
+    def destroy_graph(self, graph: int) -> None:
+        call(hip.hipGraphExecDestroy, graph)
