@@ -4,7 +4,6 @@ The service passes these values and errors on unchanged, so workers and clients 
 """
 
 import hashlib
-from datetime import UTC
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import AwareDatetime, Field, model_validator
@@ -31,7 +30,7 @@ MissReason = Literal[
 ]
 Sort = Literal[
     "stored", "-stored", "speedup", "-speedup", "time_us", "-time_us", "calls", "-calls",
-    "m", "-m", "n", "-n", "k", "-k",
+    "flops", "-flops", "m", "-m", "n", "-n", "k", "-k",
 ]  # fmt: skip
 
 
@@ -65,7 +64,7 @@ class QueueFull(GemmtuneError):
 
 def result_id(result: Result) -> str:
     """The same in every database and release, with or without the bulky evidence."""
-    made = (result.created_at.astimezone(UTC).isoformat(), result.created_by, result.tuning_s)
+    made = (result.created_at.timestamp(), result.created_by, result.tuning_s)
     found = (result.solution.index, result.solution.name, result.time_us, result.default_time_us)
     identity = (result.target.id, result.problem.key, *made, *found, result.verified)
     return hashlib.sha256("\0".join(map(str, identity)).encode()).hexdigest()[:20]
@@ -83,6 +82,7 @@ class StoredResult(Result):
     calls: BigCount = _optional(0, "How often its problem was called on this target.")
     standing: Standing = _optional("active", "Only an active result can be current.")
     reason: Text = _optional("", "Why it is not active.")
+    decided_at: AwareDatetime | None = _optional(None, "When its standing last changed.")
     ranked_at: AwareDatetime | None = _optional(
         None, "Orders the history where its maker's clock was behind."
     )

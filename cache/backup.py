@@ -1,0 +1,91 @@
+"""Every result with its standing, out of one database and into another."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from gemmtune.cache.connection import Sql
+from gemmtune.cache.demand import add_calls
+from gemmtune.cache.dialects import Unindexed, chunks, to_us
+from gemmtune.cache.history import check_storable, elect, parse_stored, result_row, select_stored
+from gemmtune.cache.problems import ensure_problems
+from gemmtune.cache.schema import problems, results
+from gemmtune.cache.targets import Targets, insert_target, lock_target
+from gemmtune.model import Result
+from gemmtune.model.fleet import StoredResult
+
+_PROBLEMS_AT_ONCE = 200
+
+
+class Backup:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
+        """Whole histories with all evidence, in an order that depends only on what they hold."""
+        for each in [target_id] if target_id else sorted(Targets(self._sql).revisions()):
+            keys = select(problems.c.id, problems.c.key).where(Unindexed(problems.c.target_id) == each)
+            keys = keys.order_by(problems.c.key).limit(_PROBLEMS_AT_ONCE)
+            last_key = ""
+            while found := self._sql.read(keys.where(problems.c.key > last_key)):
+                query = select_stored(evidence=True).where(problems.c.id.in_([row.id for row in found]))
+                query = query.order_by(problems.c.key, results.c.ranked_at_us, results.c.id)
+                yield from map(parse_stored, self._sql.read(query))
+                last_key = found[-1].key
+
+    def restore(self, dumped: Iterable[Result]) -> int:
+        """Merge results into the histories, each at its own time, and return how many were new.
+
+        Commits as it goes; after an interruption, restore the same results again.
+        """
+        added = 0
+        for chunk in chunks(dumped):
+            by_target = defaultdict(list)
+            for result in chunk:
+                check_storable(result)
+                by_target[result.target.id].append(result)
+            for group in by_target.values():
+                with self._sql.write() as connection:
+                    added += _merge(connection, group)
+        return added
+
+
+def _merge(connection: Connection, group: Sequence[Result]) -> int:
+    target = group[0].target
+    insert_target(connection, target)
+    lock_target(connection, target.id)
+    keyed = [(result.problem.key, result) for result in group]
+    states = ensure_problems(connection, target.id, ((key, result.problem) for key, result in keyed))
+    calls = {key: result.calls for key, result in keyed if isinstance(result, StoredResult) and result.calls}
+    add_calls(connection, target.id, [(states[key], count) for key, count in calls.items()], None)
+
+    rows = sorted((_row(result, states[key].id) for key, result in keyed), key=_decided_at_us)
+    by_id = {row["id"]: row for row in rows}
+    known = select(results.c.id, results.c.decided_at_us).where(results.c.id.in_(by_id))
+    changed = []
+    for stored in connection.execute(known).all():
+        row = by_id.pop(stored.id)
+        # The later decision stands: a new backup brings a quarantine along, and an old one does not undo it.
+        if _decided_at_us(row) > (stored.decided_at_us or 0):
+            decision = {name: row[name] for name in ("standing", "reason", "decided_at_us")}
+            connection.execute(results.update().where(results.c.id == stored.id).values(decision))
+            changed.append(row)
+    if by_id:
+        connection.execute(results.insert(), list(by_id.values()))
+    elect(connection, target.id, list({row["problem_id"] for row in (*changed, *by_id.values())}))
+    return len(by_id)
+
+
+def _row(result: Result, problem_id: int) -> dict[str, Any]:
+    row = result_row(result, problem_id)
+    if isinstance(result, StoredResult):
+        row["standing"], row["reason"] = result.standing, result.reason
+        row["decided_at_us"] = result.decided_at and to_us(result.decided_at)
+        row["ranked_at_us"] = to_us(result.ranked_at or result.created_at)
+    return row
+
+
+def _decided_at_us(row: dict[str, Any]) -> int:
+    return row["decided_at_us"] or 0

@@ -1,0 +1,108 @@
+"""Reads and transactions, with the drivers' failures turned into errors that a user can act on."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from sqlalchemy import Connection, CursorResult, Executable, exc, text
+
+from gemmtune.cache import migrations
+from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location
+from gemmtune.errors import GemmtuneError
+from gemmtune.model.fleet import DatabaseUnavailable, DatabaseUnusable
+
+# SQLAlchemy 2.0 and 2.1 give Row different type parameters, and columns are read by name anyway.
+Row: TypeAlias = Any
+
+_DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
+_READ_ONLY_STANDBY = "25006"
+
+
+class Sql:
+    def __init__(self, location: str | Path | None) -> None:
+        url = parse_location(location)
+        self.location = describe(url)
+        self._engine = make_engine(url)
+        self._prepared = False
+        self.is_sqlite = self._engine.name == "sqlite"
+        # A SQLite writer takes the file's one write lock up front; asking for it midway fails at once.
+        self._begin = text("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+        # SQLite polls for that lock, so this process's threads queue here instead.
+        self._writers = threading.Semaphore(1 if self.is_sqlite else 8)
+
+    def prepare(self) -> None:
+        """Check the format, and create or upgrade the schema if that is needed."""
+        self._prepared = False
+        with self._execute(text("SELECT 1")) as (connection, probe):
+            probe.close()
+            migrations.bring_up_to_date(connection, self.location)
+        self._prepared = True
+
+    def read(self, statement: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
+        if not self._prepared:
+            self.prepare()
+        with self._execute(statement, parameters) as (_, rows):
+            return rows.all()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction, committed unless the block raises."""
+        if not self._prepared:
+            self.prepare()
+        if not self._writers.acquire(timeout=LOCK_WAIT_S):
+            raise DatabaseUnavailable(f"the database {self.location} is busy with other writes; try again")
+        try:
+            with self._execute(self._begin) as (connection, _):
+                yield connection
+                connection.commit()
+        finally:
+            self._writers.release()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _execute(
+        self, first: Executable, parameters: Mapping[str, Any] | None = None
+    ) -> Iterator[tuple[Connection, CursorResult[Any]]]:
+        """A connection on which `first` has run. Repeating `first` must be harmless."""
+        try:
+            with self._engine.connect() as connection:
+                try:
+                    rows = connection.execute(first, parameters)
+                except exc.DBAPIError as error:
+                    if not error.connection_invalidated:
+                        raise
+                    # The pooled connection dates from before a restart; rolling back gets a new one.
+                    connection.rollback()
+                    rows = connection.execute(first, parameters)
+                yield connection, rows
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if explained := self._explain(error):
+                raise explained from error
+            raise
+
+    def _explain(self, error: exc.DBAPIError | exc.TimeoutError) -> GemmtuneError | None:
+        if isinstance(error, exc.TimeoutError):
+            return DatabaseUnavailable(f"every connection to {self.location} is in use; try again")
+        cause = str(error.orig).partition("\n")[0]
+        if getattr(error.orig, "sqlite_errorname", None) in _DAMAGED:
+            return DatabaseUnusable(
+                f"{self.location} is damaged or not a database ({cause}); restore it or name another file"
+            )
+        if (
+            isinstance(error, exc.OperationalError | exc.InterfaceError)
+            or error.connection_invalidated
+            or getattr(error.orig, "sqlstate", None) == _READ_ONLY_STANDBY
+        ):
+            check = (
+                "its folder is writable and has room" if self.is_sqlite else "it is up and the URL is right"
+            )
+            return DatabaseUnavailable(
+                f"the database {self.location} is unavailable ({cause}); check that {check}"
+            )
+        if not self._prepared:
+            return DatabaseUnusable(f"cannot set up {self.location} ({cause}); check its URL and privileges")
+        return None

@@ -1,0 +1,63 @@
+"""The way in: one object with a part for each thing that is stored."""
+
+from pathlib import Path
+from typing import Self
+
+from gemmtune.cache.backup import Backup
+from gemmtune.cache.connection import Sql
+from gemmtune.cache.demand import DemandLog
+from gemmtune.cache.guesses import Guesses
+from gemmtune.cache.jobs import Jobs
+from gemmtune.cache.queue import Queue
+from gemmtune.cache.results import Results
+from gemmtune.cache.targets import Targets
+from gemmtune.cache.tokens import Tokens
+from gemmtune.cache.workers import Workers
+
+
+class Database:
+    """A SQLite file or a PostgreSQL database, shared safely between threads and processes.
+
+    `location` is a path or a URL; None is a file in the user's data folder. The schema is created or
+    upgraded at once, or on first use if `lazy`. Any call may raise DatabaseUnavailable, and may be repeated.
+    """
+
+    def __init__(
+        self, location: str | Path | None = None, *, max_queued: int = 100_000, lazy: bool = False
+    ) -> None:
+        self._sql = sql = Sql(location)
+        self.targets = Targets(sql)
+        self.results = Results(sql)
+        self.backup = Backup(sql)
+        self.guesses = Guesses(sql)
+        self.demand = DemandLog(sql)
+        self.jobs = Jobs(sql, max_queued)
+        self.queue = Queue(sql)
+        self.workers = Workers(sql)
+        self.tokens = Tokens(sql)
+        if not lazy:
+            self.ping()
+
+    @property
+    def location(self) -> str:
+        """The path, or the URL without its password."""
+        return self._sql.location
+
+    def ping(self) -> None:
+        """Raise unless the database answers and has this release's format."""
+        self._sql.prepare()
+
+    def sweep(self) -> None:
+        """Housekeeping, for a service to call every few seconds."""
+        self.queue.fail_abandoned()
+        self.workers.forget_silent()
+        self.jobs.forget_old()
+
+    def close(self) -> None:
+        self._sql.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

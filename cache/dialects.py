@@ -1,0 +1,90 @@
+"""The little SQL that SQLite and PostgreSQL spell differently, and the limits that both have."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any, TypeVar
+
+from sqlalchemy import BigInteger, ColumnElement, Connection, Dialect, Table, Text, TypeDecorator
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.expression import FunctionElement
+
+T = TypeVar("T")
+
+_CHUNK = 1000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+    """Lists short enough for one statement's parameters and one brief transaction."""
+    remaining = iter(items)
+    while chunk := list(islice(remaining, _CHUNK)):
+        yield chunk
+
+
+def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def to_us(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def from_us(epoch_us: int) -> datetime:
+    return _EPOCH + epoch_us * _MICROSECOND
+
+
+class UserText(TypeDecorator[str]):
+    """Text from outside, such as an id in a URL or a failure's reason: no character makes a driver fail."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value[:4000])
+
+
+class _Now(FunctionElement[int]):
+    type = BigInteger()
+    inherit_cache = True
+
+
+@compiles(_Now, "sqlite")
+def _sqlite_now(element: _Now, compiler: SQLCompiler, **options: Any) -> str:
+    return "CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)"
+
+
+@compiles(_Now)
+def _postgres_now(element: _Now, compiler: SQLCompiler, **options: Any) -> str:
+    return "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000000 AS BIGINT)"
+
+
+def now_us(plus_s: float = 0) -> ColumnElement[int]:
+    """The database's clock, which all replicas share, in microseconds since 1970."""
+    return _Now() + round(plus_s * 1e6)
+
+
+class Unindexed(FunctionElement[Any]):
+    """A column whose index SQLite must not use here.
+
+    Without statistics it takes any equality to be selective, and would walk a million rows of one target
+    rather than look up a thousand keys. PostgreSQL keeps statistics and is left to choose.
+    """
+
+    inherit_cache = True
+
+    def __init__(self, column: ColumnElement[Any]) -> None:
+        super().__init__(column)
+        self.type = column.type
+
+
+@compiles(Unindexed)
+def _unindexed(element: Unindexed, compiler: SQLCompiler, **options: Any) -> str:
+    column = compiler.process(element.clauses, **options)
+    return f"+{column}" if compiler.dialect.name == "sqlite" else column

@@ -1,0 +1,46 @@
+"""Other tools' winners. They lie apart from the results, so no lookup can ever serve one."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+from sqlalchemy import select, tuple_
+
+from gemmtune.cache.connection import Sql
+from gemmtune.cache.dialects import chunks, upsert
+from gemmtune.cache.schema import guesses
+from gemmtune.model.fleet import MAX_PAGE, Guess
+
+
+class Guesses:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, new: Iterable[Guess]) -> int:
+        """Store those that are not stored yet, and return how many that was."""
+        added = 0
+        for chunk in chunks(new):
+            # In one order for all writers, so that two imports cannot deadlock.
+            rows = sorted(map(_row, chunk), key=lambda row: (row["key"], row["digest"]))
+            with self._sql.write() as connection:
+                insert = upsert(connection, guesses).on_conflict_do_nothing().returning(guesses.c.digest)
+                added += len(connection.execute(insert, rows).all())
+        return added
+
+    def all(self) -> Iterator[Guess]:
+        """In an order that does not depend on when each was added."""
+        place = guesses.c["key", "digest"]
+        query = select(guesses).order_by(*place).limit(MAX_PAGE)
+        last = ("", "")
+        while rows := self._sql.read(query.where(tuple_(*place) > last)):
+            yield from (Guess.model_validate_json(row.body, extra="ignore") for row in rows)
+            last = (rows[-1].key, rows[-1].digest)
+
+
+def _row(guess: Guess) -> dict[str, str]:
+    identity = guess.backend + guess.solution.model_dump_json(exclude_defaults=True)
+    return {
+        "key": guess.problem.key,
+        "digest": hashlib.sha256(identity.encode()).hexdigest()[:20],
+        "backend": guess.backend,
+        "body": guess.model_dump_json(),
+    }

@@ -1,0 +1,101 @@
+"""Solutions worth measuring first, from what is already known about a problem and its neighbours."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, select, tuple_, union_all
+
+from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.dialects import Unindexed
+from gemmtune.cache.history import parse_result, quarantined_solutions
+from gemmtune.cache.problems import has_key, is_current, is_tuned
+from gemmtune.cache.schema import guesses, problems, results, targets
+from gemmtune.cache.targets import parse_target
+from gemmtune.model import Problem, Solution, Target
+from gemmtune.model.fleet import Guidance
+
+_EACH_KIND = 4
+_EACH_SIDE = 12
+
+
+def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
+    query = select(results.c.standing, results.c.brief, is_current.label("current"))
+    history = sql.read(
+        query.join_from(results, problems).where(has_key), {"target_id": target.id, "keys": [problem.key]}
+    )
+    avoid = dict.fromkeys(quarantined_solutions(history))
+    incumbent = next((parse_result(row.brief).solution for row in history if row.current), None)
+    found = dict.fromkeys(
+        solution
+        for source in (_family, _other_targets, _guessed, _similar_sizes)
+        for solution in source(sql, target, problem)
+        if solution != incumbent and solution not in avoid
+    )
+    return Guidance(hints=tuple(found), incumbent=incumbent, avoid=tuple(avoid))
+
+
+def _family(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
+    """The same layer at the nearest token counts."""
+    alike = (problems.c.family == problem.family) & (Unindexed(problems.c.target_id) == target.id)
+    return _nearest(sql, problem, alike, ["n"])
+
+
+def _similar_sizes(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
+    """Other layers with the same types and transposes. The token count matters most, so it leads."""
+    alike = (
+        (problems.c.target_id == target.id)
+        & (problems.c.dtype == problem.a_type)
+        & (problems.c.trans == problem.trans_a + problem.trans_b)
+    )
+    return _nearest(sql, problem, alike, ["n", "m"])
+
+
+def _nearest(
+    sql: Sql, problem: Problem, alike: ColumnElement[bool], along: Sequence[str]
+) -> Iterator[Solution]:
+    """Walk an index a few steps each way from the problem, and keep the closest in all sizes."""
+    columns = [problems.c[name] for name in along]
+    here = tuple(getattr(problem, name) for name in along)
+    candidates: Select[Any] = select(problems.c.id)
+    candidates = candidates.where(alike, is_tuned, problems.c.key != problem.key).limit(_EACH_SIDE)
+    sides = (
+        candidates.where(tuple_(*columns) < here).order_by(*(column.desc() for column in columns)),
+        candidates.where(tuple_(*columns) >= here).order_by(*columns),
+    )
+    query = select(*problems.c["m", "n", "k", "batch"], results.c.brief).join_from(
+        problems, results, is_current
+    )
+    rows = sql.read(query.where(problems.c.id.in_(union_all(*(side.subquery().select() for side in sides)))))
+
+    def distance(row: Row) -> float:
+        sizes = ("m", "n", "k", "batch")
+        return sum(abs(math.log(getattr(row, name) / max(getattr(problem, name), 1))) for name in sizes)
+
+    return (_solution(row.brief) for row in sorted(rows, key=distance)[:_EACH_KIND])
+
+
+def _other_targets(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
+    """The same problem under another build of the library or on another GPU, the most alike first."""
+    query = (
+        select(targets.c.body, results.c.brief)
+        .select_from(problems.join(targets).join(results, is_current))
+        .where(problems.c.key == problem.key, targets.c.id != target.id, targets.c.backend == target.backend)
+        .order_by(results.c.ranked_at_us.desc())
+    )
+
+    def unlikeness(row: Row) -> tuple[bool, bool]:
+        other = parse_target(row.body)
+        return other.arch != target.arch, other.device_name != target.device_name
+
+    return (_solution(row.brief) for row in sorted(sql.read(query), key=unlikeness)[:_EACH_KIND])
+
+
+def _guessed(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
+    query = select(guesses.c.body).where(guesses.c.key == problem.key, guesses.c.backend == target.backend)
+    return (_solution(row.body) for row in sql.read(query.order_by(guesses.c.digest).limit(4 * _EACH_KIND)))
+
+
+def _solution(body: str) -> Solution:
+    return Solution.model_validate(json.loads(body)["solution"], extra="ignore")

@@ -1,0 +1,255 @@
+"""Requests to tune. Jobs that want the same problem share its one task (see work.py)."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from gemmtune.cache import misses, work
+from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.cursors import check_limit, decode_cursor, encode_cursor
+from gemmtune.cache.demand import merge_demands, record_calls
+from gemmtune.cache.dialects import chunks, now_us
+from gemmtune.cache.problems import ensure_problems, has_key
+from gemmtune.cache.progress import job_state, parse_job, read_items, select_jobs
+from gemmtune.cache.schema import job_items, jobs, problems, results, tasks
+from gemmtune.cache.targets import lock_target
+from gemmtune.model import Demand, Problem, Settings, Target
+from gemmtune.model.fleet import Job, JobItem, JobState, Miss, NotFound, Page, QueueFull, Refused
+
+KEPT_S = 30 * 86_400
+# Sharing a task is nearly free, but the jobs that do so must not grow without end either.
+_ITEMS_A_TASK = 10
+_USUAL = Settings()
+
+
+class Jobs:
+    def __init__(self, sql: Sql, max_queued: int) -> None:
+        self._sql = sql
+        self._max_queued = max_queued
+
+    def submit(
+        self,
+        target_id: str,
+        demands: Iterable[Demand],
+        settings: Settings = _USUAL,
+        *,
+        priority: int = 0,
+        force: bool = False,
+        created_by: str = "",
+    ) -> Job:
+        """Queue all the problems or none. Unlike a lookup, this tries again one that failed before."""
+        if abs(priority) > 1000:
+            raise Refused("the priority must be between -1000 and 1000", "priority")
+        merged = merge_demands(demands)
+        title = str(next(iter(merged.values()))[0]) if len(merged) == 1 else f"{len(merged)} problems"
+        job = _job_row(target_id, title, settings, created_by, priority=priority, force=force)
+        with self._sql.write() as connection:
+            target = lock_target(connection, target_id)
+            states = record_calls(connection, target_id, merged, None)
+            cached = {} if force else _covering_results(connection, target, states, settings)
+            items = [
+                _item_row(job["id"], state.id, position, cached.get(state.id))
+                for position, state in enumerate(states)
+            ]
+            self._enqueue(connection, target, [job], items)
+            work.close_finished_jobs(connection, [job["id"]])
+        return self.get(job["id"])
+
+    def request(
+        self,
+        target_id: str,
+        problems: Sequence[Problem],
+        settings: Settings = _USUAL,
+        *,
+        created_by: str = "",
+    ) -> list[Job | Miss | None]:
+        """For each problem that a lookup missed, the job that all equal lookups share.
+
+        A Miss says why it is not queued. None means that it has a result by now.
+        """
+        scope = target_id + settings.model_dump_json()
+        keys = [problem.key for problem in problems]
+        wanted = {key: problem for key, problem in zip(keys, problems, strict=True) if not problem.is_empty}
+        lookups = {key: hashlib.sha256(f"{scope}{key}".encode()).hexdigest()[:32] for key in wanted}
+        # Clients repeat a request until it is answered, so repeats must need no write lock.
+        answers = self._standing_answers(target_id, lookups)
+        if new := {key: problem for key, problem in wanted.items() if key not in answers}:
+            job_ids = self._open_lookups(target_id, new, lookups, settings, created_by)
+            opened = {job.id: job for job in self.get_many(job_ids.values())}
+            answers.update((key, opened[job_id]) for key, job_id in job_ids.items())
+        return [answers.get(key) if key in wanted else misses.EMPTY for key in keys]
+
+    def get(self, job_id: str) -> Job:
+        if found := self.get_many([job_id]):
+            return found[0]
+        raise NotFound(
+            f"no job has the id {job_id[:40]!r}; finished jobs are kept for {KEPT_S // 86_400} days"
+        )
+
+    def get_many(self, job_ids: Iterable[str]) -> list[Job]:
+        """Those that exist, in no particular order."""
+        return [parse_job(row) for row in self._read(jobs.c.id, job_ids)]
+
+    def items(self, job_id: str) -> list[JobItem]:
+        return list(read_items(self._sql, self.get(job_id).id))
+
+    def page(
+        self,
+        *,
+        state: JobState | None = None,
+        target_id: str | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> Page[Job]:
+        """Newest first."""
+        check_limit(limit)
+        query = select_jobs.order_by(jobs.c.seq.desc()).limit(limit + 1)
+        if state in ("queued", "running"):
+            query = query.where(jobs.c.state == "open", job_state == state)
+        elif state:
+            query = query.where(jobs.c.state == state)
+        if target_id:
+            query = query.where(jobs.c.target_id == target_id)
+        if cursor:
+            query = query.where(jobs.c.seq < decode_cursor(cursor, "jobs", [int])[0])
+        rows = self._sql.read(query)
+        following = encode_cursor("jobs", [rows[limit - 1].seq]) if len(rows) > limit else None
+        return Page[Job](items=tuple(map(parse_job, rows[:limit])), next=following)
+
+    def cancel(self, job_id: str) -> Job:
+        """Drop the work that no other job wants. A job that has finished stays as it is."""
+        target_id = self.get(job_id).target
+        ending = jobs.update().where(jobs.c.id == job_id, jobs.c.state == "open")
+        dropping = job_items.update().where(job_items.c.job_id == job_id, work.item_is_open)
+        with self._sql.write() as connection:
+            target = lock_target(connection, target_id)
+            connection.execute(ending.values(state="cancelled", lookup=None, finished_at_us=now_us()))
+            dropped = connection.scalars(dropping.values(state="cancelled").returning(job_items.c.problem_id))
+            work.plan(connection, target, dropped.all())
+        return self.get(job_id)
+
+    def forget_old(self) -> None:
+        old = self._sql.read(select(jobs.c.id).where(jobs.c.finished_at_us < now_us(-KEPT_S)).limit(1000))
+        if old:
+            with self._sql.write() as connection:
+                connection.execute(jobs.delete().where(jobs.c.id.in_([row.id for row in old])))
+
+    def _read(self, column: ColumnElement[str], values: Iterable[str]) -> list[Row]:
+        return [
+            row for chunk in chunks(values) for row in self._sql.read(select_jobs.where(column.in_(chunk)))
+        ]
+
+    def _standing_answers(self, target_id: str, lookups: dict[str, str]) -> dict[str, Job | Miss]:
+        shared = {row.lookup: parse_job(row) for row in self._read(jobs.c.lookup, lookups.values())}
+        answers: dict[str, Job | Miss] = {
+            key: shared[each] for key, each in lookups.items() if each in shared
+        }
+        failed = select(problems.c.key, problems.c.failure).where(has_key, misses.is_untunable)
+        for chunk in chunks(key for key in lookups if key not in answers):
+            rows = self._sql.read(failed, {"target_id": target_id, "keys": chunk})
+            answers.update((row.key, misses.untunable(row.failure)) for row in rows)
+        return answers
+
+    def _open_lookups(
+        self,
+        target_id: str,
+        new: dict[str, Problem],
+        lookups: dict[str, str],
+        settings: Settings,
+        created_by: str,
+    ) -> dict[str, str]:
+        """The id of each problem's job, by key; none for a problem that has been tuned meanwhile."""
+        job_ids, job_rows, item_rows = {}, [], []
+        with self._sql.write() as connection:
+            target = lock_target(connection, target_id)
+            states = ensure_problems(connection, target_id, new.items())
+            cached = _covering_results(connection, target, states.values(), settings)
+            shared = {  # another replica may have been first
+                row.lookup: row.id
+                for chunk in chunks(lookups[key] for key in new)
+                for row in connection.execute(
+                    select(jobs.c.lookup, jobs.c.id).where(jobs.c.lookup.in_(chunk))
+                )
+            }
+            for key, problem in new.items():
+                if lookups[key] in shared:
+                    job_ids[key] = shared[lookups[key]]
+                elif states[key].id not in cached:
+                    job = _job_row(target_id, str(problem), settings, created_by, lookup=lookups[key])
+                    job_ids[key] = job["id"]
+                    job_rows.append(job)
+                    item_rows.append(_item_row(job["id"], states[key].id, 0, None))
+            if job_rows:
+                self._enqueue(connection, target, job_rows, item_rows)
+        return job_ids
+
+    def _enqueue(
+        self,
+        connection: Connection,
+        target: Target,
+        job_rows: list[dict[str, Any]],
+        items: list[dict[str, Any]],
+    ) -> None:
+        connection.execute(jobs.insert().values(created_at_us=now_us()), job_rows)
+        if items:
+            connection.execute(job_items.insert(), items)
+        if problem_ids := [item["problem_id"] for item in items if item["state"] == "open"]:
+            work.plan(connection, target, problem_ids)
+            self._check_room(connection)
+
+    def _check_room(self, connection: Connection) -> None:
+        queued = connection.scalar(select(func.count()).select_from(tasks)) or 0
+        sharing = connection.scalar(select(func.count()).where(work.item_is_open)) or 0
+        if queued > self._max_queued or sharing > _ITEMS_A_TASK * self._max_queued:
+            raise QueueFull(
+                f"the queue has no room for this: it holds at most {self._max_queued} problems. "
+                "Wait, cancel jobs, or start more workers"
+            )
+
+
+def _covering_results(
+    connection: Connection, target: Target, states: Iterable[Row], wanted: Settings
+) -> dict[int, str]:
+    """By problem, the id of a current result that makes tuning with these settings needless."""
+    usable = (
+        state.result_seq for state in states if state.result_seq and (state.verified or not wanted.verify)
+    )
+    query = select(*results.c["id", "problem_id", "verified", "brief"])
+    return {
+        row.problem_id: row.id
+        for chunk in chunks(usable)
+        for row in connection.execute(query.where(results.c.seq.in_(chunk)))
+        if Settings.model_validate(
+            {**json.loads(row.brief)["settings"], "verify": row.verified}, extra="ignore"
+        ).covers(wanted, target)
+    }
+
+
+def _job_row(
+    target_id: str, title: str, settings: Settings, created_by: str, **more: object
+) -> dict[str, Any]:
+    return {
+        "id": secrets.token_hex(8),
+        "target_id": target_id,
+        "state": "open",
+        "title": title,
+        "priority": 0,
+        "settings": settings.model_dump_json(),
+        "force": False,
+        "created_by": created_by,
+        **more,
+    }
+
+
+def _item_row(job_id: str, problem_id: int, position: int, cached_id: str | None) -> dict[str, Any]:
+    return {
+        "job_id": job_id,
+        "problem_id": problem_id,
+        "position": position,
+        "state": "cached" if cached_id else "open",
+        "result_id": cached_id,
+    }

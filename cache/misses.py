@@ -1,0 +1,72 @@
+"""Why a lookup was not answered, and what would change that."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import exists, select
+
+from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.dialects import now_us
+from gemmtune.cache.schema import problems, results
+from gemmtune.cache.targets import Targets
+from gemmtune.model import Problem, Target
+from gemmtune.model.fleet import Miss
+
+EMPTY = Miss(reason="empty", detail="the problem is empty, so there is nothing to tune")
+
+is_untunable = problems.c.retry_at_us > now_us()
+
+
+def untunable(failure: str) -> Miss:
+    return Miss(reason="untunable", detail=f"tuning it failed: {failure}. Submit it as a job to try again")
+
+
+def explain(sql: Sql, target_id: str, missed: Sequence[Problem], workspace_bytes: int | None) -> list[Miss]:
+    keys = [problem.key for problem in missed]
+    query = select(
+        *problems.c["key", "target_id", "result_seq", "verified", "failure"],
+        is_untunable.label("untunable"),
+        exists().where(results.c.problem_id == problems.c.id).label("has_history"),
+    )
+    own: dict[str, Row] = {}
+    elsewhere = defaultdict(list)
+    for row in sql.read(query.where(problems.c.key.in_(keys))):
+        if row.target_id == target_id:
+            own[row.key] = row
+        elif row.result_seq is not None:
+            elsewhere[row.key].append(row.target_id)
+    known = {target.id: target for target in Targets(sql).all()} if elsewhere else {}
+    return [
+        EMPTY
+        if problem.is_empty
+        else _own_reason(own.get(key), workspace_bytes)
+        or _never_tuned(known.get(target_id), [known[other] for other in elsewhere[key]])
+        for problem, key in zip(missed, keys, strict=True)
+    ]
+
+
+def _own_reason(row: Row | None, workspace_bytes: int | None) -> Miss | None:
+    if row is None:
+        return None
+    if row.verified and workspace_bytes is not None:
+        detail = f"no checked solution fits a workspace of {workspace_bytes} bytes; allow a larger one"
+        return Miss(reason="workspace", detail=detail)
+    if row.untunable:
+        return untunable(row.failure)
+    if row.result_seq is not None and not row.verified:
+        return Miss(reason="unverified", detail="its result was never checked; tune it again with checking")
+    if row.result_seq is None and row.has_history:
+        return Miss(reason="quarantined", detail="its result is in quarantine; tune it again for another")
+    return None
+
+
+def _never_tuned(target: Target | None, others: Sequence[Target]) -> Miss:
+    if not others:
+        return Miss(reason="untuned", detail="it has not been tuned on this target")
+    nearest = min(others, key=lambda other: (len(target.differences(other)) if target else 0, other.id))
+    contrast = f", which has {'; '.join(target.differences(nearest))}" if target else ""
+    return Miss(
+        reason="other_targets",
+        detail=f"it was tuned only on other targets, such as {nearest.id}{contrast}. "
+        "`gemmtune retune` carries a target's problems over",
+    )

@@ -1,0 +1,66 @@
+"""Finding and creating the row that a problem has on a target."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select
+
+from gemmtune.cache.connection import Row
+from gemmtune.cache.dialects import Unindexed, chunks
+from gemmtune.cache.schema import problems, results
+from gemmtune.model import Problem
+
+# Takes the parameters `target_id` and `keys`.
+has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=True)) & (
+    Unindexed(problems.c.target_id) == bindparam("target_id")
+)
+is_tuned = problems.c.result_seq.is_not(None)
+is_current = results.c.seq == problems.c.result_seq
+
+_STATE = "id key calls misses result_seq speedup time_us is_default verified"
+select_state = select(*(problems.c[name] for name in _STATE.split()))
+
+
+def parse_problem(body: str) -> Problem:
+    return Problem.model_validate_json(body, extra="ignore")
+
+
+def ensure_problems(
+    connection: Connection, target_id: str, wanted: Iterable[tuple[str, Problem]]
+) -> dict[str, Row]:
+    """The rows for (key, problem) pairs, by key, created where they are missing. Needs the target's lock."""
+    rows: dict[str, Row] = {}
+
+    def fetch(keys: list[str]) -> None:
+        found = connection.execute(select_state.where(has_key), {"target_id": target_id, "keys": keys})
+        rows.update((row.key, row) for row in found)
+
+    for chunk in map(dict, chunks(wanted)):
+        fetch(list(chunk))
+        if missing := [key for key in chunk if key not in rows]:
+            connection.execute(problems.insert(), [_new_row(target_id, key, chunk[key]) for key in missing])
+            fetch(missing)
+    return rows
+
+
+def update_problems(connection: Connection, changes: dict[int, dict[str, Any]]) -> None:
+    """Set the same columns of many problems, given by row id."""
+    if changes:
+        statement = problems.update().where(problems.c.id == bindparam("row_id"))
+        connection.execute(statement, [{"row_id": row_id, **values} for row_id, values in changes.items()])
+
+
+def _new_row(target_id: str, key: str, problem: Problem) -> dict[str, Any]:
+    return {
+        "target_id": target_id,
+        "key": key,
+        "family": problem.family,
+        "m": problem.m,
+        "n": problem.n,
+        "k": problem.k,
+        "batch": problem.batch,
+        "dtype": problem.a_type,
+        "trans": problem.trans_a + problem.trans_b,
+        "flops": float(problem.flops),
+        "body": problem.model_dump_json(),
+    }

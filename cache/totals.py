@@ -1,0 +1,44 @@
+"""Sums over a target's current results, kept up to date by every writer so that reading them is free."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from sqlalchemy import Connection
+
+from gemmtune.cache.connection import Row
+from gemmtune.cache.schema import targets
+
+
+class Totals(NamedTuple):
+    results: int = 0
+    faster: int = 0
+    log_speedup: float = 0.0
+    called_time_us: float = 0.0
+    called_default_time_us: float = 0.0
+
+    @classmethod
+    def of(cls, result: Row | None, calls: int) -> Self:
+        """One problem's share. One that nobody has counted calls for weighs as a single call."""
+        if result is None or result.speedup is None:
+            return cls()
+        time_us = result.time_us * max(calls, 1)
+        return cls(1, int(not result.is_default), math.log(result.speedup), time_us, time_us * result.speedup)
+
+    @property
+    def mean_speedup(self) -> float | None:
+        return math.exp(self.log_speedup / self.results) if self.results else None
+
+    @property
+    def weighted_speedup(self) -> float | None:
+        measured = self.results and self.called_time_us > 0
+        return self.called_default_time_us / self.called_time_us if measured else None
+
+
+def adjust_totals(connection: Connection, target_id: str, shares: Iterable[tuple[Totals, Totals]]) -> None:
+    """Replace each problem's old share with its new one."""
+    changes = [[now - was for was, now in zip(old, new, strict=True)] for old, new in shares if old != new]
+    if changes:
+        sums = zip(Totals._fields, map(sum, zip(*changes, strict=True)), strict=True)
+        values = {name: targets.c[name] + change for name, change in sums}
+        connection.execute(targets.update().where(targets.c.id == target_id).values(values))

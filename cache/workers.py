@@ -1,0 +1,58 @@
+"""Who is there to do the work."""
+
+from sqlalchemy import select
+
+from gemmtune.cache.connection import Sql
+from gemmtune.cache.dialects import from_us, now_us, upsert
+from gemmtune.cache.problems import parse_problem
+from gemmtune.cache.schema import problems, targets, tasks, workers
+from gemmtune.cache.targets import Targets, parse_target, task_is_held, worker_is_live
+from gemmtune.model.fleet import Worker, WorkerStatus
+
+# A silent worker stays in the list for this long, so that its loss is noticed.
+KEPT_S = 86_400
+
+
+class Workers:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def register(self, worker: Worker) -> None:
+        """Make the worker and its target known, or note that it is still there."""
+        Targets(self._sql).add(worker.target)
+        row = {
+            "target_id": worker.target.id,
+            "host": worker.host,
+            "device": worker.device,
+            "seen_at_us": now_us(),
+        }
+        with self._sql.write() as connection:
+            insert = upsert(connection, workers).values(id=worker.id, **row)
+            connection.execute(insert.on_conflict_do_update(index_elements=[workers.c.id], set_=row))
+
+    def leave(self, worker_id: str) -> None:
+        with self._sql.write() as connection:
+            connection.execute(workers.delete().where(workers.c.id == worker_id))
+
+    def all(self) -> list[WorkerStatus]:
+        held = select(tasks.c.worker_id, problems.c.body).join_from(tasks, problems).where(task_is_held)
+        working_on = {row.worker_id: str(parse_problem(row.body)) for row in self._sql.read(held)}
+        query = select(workers, targets.c.body, worker_is_live.label("live")).join_from(workers, targets)
+        return [
+            WorkerStatus(
+                id=row.id,
+                host=row.host,
+                device=row.device,
+                target=parse_target(row.body),
+                live=row.live,
+                seen_at=from_us(row.seen_at_us),
+                working_on=working_on.get(row.id),
+            )
+            for row in self._sql.read(query.order_by(*workers.c["host", "device", "id"]))
+        ]
+
+    def forget_silent(self) -> None:
+        silent = workers.c.seen_at_us < now_us(-KEPT_S)
+        if self._sql.read(select(workers.c.id).where(silent).limit(1)):
+            with self._sql.write() as connection:
+                connection.execute(workers.delete().where(silent))
