@@ -1,0 +1,62 @@
+// What the parts of the rig share. docs/hipblaslt.md lists the settings.
+#pragma once
+#include <hip/hip_runtime_api.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace rig {
+
+inline const char* setting(const char* name, const char* fallback) {
+    const char* value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+// Ends the process, as the real runtime does when a kernel faults.
+[[noreturn]] inline void die(const char* why) {
+    fprintf(stderr, "HIP stand-in: %s\n", why);
+    _Exit(134);
+}
+
+struct Range {
+    char* begin = nullptr;
+    char* end = nullptr;
+
+    Range() = default;
+    Range(char* begin, char* end) : begin(begin), end(end) {}
+    static Range of(const void* at, size_t size) { return {(char*)at, (char*)at + size}; }
+    bool empty() const { return begin >= end; }
+    size_t size() const { return end - begin; }
+    Range operator&(Range other) const { return {std::max(begin, other.begin), std::min(end, other.end)}; }
+    bool operator==(Range other) const { return begin == other.begin && end == other.end; }
+};
+
+// A kernel's effect on memory, which can wait until somebody looks.
+struct Effect {
+    Range output;
+    std::vector<Range> inputs;
+    // Effects with equal outputs and equal patterns write the same bytes.
+    std::vector<int64_t> pattern;
+    bool is_dense = false;      // it writes every byte of `output`
+    bool reads_output = false;  // each element depends on what was there before
+    // Writes the elements that start within `part`. The inputs may have been moved, so they are passed in.
+    std::function<void(Range part, const std::vector<const char*>& inputs)> apply;
+};
+
+// runtime.cpp
+hipError_t fail(hipError_t error);  // remembers it for hipGetLastError
+int current_device();
+void submit(hipStream_t stream, std::function<void()> work);  // runs at once, unless it is being captured
+void refuse_launches(bool refuse);                            // on this thread
+
+// memory.cpp
+size_t total_memory_bytes();
+void defer(std::shared_ptr<const Effect> effect);
+void scribble(const void* allocation, Range range);  // a stray write; outside that allocation it is fatal
+
+}  // namespace rig

@@ -1,0 +1,93 @@
+"""The real hipBLASLt over a stand-in HIP runtime: `rig` is Debian sid's, and `newer_rig` experimental's.
+
+A process can hold only one library and one architecture, so tests never load it themselves.
+"""
+
+import os
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from tests.support import lacking
+
+_RIGS = Path(os.environ.get("GEMMTUNE_TEST_RIGS") or Path(__file__).parents[2] / ".rig")
+# Debian has fp8 kernels only for this architecture.
+GFX1201 = {"arch": "gfx1201", "cus": 32}
+
+
+class Launch(NamedTuple):
+    kernel: str
+    work_groups: int
+    virtual_ns: int
+    device: int
+
+
+@dataclass(frozen=True)
+class Rig:
+    path: Path
+
+    def variables(self, **settings):
+        """`arch="gfx1201"` sets FAKEHIP_ARCH, and so on. Upper-case names are variables in their own right."""
+        named = {name if name.isupper() else f"FAKEHIP_{name.upper()}": settings[name] for name in settings}
+        return {name: str(value) for name, value in {"ROCM_PATH": self.path, **named}.items()}
+
+    def env(self, **settings):
+        """A whole environment, for `subprocess`."""
+        return {**os.environ, **self.variables(**settings)}
+
+    def use(self, monkeypatch, **settings):
+        """Put every child process that starts from now on, such as a Tuner's, on the rig."""
+        for name, value in self.variables(**settings).items():
+            monkeypatch.setenv(name, value)
+
+    @contextmanager
+    def process(self, **settings):
+        """Gives `call(function, *arguments)`, which runs a module-level function in one process on the rig."""
+        start = {"initializer": _set_variables, "initargs": (self.variables(**settings),)}
+        with ProcessPoolExecutor(1, get_context("spawn"), **start) as pool:
+            yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+    def call(self, function, *arguments, **settings):
+        """Run a module-level function in a new process."""
+        with self.process(**settings) as call:
+            return call(function, *arguments)
+
+    def bench(self, arguments, **settings):
+        """What hipblaslt-bench prints."""
+        command = [self.path / "bin/hipblaslt-bench", *arguments.split()]
+        return subprocess.check_output(command, env=self.env(**settings), text=True)
+
+
+def read_launches(log):
+    """The launches in the file named by the setting `log`."""
+    rows = [line.split("\t") for line in log.read_text().splitlines()] if log.exists() else []
+    return [Launch(kernel, *map(int, numbers)) for kernel, *numbers in rows]
+
+
+def _set_variables(variables):
+    os.environ.update(variables)
+
+
+def _find(suite):
+    if not find_spec("rocm"):
+        lacking("rig", "hip-python is not installed: install gemmtune with its `rocm` extra")
+    if not (_RIGS / suite / "VERSION").exists():
+        lacking("rig", f"the hipBLASLt rig is not built: run tests/rig/setup.sh .rig/{suite} {suite}")
+    return Rig(_RIGS / suite)
+
+
+@pytest.fixture(scope="session")
+def rig():
+    return _find("sid")
+
+
+@pytest.fixture(scope="session")
+def newer_rig():
+    return _find("experimental")
