@@ -1,0 +1,39 @@
+"""`gemmtune worker`: run a service's jobs on this node."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from gemmtune.cli.options import DeviceOption, TokenOption
+from gemmtune.cli.signals import Stopped, stoppable
+
+# A request that hangs must give way to the next well within a lease.
+_REQUEST_TIMEOUT_S = 10
+
+
+def worker(
+    server: Annotated[
+        str, Option("--server", envvar="GEMMTUNE_SERVER", metavar="URL", help="The service to work for.")
+    ],
+    token: TokenOption = None,
+    device: DeviceOption = "all",
+) -> None:
+    """Run a service's jobs, one problem at a time on each GPU.
+
+    It waits for a service that is down, and logs JSON lines on stderr. SIGTERM or Ctrl-C hands
+    unfinished work back and exits with status 0.
+    """
+    from gemmtune.client.api import Api
+    from gemmtune.logs import configure_logging
+    from gemmtune.tuner.devices import find_devices
+    from gemmtune.worker.crew import Crew
+
+    configure_logging()
+    with (
+        suppress(Stopped),
+        stoppable(),
+        Api(server, token, timeout_s=_REQUEST_TIMEOUT_S) as api,
+        Crew(api, find_devices(device)) as crew,
+    ):
+        crew.wait()

@@ -1,0 +1,43 @@
+"""Changing a workload's problems as the command line's options ask."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import Demand, Problem
+from gemmtune.model.dtypes import is_fp8
+
+# The fields whose defaults follow from another, and so must be derived again when it changes.
+_DEPENDANTS = {
+    "batch": ("stride_a", "stride_b", "stride_c", "stride_d"),
+    "d_type": ("c_type", "bias_type"),
+}
+
+
+def vary(demands: Iterable[Demand], fields: Mapping[str, Any]) -> list[Demand]:
+    """With each field that is not None set in every problem. Problems that become equal are merged.
+
+    `compute_type` is set only where the inputs are f32, and the scales only where they are fp8.
+    """
+    changes = {name: value for name, value in fields.items() if value is not None}
+    if not changes:
+        return list(demands)
+    unused = set(changes)
+    merged: dict[str, Demand] = {}
+    for demand in demands:
+        fitting = {name: value for name, value in changes.items() if _applies(name, demand.problem)}
+        unused -= fitting.keys()
+        cleared = dict.fromkeys(field for name in fitting for field in _DEPENDANTS.get(name, ()))
+        problem = demand.problem.replace(**cleared, **fitting)
+        earlier_calls = merged[problem.key].calls if problem.key in merged else 0
+        merged[problem.key] = Demand(problem=problem, calls=earlier_calls + demand.calls)
+    if unused:
+        option, dtype = ("--tf32", "f32") if "compute_type" in unused else ("--scales", "fp8")
+        raise GemmtuneError(f"{option} is for {dtype} problems, and there are none; add --dtype {dtype}")
+    return list(merged.values())
+
+
+def _applies(field: str, problem: Problem) -> bool:
+    if field == "compute_type":
+        return problem.a_type == problem.b_type == "f32"
+    return is_fp8(problem.a_type) if field.startswith("scale_") else True
