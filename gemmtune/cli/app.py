@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gemmtune import __version__
+from gemmtune.cli import serve
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,3 +30,6 @@ def _gemmtune(
     ] = False,
 ) -> None:
     """Find the fastest correct kernel for each GEMM, store it, and serve it."""
+
+
+app.command("serve")(serve.serve)

@@ -118,7 +118,7 @@ class Withdrawal(Value):
 
 
 class Failure(Value):
-    reason: str
+    reason: Text
     permanent: bool = Field(description="Whether another attempt would end the same way.")
 
 

@@ -1,0 +1,69 @@
+"""Reading a request's body within the limits on its size and nesting."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from fastapi import Request
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+
+from gemmtune.service.refusal import Refusal
+from gemmtune.units import format_bytes
+
+MAX_NESTING = 16
+
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class LimitedRequest(Request):
+    """Refuses a body as soon as it is known to be too large, declared or not."""
+
+    def __init__(self, request: Request, max_bytes: int) -> None:
+        super().__init__(request.scope, request.receive)
+        self._max_bytes = max_bytes
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        self._admit(int(self.headers.get("content-length", 0)))
+        received_bytes = 0
+        try:
+            async for chunk in super().stream():
+                received_bytes += len(chunk)
+                self._admit(received_bytes)
+                yield chunk
+        except ClientDisconnect as error:
+            raise Refusal(400, "the connection closed before the body ended; send it again") from error
+
+    async def json(self) -> Any:
+        body = (await self.body()).removeprefix(b"\xef\xbb\xbf")
+        if _nests_too_deeply(body):
+            raise Refusal(
+                422, f"the body nests more than {MAX_NESTING} levels deep; flatten it", field="body"
+            )
+        try:
+            return from_json(body)
+        except ValueError as error:
+            raise Refusal(422, f"the body is not valid JSON in UTF-8: {error}", field="body") from error
+
+    async def require_json(self) -> None:
+        media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if await self.body() and media_type != "application/json":
+            raise Refusal(
+                415, "send the body with the header `Content-Type: application/json`", field="Content-Type"
+            )
+
+    def _admit(self, size_bytes: int) -> None:
+        if size_bytes > self._max_bytes:
+            limit = format_bytes(self._max_bytes)
+            raise Refusal(413, f"the body is larger than {limit}; send it in parts", field="body")
+
+
+def _nests_too_deeply(body: bytes) -> bool:
+    if body.count(b"{") + body.count(b"[") <= MAX_NESTING:
+        return False
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
+    brackets = outside_strings.translate(_BRACES_AS_BRACKETS, _ALL_BUT_BRACKETS)
+    for _ in range(MAX_NESTING):
+        brackets = brackets.replace(b"[]", b"")  # peels the innermost level
+    return b"[]" in brackets

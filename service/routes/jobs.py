@@ -1,0 +1,86 @@
+"""Submitting, watching and cancelling jobs, and the demand that orders them."""
+
+import logging
+from functools import partial
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from gemmtune.model.fleet import Job, JobItem, JobState, Page, Wanted
+from gemmtune.model.value import Label
+from gemmtune.model.wire import Items, JobRequest, WaitSeconds, Workload
+from gemmtune.service.routes.paging import Limit, Paging
+from gemmtune.service.routing import Caller, Served, guarded_router, hung_up
+
+watching = guarded_router("read", tags=["jobs"])
+submitting = guarded_router("submit", tags=["jobs"])
+counting = guarded_router("submit", "worker", tags=["jobs"])
+ROUTERS = [watching, submitting, counting]
+
+logger = logging.getLogger(__name__)
+
+
+class JobQuery(Paging):
+    state: JobState | None = None
+    target: Label | None = None
+
+
+@submitting.post("/v1/jobs", status_code=202)
+def submit_job(body: JobRequest, service: Served, caller: Caller, response: Response) -> Job:
+    """Tune problems on a target. Those that are cached are done at once, unless `force` is set."""
+    job = service.submit(
+        service.register_target(body.target),
+        body.demands,
+        body.settings,
+        priority=body.priority,
+        force=body.force,
+        created_by=caller.name,
+    )
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+@watching.get("/v1/jobs")
+def list_jobs(query: Annotated[JobQuery, Query()], service: Served) -> Page[Job]:
+    """Newest first."""
+    target_id = service.resolve_target(query.target).id if query.target else None
+    return service.database.jobs.page(
+        state=query.state, target_id=target_id, cursor=query.cursor, limit=query.limit
+    )
+
+
+@watching.get("/v1/jobs/{id}")
+async def get_job(id: str, service: Served, request: Request, wait_s: WaitSeconds = 0) -> Job:
+    """A job's state and progress."""
+    job = await run_in_threadpool(service.database.jobs.get, id)
+    if job.is_finished or not wait_s:
+        return job
+    await service.waiters.wait([job.id], wait_s, partial(hung_up, request))
+    return await run_in_threadpool(service.database.jobs.get, job.id)
+
+
+@watching.get("/v1/jobs/{id}/items")
+def list_job_items(id: str, service: Served) -> Items[JobItem]:
+    """Each of a job's problems, with its result's id or the reason why it failed."""
+    return Items(items=service.database.jobs.items(id))
+
+
+@submitting.delete("/v1/jobs/{id}")
+def cancel_job(id: str, service: Served, caller: Caller) -> Job:
+    """Work that another job also wants goes on. A job that has ended is left as it is."""
+    job = service.database.jobs.cancel(id)
+    logger.info("job cancelled", extra={"job": job.id, "state": job.state, "caller": caller.name})
+    return job
+
+
+@watching.get("/v1/demand")
+def most_wanted(service: Served, limit: Limit = 20) -> Items[Wanted]:
+    """The problems that lookups missed most often."""
+    return Items(items=service.database.demand.most_wanted(limit))
+
+
+@counting.post("/v1/demand", status_code=204)
+def record_demand(body: Workload, service: Served) -> None:
+    """Store how often a workload calls each problem."""
+    service.database.demand.record(service.register_target(body.target).id, body.demands)

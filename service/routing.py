@@ -1,0 +1,98 @@
+"""Routers whose routes check the caller's role, and then read the body within its limits."""
+
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from itertools import chain, islice
+from typing import Annotated, Any, ClassVar, cast
+
+from fastapi import APIRouter, Depends, Request, Response, params
+from fastapi.responses import StreamingResponse
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+
+from gemmtune.model.fleet import Role
+from gemmtune.model.wire import ProblemDetails
+from gemmtune.service.access import Identity
+from gemmtune.service.limits import LimitedRequest
+from gemmtune.service.replica import Replica
+
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+_LINES_A_CHUNK = 200
+
+
+def replica_of(request: Request) -> Replica:
+    return cast(Replica, request.app.state.replica)
+
+
+async def hung_up(request: Request) -> None:
+    """Return when the caller closes its connection."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+# FastAPI would send plain functions to its thread pool.
+async def _served(request: Request) -> Replica:
+    return replica_of(request)
+
+
+async def _caller(request: Request) -> Identity:
+    return cast(Identity, request.user)
+
+
+Served = Annotated[Replica, Depends(_served)]
+Caller = Annotated[Identity, Depends(_caller)]
+
+
+class GuardedRoute(APIRoute):
+    """A dependency could not do this: FastAPI reads the whole body before it runs one."""
+
+    roles: ClassVar[tuple[Role, ...]] = ("read",)
+    takes_uploads: ClassVar[bool] = False
+
+    def get_route_handler(self) -> Handler:
+        handle = super().get_route_handler()
+        takes_json = self.body_field is not None and not isinstance(self.body_field.field_info, params.Form)
+
+        async def guarded(request: Request) -> Response:
+            request.user.require(*self.roles)
+            settings = replica_of(request).settings
+            max_bytes = settings.max_upload_bytes if self.takes_uploads else settings.max_body_bytes
+            limited = LimitedRequest(request, max_bytes)
+            if takes_json:
+                await limited.require_json()
+            return await self.shortcut(limited) or await handle(limited)
+
+        return guarded
+
+    async def shortcut(self, request: Request) -> Response | None:
+        """A subclass may answer here, before the body is parsed."""
+        return None
+
+
+def guarded_router(
+    *roles: Role, uploads: bool = False, route_class: type[GuardedRoute] = GuardedRoute, **options: Any
+) -> APIRouter:
+    """A router for callers who have any of `roles`. Further options go to `APIRouter`."""
+    needs = f"Role: {' or '.join(roles)}."
+    return APIRouter(
+        route_class=type(route_class.__name__, (route_class,), {"roles": roles, "takes_uploads": uploads}),
+        responses={
+            "4XX": {"model": ProblemDetails, "description": f"Refused. {needs}"},
+            "503": {"model": ProblemDetails, "description": "The database is down."},
+        },
+        **options,
+    )
+
+
+class JsonLines(StreamingResponse):
+    media_type = "application/jsonl"
+
+    def __init__(self, values: Iterable[BaseModel], status_code: int = 200) -> None:
+        chunks = _chunks(iter(values))
+        # The first rows are read now, while a failure can still choose the status.
+        super().__init__(chain([next(chunks, "")], chunks), status_code)
+
+
+def _chunks(values: Iterator[BaseModel]) -> Iterator[str]:
+    while chunk := "".join(f"{value.model_dump_json()}\n" for value in islice(values, _LINES_A_CHUNK)):
+        yield chunk
