@@ -30,7 +30,7 @@ class Region:
 
 
 class Buffers:
-    """In inference the weight (A) comes from memory and the activation (B) from the cache, so only A rotates."""
+    """In inference the weight (A) is cold and the activation (B) is in the cache, so only A rotates."""
 
     def __init__(self, runtime: Runtime, stream: int, problem: Problem, workspace_bytes: int) -> None:
         self._runtime, self._stream, self._problem = runtime, stream, problem
@@ -55,7 +55,11 @@ class Buffers:
 
     def vectors(self) -> tuple[int, int, int]:
         bias, scale_a, scale_b = (self.regions.get(name) for name in ("bias", "scale_a", "scale_b"))
-        return bias.pointer if bias else 0, scale_a.pointer if scale_a else 0, scale_b.pointer if scale_b else 0
+        return (
+            bias.pointer if bias else 0,
+            scale_a.pointer if scale_a else 0,
+            scale_b.pointer if scale_b else 0,
+        )
 
     def randomize(self, *, all_copies: bool) -> None:
         """Zeros draw less power than real data, and so run faster."""
@@ -103,11 +107,15 @@ class Buffers:
         free_bytes, total_bytes = self._runtime.memory_bytes()
         needed_bytes = sum(sizes.values())
         if needed_bytes > free_bytes:
-            parts = ", ".join(f"{name.upper() if len(name) == 1 else name} {_mib(size)}" for name, size in sizes.items())
+            parts = ", ".join(
+                f"{name.upper() if len(name) == 1 else name} {_mib(size)}" for name, size in sizes.items()
+            )
             message = f"{self._problem} needs {_mib(needed_bytes)} ({parts}), but the device has"
             if needed_bytes > total_bytes:
                 raise Untunable("too_large", f"{message} {_mib(total_bytes)} in all")
-            raise Untunable("out_of_memory", f"{message} only {_mib(free_bytes)} free; stop what else uses it")
+            raise Untunable(
+                "out_of_memory", f"{message} only {_mib(free_bytes)} free; stop what else uses it"
+            )
         cache_bytes = self._runtime.cache_bytes
         cold_bytes = max(2 * cache_bytes, min(5 * cache_bytes, 256 << 20))
         spare_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
@@ -130,7 +138,7 @@ class Buffers:
         return [(self._operand("a", first + copy * self._copy_bytes), b, c, d) for copy in range(self.copies)]
 
     def _operand(self, name: str, pointer: int) -> int:
-        """What the library takes for an operand: its address, or that of a table of its entries' addresses."""
+        """What the library takes for an operand: its address, or that of a table of its entries."""
         if not self._problem.uses_pointer_arrays:
             return pointer
         matrix = self.matrices[name]

@@ -69,7 +69,9 @@ class Checker:
 
     def _prepare(self, workspace_bytes: int) -> dict[str, Region]:
         buffers = self._buffers
-        regions = buffers.regions | {"workspace": Region(buffers.regions["workspace"].pointer, workspace_bytes)}
+        regions = buffers.regions | {
+            "workspace": Region(buffers.regions["workspace"].pointer, workspace_bytes)
+        }
         guards = {}
         for name, region in regions.items():
             if name == "workspace":

@@ -16,7 +16,9 @@ from gemmtune.tuner.timing import Stopwatch, Timer
 
 
 class DeviceBench:
-    def __init__(self, library: Library, stopwatch: Stopwatch, problem: Problem, workspace_bytes: int) -> None:
+    def __init__(
+        self, library: Library, stopwatch: Stopwatch, problem: Problem, workspace_bytes: int
+    ) -> None:
         self._stopwatch, self._workspace_bytes = stopwatch, workspace_bytes
         alpha, beta = telling_scalars(problem)
         self._problem = problem.replace(alpha=alpha, beta=beta)
@@ -84,7 +86,9 @@ class DeviceBench:
         try:
             yield
         except Unfit as unfit:
-            raise Rejected("workspace" if unfit.reason == "workspace" else "unsupported", str(unfit)) from unfit
+            raise Rejected(
+                "workspace" if unfit.reason == "workspace" else "unsupported", str(unfit)
+            ) from unfit
         except OutOfMemory:
             raise  # the device's fault, not the candidate's
         except LibraryError as error:

@@ -14,10 +14,7 @@ Kind = Literal["hip", "cuda", "cpu"]
 GPU_KINDS: tuple[Kind, ...] = ("hip", "cuda")
 
 _MODULES = {"hip": "hipblaslt", "cuda": "cublaslt", "cpu": "cpu"}
-_MISSING_BINDING = {
-    "hip": "AMD GPUs need hip-python 10 or later: install gemmtune with its `rocm` extra",
-    "cuda": "NVIDIA GPUs need nvmath-python and cuda-bindings: install gemmtune with its `cuda` extra",
-}
+_MISSING_BINDING = {"hip": "AMD GPUs need hip-python 10 or later: install gemmtune with its `rocm` extra"}
 _DRIVER_FILES = {"hip": "/dev/kfd", "cuda": "/dev/nvidiactl"}
 _VISIBILITY = {
     "hip": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),

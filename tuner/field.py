@@ -1,6 +1,6 @@
 """The candidates for one problem: who has been screened, who is out and why."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from gemmtune.model import Rejection, Solution
@@ -13,8 +13,9 @@ T = TypeVar("T")
 class Field:
     """Passes calls to the bench once, keeps the answers, and turns a rejection into None."""
 
-    def __init__(self, bench: Bench, budget: Budget) -> None:
+    def __init__(self, bench: Bench, budget: Budget, avoid: Iterable[Solution]) -> None:
         self._bench, self._budget = bench, budget
+        self._avoided = set(map(_identity, avoid))
         self._readings: dict[object, Screened | None] = {}
         self._checks: dict[Solution, Checked | None] = {}
         self.screened_us: dict[Solution, float] = {}
@@ -24,10 +25,10 @@ class Field:
         self.restarts = 0
         self.checking_s = 0.0
 
-    def screen(self, proposal: Solution, *, is_default: bool = False) -> Screened | None:
+    def screen(self, proposal: Solution, *, lossy: bool = False) -> Screened | None:
         if _identity(proposal) in self._readings:
             return self._readings[_identity(proposal)]
-        lossy = self.allow_lossy or is_default
+        lossy |= self.allow_lossy
         reading = self._attempt(proposal, lambda: self._bench.screen(proposal, self.best_us, lossy))
         self._readings[_identity(proposal)] = reading
         if reading:
@@ -55,6 +56,8 @@ class Field:
     def _attempt(self, solution: Solution, call: Callable[[], T]) -> T | None:
         began_s = self._budget.elapsed_s
         try:
+            if _identity(solution) in self._avoided:
+                raise Rejected("quarantined", "an administrator took it out of use")
             return call()
         except Rejected as rejected:
             detail = rejected.detail[:1000]

@@ -18,7 +18,7 @@ from gemmtune.tuner.space import Space
 
 # Loading a library or its kernel index from a cold network disk can take minutes.
 _SETUP_TIMEOUT_S = 300.0
-# An override file would pass for the library's default, and a log would slow every launch and fill up with ours.
+# An override file would pass for the library's default; a log would slow launches and fill up with ours.
 _WITHHELD = ("HIPBLASLT_TUNING_", "HIPBLASLT_LOG_", "CUBLASLT_LOG_")
 
 
@@ -71,7 +71,9 @@ class Child:
         if isinstance(answer, LibraryError):
             self.close()  # the device's context may be beyond use
             if isinstance(answer, OutOfMemory):
-                raise Untunable("out_of_memory", f"the device ran out of memory ({answer}); stop what else uses it")
+                raise Untunable(
+                    "out_of_memory", f"the device ran out of memory ({answer}); stop what else uses it"
+                )
             raise ChildLost("crashed", str(answer))
         if isinstance(answer, Exception):
             raise answer
@@ -115,7 +117,9 @@ class Supervisor:
         if self.aborted:
             raise Untunable("device_lost", "tuning was stopped")
         if changes := self.target.differences(self._child.target):
-            raise Untunable("device_lost", f"{self._device} changed while running ({changes[0]}); start again")
+            raise Untunable(
+                "device_lost", f"{self._device} changed while running ({changes[0]}); start again"
+            )
         return self._child
 
     def abort(self) -> None:
@@ -133,9 +137,11 @@ class Supervisor:
 
 
 class IsolatedBench:
-    """A bench in the child. A candidate that takes the child down is rejected, and the problem is set up anew."""
+    """A bench in the child. A candidate that takes it down is rejected, and the problem is set up anew."""
 
-    def __init__(self, supervisor: Supervisor, problem: Problem, workspace_bytes: int, hang_timeout_s: float) -> None:
+    def __init__(
+        self, supervisor: Supervisor, problem: Problem, workspace_bytes: int, hang_timeout_s: float
+    ) -> None:
         self._supervisor, self._problem, self._workspace_bytes = supervisor, problem, workspace_bytes
         self._hang_timeout_s = hang_timeout_s
         # Until something has been timed, allow for a launch at a slow CPU's speed.

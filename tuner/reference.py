@@ -59,10 +59,12 @@ class Reference:
 
     def pattern(self, name: str) -> NDArray[Any]:
         """What to repeat over an input's memory."""
-        dtype = self._matrices[name].dtype if name in self._matrices else "f32"
-        return self._values[name].astype(NUMPY_TYPES[name == "bias" and self._problem.bias_type or dtype])
+        dtype = getattr(self._problem, f"{name}_type", "f32")
+        return self._values[name].astype(NUMPY_TYPES[dtype])
 
-    def expected(self, entries: Indices, columns: Indices, rows: Indices, *, lossy: bool) -> tuple[Floats, Floats]:
+    def expected(
+        self, entries: Indices, columns: Indices, rows: Indices, *, lossy: bool
+    ) -> tuple[Floats, Floats]:
         """The right values for a block of the output, and how far from each a correct kernel may land."""
         z, j, i = entries[:, None, None], columns[None, :, None], rows[None, None, :]
         a, b, c = (self._matrices[name] for name in "abc")
@@ -84,9 +86,12 @@ class Reference:
         return values, relative * sum(np.abs(term) for term in terms) + absolute * np.maximum(scale, 1)
 
     def _tolerances(self, lossy: bool) -> tuple[float, float]:
-        problem, output = self._problem, ml_dtypes.finfo(NUMPY_TYPES[self._problem.d_type])
+        problem = self._problem
+        output = ml_dtypes.finfo(NUMPY_TYPES[problem.d_type])  # type: ignore[no-untyped-call]
         period = len(self._values["a"]) * len(self._values["b"])
-        typical_sum = self._values["a"].std() * self._values["b"].std() * math.sqrt(min(problem.k, period / 4))
+        typical_sum = (
+            self._values["a"].std() * self._values["b"].std() * math.sqrt(min(problem.k, period / 4))
+        )
         roundoff = _ROUNDOFF[problem.compute_type]
         summing = 8 * roundoff * math.sqrt(min(problem.k, period))
         if ITEM_BYTES[problem.a_type] >= 4 or problem.compute_type == "f16":

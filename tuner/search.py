@@ -36,12 +36,20 @@ class _Contest:
 
 class Search:
     def __init__(
-        self, bench: Bench, problem: Problem, target: Target, settings: Settings, budget: Budget, rng: Random
+        self,
+        bench: Bench,
+        problem: Problem,
+        target: Target,
+        settings: Settings,
+        budget: Budget,
+        rng: Random,
+        avoid: Sequence[Solution] = (),
     ) -> None:
         self._bench, self._problem, self._target, self._settings = bench, problem, target, settings
         self._budget, self._rng = budget, rng
-        self._field = Field(bench, budget)
+        self._field = Field(bench, budget, avoid)
         self._heats: Samples = {}
+        self._final: Samples = {}
         self._notes: list[str] = []
         full_bytes = settings.workspace_on(target)
         self._limits = [full_bytes, *(size for size in (SMALL_WORKSPACE_BYTES, 0) if size < full_bytes)]
@@ -63,13 +71,12 @@ class Search:
 
     def _screen_defaults(self) -> dict[int, Solution]:
         defaults = {self._limits[0]: self._bench.default(self._limits[0])}
-        policy, lossy = self._problem.reduction, defaults[self._limits[0]].lossy_reduction
-        self._field.allow_lossy = policy == "any" or (policy == "default" and lossy)
+        self._field.allow_lossy = self._problem.allows_lossy(defaults[self._limits[0]].lossy_reduction)
         for limit_bytes in self._limits[1:]:
             with suppress(Untunable):
                 defaults[limit_bytes] = self._bench.default(limit_bytes)
         for limit_bytes, default in defaults.items():
-            if reading := self._field.screen(default, is_default=policy != "precise"):
+            if reading := self._field.screen(default, lossy=self._problem.allows_lossy(True)):
                 defaults[limit_bytes] = reading.solution
         return defaults
 
@@ -81,7 +88,9 @@ class Search:
         last_gain_s, last_best_us = 0.0, field.best_us
         while self._has_time_to_screen():
             stale = budget.spent_s - last_gain_s > _PATIENCE_SHARE * budget.limit_s
-            if (stale and budget.spent_s > _SCREEN_SHARE * budget.limit_s) or not (proposal := space.propose()):
+            if (stale and budget.spent_s > _SCREEN_SHARE * budget.limit_s) or not (
+                proposal := space.propose()
+            ):
                 return
             reading = field.screen(proposal)
             space.learn(proposal, reading.time_us if reading else None)
@@ -109,11 +118,15 @@ class Search:
         """All candidates, best first. Heats halve the finalists; those who never raced come last."""
         field, budget = self._field, self._budget
         screened = field.fastest_first()
-        allowed_s = min(_RACE_SHARE * budget.limit_s, budget.left_s - 2 * (FEWEST_TELLING_ROUNDS + 1) * self._sample_s())
+        allowed_s = min(
+            _RACE_SHARE * budget.limit_s, budget.left_s - 2 * (FEWEST_TELLING_ROUNDS + 1) * self._sample_s()
+        )
         deadline_s = budget.spent_s + allowed_s
         # The heats together cost about three times the first one.
         places = int(max(2, min(_FINALISTS, allowed_s / (3 * _HEAT_ROUNDS * self._sample_s()))))
-        close = [s for s in screened[:places] if field.screened_us[s] <= _FINALIST_MARGIN * (field.best_us or 0)]
+        close = [
+            s for s in screened[:places] if field.screened_us[s] <= _FINALIST_MARGIN * (field.best_us or 0)
+        ]
         runners = _unique([*close, *self._leaders(screened, 3), *seeded])
         ranking = screened
         while len(runners) > 1:
@@ -135,7 +148,11 @@ class Search:
         return [solution for each in fitting for solution in islice(each, places)]
 
     def _contest(
-        self, limit_bytes: int, default: Solution | None, holders: Sequence[Solution], ranking: Sequence[Solution]
+        self,
+        limit_bytes: int,
+        default: Solution | None,
+        holders: Sequence[Solution],
+        ranking: Sequence[Solution],
     ) -> _Contest:
         fitting = (solution for solution in ranking if solution.workspace_bytes <= limit_bytes)
         best = next((s for s in islice(fitting, _MOST_WRONG) if self._passes(s, limit_bytes)), None)
@@ -159,7 +176,9 @@ class Search:
         time_us, rng = self._field.time_us, self._rng
         first = run_rounds(time_us, runners, 1, rng, lambda: True)
         rest = run_rounds(time_us, first, _CONFIRMING_ROUNDS - 1, rng, lambda: self._affords(len(first)))
-        self._final = {s: times + rest.get(s, []) for s, times in first.items() if s not in self._field.rejections}
+        self._final = {
+            s: times + rest.get(s, []) for s, times in first.items() if s not in self._field.rejections
+        }
         return [choice for choice in map(self._choose, contests) if choice]
 
     def _choose(self, contest: _Contest) -> Choice | None:
@@ -195,7 +214,9 @@ class Search:
     def _result(self, choices: Sequence[Choice], default: Solution) -> Result:
         field, winner, notes = self._field, choices[0], self._notes
         if rejection := field.rejections.get(default):
-            notes.append(f"The library's default was rejected, so no speed-up is claimed: {rejection.detail}.")
+            notes.append(
+                f"The library's default was rejected, so no speed-up is claimed: {rejection.detail}."
+            )
         if winner.spread > _NOISY_SPREAD:
             notes.append(f"Times varied by {winner.spread:.0%}: something else may be using the device.")
         finalists = (
@@ -206,7 +227,9 @@ class Search:
         screened = sorted(field.screened_us.values())
         kept = min(len(screened), _QUANTILES_KEPT)
         # Most proposals that the library refuses say nothing about it; faults are listed first.
-        rejections = sorted(field.rejections.values(), key=lambda r: r.reason in ("lossy_reduction", "workspace"))
+        rejections = sorted(
+            field.rejections.values(), key=lambda r: r.reason in ("lossy_reduction", "workspace")
+        )
         return Result(
             problem=self._problem,
             target=self._target,
@@ -215,10 +238,14 @@ class Search:
             candidates_timed=len(screened),
             tuning_s=self._budget.elapsed_s,
             checking_s=field.checking_s,
-            alternatives=tuple(c for c in choices[1:] if c.workspace_limit_bytes < winner.solution.workspace_bytes),
+            alternatives=tuple(
+                c for c in choices[1:] if c.workspace_limit_bytes < winner.solution.workspace_bytes
+            ),
             runners_up=tuple(sorted(finalists, key=lambda timing: timing.time_us)),
             default_solution=default,
-            screened_us=tuple(round(screened[i * (len(screened) - 1) // max(1, kept - 1)], 3) for i in range(kept)),
+            screened_us=tuple(
+                round(screened[i * (len(screened) - 1) // max(1, kept - 1)], 3) for i in range(kept)
+            ),
             rejections=tuple(r for r in rejections if r.reason != "unsupported")[:_REJECTIONS_KEPT],
             notes=tuple(notes),
             settings=self._settings,

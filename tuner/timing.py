@@ -85,7 +85,9 @@ class Timer:
             self.screen_us(kernel, None)
         calls = self._sample_calls()
         if kernel.solution not in self._graphs:
-            if self._pace_us < _LONG_LAUNCH_US:  # after a restart it may not be loaded, which a capture may forbid
+            if (
+                self._pace_us < _LONG_LAUNCH_US
+            ):  # after a restart it may not be loaded, which a capture may forbid
                 self._buffers.launch(kernel, -1, self._workspace_bytes)
             self._graphs[kernel.solution] = self._capture(kernel, list(range(calls)))
         return self._replay_us(self._graphs[kernel.solution]) / calls
@@ -98,7 +100,7 @@ class Timer:
         return min(_MOST_SCREEN_CALLS, max(1, round(_SCREEN_US / self._pace_us)))
 
     def _sample_calls(self) -> int:
-        """Whole turns of the rotation, so that each replay finds A cold; a long sample clears the cache itself."""
+        """Whole turns of the rotation, so that each replay finds A cold. A long one clears the cache itself."""
         copies = self._buffers.copies
         whole_turns = copies * math.ceil(_SAMPLE_US / (copies * self._pace_us))
         return max(1, min(whole_turns, int(_LONGEST_SAMPLE_US / self._pace_us), _MOST_SAMPLE_CALLS))

@@ -17,7 +17,7 @@ from gemmtune.tuner.search import Search
 
 
 class Tuner:
-    """Keep one for many problems: a kernel's first launch in a process costs a hundred times the later ones."""
+    """Keep one for many problems: a kernel's first launch in a process costs milliseconds."""
 
     def __init__(self, device: Device, *, hang_timeout_s: float = 20.0) -> None:
         self.device = device
@@ -35,8 +35,12 @@ class Tuner:
         *,
         hints: Sequence[Solution] = (),
         incumbent: Solution | None = None,
+        avoid: Sequence[Solution] = (),
     ) -> Result:
-        """`hints` are first guesses, best first; `incumbent` is the current winner. Raises Untunable."""
+        """Raises Untunable.
+
+        `hints` are first guesses, best first; `incumbent` is the current winner; `avoid` may not win.
+        """
         if problem.is_empty:
             raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
         settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
@@ -46,7 +50,8 @@ class Tuner:
             bench = IsolatedBench(
                 self._supervisor, problem, settings.workspace_on(self.target), self._hang_timeout_s
             )
-            result = Search(bench, problem, self.target, settings, budget, Random()).run(hints, incumbent)
+            search = Search(bench, problem, self.target, settings, budget, Random(), avoid)
+            result = search.run(hints, incumbent)
         finally:
             self._supervisor.release()
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})

@@ -113,6 +113,10 @@ class Problem(Value):
                 changes[f"stride_{name}"] = None
         return self.replace(**changes)
 
+    def allows_lossy(self, default_is_lossy: bool) -> bool:
+        """Whether a solution may sum split K in low precision or with atomics."""
+        return self.reduction == "any" or (self.reduction == "default" and default_is_lossy)
+
     @property
     def a(self) -> Matrix:
         rows, cols = (self.m, self.k) if self.trans_a == "N" else (self.k, self.m)

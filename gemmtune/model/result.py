@@ -18,7 +18,14 @@ _DEFAULT_WORKSPACE_BYTES = {"hipblaslt": 76 << 20, "cublaslt": 32 << 20, "cpu": 
 Microseconds = Annotated[float, Field(ge=1e-6, le=1e12)]
 NonNegative = Annotated[float, Field(ge=0)]
 RejectionReason = Literal[
-    "unsupported", "workspace", "lossy_reduction", "launch_failed", "wrong_result", "crashed", "hung"
+    "unsupported",
+    "workspace",
+    "lossy_reduction",
+    "launch_failed",
+    "wrong_result",
+    "crashed",
+    "hung",
+    "quarantined",
 ]
 
 

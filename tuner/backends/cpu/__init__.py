@@ -36,7 +36,7 @@ def open_library(index: int) -> CpuLibrary:
 
 @cache
 def _target() -> Target:
-    blas = next((library.info() for library in blas_libraries()), {})
+    blas: dict[str, str] = next((library.info() for library in blas_libraries()), {})
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return Target(
         backend="cpu",

@@ -44,9 +44,13 @@ class CpuPlan:
     def __init__(self, problem: Problem, cores: int) -> None:
         types = {problem.a_type, problem.b_type, problem.c_type, problem.d_type, problem.compute_type}
         if types not in ({"f32"}, {"f64"}):
-            raise Untunable("no_solution", f"{problem} is not supported on the CPU, which has f32 and f64 only")
+            raise Untunable(
+                "no_solution", f"{problem} is not supported on the CPU, which has f32 and f64 only"
+            )
         if problem.uses_pointer_arrays or (problem.scale_a, problem.scale_b) != ("none", "none"):
-            raise Untunable("no_solution", f"{problem} is not supported on the CPU: no scales or pointer arrays")
+            raise Untunable(
+                "no_solution", f"{problem} is not supported on the CPU: no scales or pointer arrays"
+            )
         self._problem, self._cores = problem, cores
         self._matrices = (problem.a, problem.b, problem.c, problem.d)
         self._alpha, self._beta, self._bias = problem.alpha, problem.beta, 0
@@ -107,7 +111,9 @@ class CpuKernel:
     recipe: Recipe
     solution: Solution
 
-    def launch(self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int) -> None:
+    def launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
         # While another thread has changed the count, run with that one rather than wait.
         if not self.recipe.threads or not _THREAD_COUNT.acquire(blocking=False):
             return self.plan.run(self.recipe, a, b, c, d)
@@ -124,7 +130,7 @@ class CpuKernel:
 
 def _view(pointer: int, matrix: Matrix, trans: str = "N") -> NDArray[Any]:
     dtype = NUMPY_TYPES[matrix.dtype]
-    memory = (ctypes.c_char * matrix.span_bytes).from_address(pointer)
+    memory = memoryview((ctypes.c_char * matrix.span_bytes).from_address(pointer))
     strides = tuple(step * dtype.itemsize for step in (matrix.stride, matrix.ld, 1))
     view: NDArray[Any] = np.ndarray((matrix.batch, matrix.cols, matrix.rows), dtype, memory, strides=strides)
     return view if trans == "N" else view.swapaxes(1, 2)

@@ -1,0 +1,93 @@
+"""cuBLASLt's algorithm struct. Its bytes hold for one process; the nine attributes are what is stored."""
+
+import ctypes
+from typing import Any
+
+from nvmath.bindings import cublasLt as lt
+
+from gemmtune.model import Config
+from gemmtune.tuner.backends.cublaslt.descriptors import Descriptors, put
+
+Capability = lt.MatmulAlgoCapAttribute
+_Attribute = lt.MatmulAlgoConfigAttribute
+_ATTRIBUTES: dict[str, tuple[int, Any]] = {
+    "id": (_Attribute.ID, ctypes.c_int32),
+    "tile": (_Attribute.TILE_ID, ctypes.c_uint32),
+    "split_k": (_Attribute.SPLITK_NUM, ctypes.c_int32),
+    "reduction": (_Attribute.REDUCTION_SCHEME, ctypes.c_uint32),
+    "swizzle": (_Attribute.CTA_SWIZZLING, ctypes.c_uint32),
+    "custom": (_Attribute.CUSTOM_OPTION, ctypes.c_uint32),
+    "stages": (_Attribute.STAGES_ID, ctypes.c_uint32),
+    "inner_shape": (_Attribute.INNER_SHAPE_ID, ctypes.c_uint16),
+    "cluster": (_Attribute.CLUSTER_SHAPE_ID, ctypes.c_uint16),
+}
+
+
+class HeuristicResult(ctypes.Structure):
+    """cublasLtMatmulHeuristicResult_t. It starts with the algorithm, so its address serves as that too."""
+
+    _fields_ = (
+        ("algo", ctypes.c_uint64 * 8),
+        ("workspace_bytes", ctypes.c_size_t),
+        ("state", ctypes.c_int32),
+        ("waves", ctypes.c_float),
+        ("reserved", ctypes.c_int32 * 4),
+    )
+
+
+class Algo:
+    """Calls that the library refuses raise its cuBLASLtError."""
+
+    def __init__(self, handle: int, descriptors: Descriptors, start: int | HeuristicResult) -> None:
+        self._handle, self._descriptors = handle, descriptors
+        self._struct = (
+            HeuristicResult() if isinstance(start, int) else HeuristicResult.from_buffer_copy(start)
+        )
+        self._verdict = HeuristicResult()
+        self.address = ctypes.addressof(self._struct)
+        if isinstance(start, int):
+            lt.matmul_algo_init(handle, *descriptors.types, start, self.address)
+
+    def configure(self, **values: int) -> None:
+        for field, value in values.items():
+            attribute, kind = _ATTRIBUTES[field]
+            put(lt.matmul_algo_config_set_attribute, self.address, attribute, kind(value))
+
+    def config(self) -> Config:
+        values = {}
+        for field, (attribute, kind) in _ATTRIBUTES.items():
+            value, written = kind(), ctypes.c_size_t()
+            place = (ctypes.addressof(value), ctypes.sizeof(value), ctypes.addressof(written))
+            lt.matmul_algo_config_get_attribute(self.address, attribute, *place)
+            values[field] = value.value
+        return Config(**values)
+
+    def workspace_bytes(self) -> int | None:
+        """What it needs for the problem; None if it does not support the problem."""
+        operation, layouts = self._descriptors.operation, self._descriptors.layouts
+        try:
+            lt.matmul_algo_check(
+                self._handle, operation, *layouts, self.address, ctypes.addressof(self._verdict)
+            )
+        except lt.cuBLASLtError:
+            return None
+        return None if self._verdict.state else int(self._verdict.workspace_bytes)
+
+    def capability(self, which: int) -> int:
+        value, written = ctypes.c_uint32(), ctypes.c_size_t()
+        lt.matmul_algo_cap_get_attribute(
+            self.address, which, ctypes.addressof(value), 4, ctypes.addressof(written)
+        )
+        return value.value
+
+    def capabilities(self, which: int) -> list[int]:
+        size = ctypes.c_size_t()
+        lt.matmul_algo_cap_get_attribute(self.address, which, 0, 0, ctypes.addressof(size))
+        values = (ctypes.c_uint32 * (size.value // 4))()
+        if size.value:
+            place = (ctypes.addressof(values), size.value, ctypes.addressof(size))
+            lt.matmul_algo_cap_get_attribute(self.address, which, *place)
+        return list(values)
+
+    def alignment_bytes(self) -> int:
+        return max(self.capability(Capability[f"MIN_ALIGNMENT_{operand}_BYTES"]) for operand in "ABCD")

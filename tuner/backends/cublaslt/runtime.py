@@ -1,0 +1,112 @@
+"""The CUDA driver API, on the device's primary context, which PyTorch and cuBLASLt share."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver
+
+from gemmtune.errors import LibraryError, OutOfMemory
+
+_Attribute = driver.CUdevice_attribute
+
+
+def ok(answer: tuple[Any, ...]) -> Any:
+    """The value of a call that returned (status, values...)."""
+    status, *values = answer
+    if status:
+        kind = OutOfMemory if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else LibraryError
+        raise kind(f"CUDA reported {getattr(status, 'name', status)}")
+    return values[0] if len(values) == 1 else values
+
+
+@cache
+def _primary_context(index: int) -> Any:
+    return ok(driver.cuDevicePrimaryCtxRetain(ok(driver.cuDeviceGet(index))))
+
+
+class CudaRuntime:
+    def __init__(self, index: int) -> None:
+        self._index, self._device = index, ok(driver.cuDeviceGet(index))
+        self.name: str = ok(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode().strip()
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.arch = f"sm_{major}{minor}"
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self.cache_bytes = self._attribute("L2_CACHE_SIZE")
+
+    def make_current(self) -> int:
+        status, before = driver.cuCtxGetDevice()
+        self.select(self._index)
+        return self._index if status else int(before)
+
+    def select(self, index: int) -> None:
+        ok(driver.cuCtxSetCurrent(_primary_context(index)))
+
+    def memory_bytes(self) -> tuple[int, int]:
+        free_bytes, total_bytes = ok(driver.cuMemGetInfo())
+        return free_bytes, total_bytes
+
+    def allocate(self, size_bytes: int) -> int:
+        return int(ok(driver.cuMemAlloc(max(1, size_bytes))))
+
+    def free(self, pointer: int) -> None:
+        ok(driver.cuMemFree(pointer))
+
+    def copy(self, to: int, source: int, size_bytes: int, stream: int) -> None:
+        ok(driver.cuMemcpyAsync(to, source, size_bytes, stream))
+
+    def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None:
+        ok(driver.cuMemsetD8Async(to, byte, size_bytes, stream))
+
+    def create_stream(self) -> int:
+        return int(ok(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)))
+
+    def destroy_stream(self, stream: int) -> None:
+        ok(driver.cuStreamDestroy(stream))
+
+    def synchronize(self, stream: int) -> None:
+        ok(driver.cuStreamSynchronize(stream))
+
+    def is_capturing(self, stream: int) -> bool:
+        status, capture = driver.cuStreamIsCapturing(stream)
+        # The legacy stream answers with an error while a blocking stream is being captured.
+        return bool(status or capture != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+    def create_event(self) -> int:
+        return int(ok(driver.cuEventCreate(0)))
+
+    def destroy_event(self, event: int) -> None:
+        ok(driver.cuEventDestroy(event))
+
+    def record(self, event: int, stream: int) -> None:
+        ok(driver.cuEventRecord(event, stream))
+
+    def elapsed_us(self, start: int, stop: int) -> float:
+        ok(driver.cuEventSynchronize(stop))
+        return float(ok(driver.cuEventElapsedTime(start, stop))) * 1000
+
+    def capture(self, stream: int, work: Callable[[], None]) -> int:
+        ok(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            work()
+        except BaseException:
+            status, partial = driver.cuStreamEndCapture(stream)
+            if not status:
+                driver.cuGraphDestroy(partial)
+            raise
+        template = ok(driver.cuStreamEndCapture(stream))
+        try:
+            graph = int(ok(driver.cuGraphInstantiate(template, 0)))
+        finally:
+            driver.cuGraphDestroy(template)
+        ok(driver.cuGraphUpload(graph, stream))
+        return graph
+
+    def replay(self, graph: int, stream: int) -> None:
+        ok(driver.cuGraphLaunch(graph, stream))
+
+    def destroy_graph(self, graph: int) -> None:
+        ok(driver.cuGraphExecDestroy(graph))
+
+    def _attribute(self, name: str) -> int:
+        return int(ok(driver.cuDeviceGetAttribute(_Attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._device)))
