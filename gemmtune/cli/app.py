@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gemmtune import __version__
-from gemmtune.cli import serve
+from gemmtune.cli import doctor, list_, report, serve, shapes, show
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -32,4 +32,9 @@ def _gemmtune(
     """Find the fastest correct kernel for each GEMM, store it, and serve it."""
 
 
+app.command("shapes")(shapes.shapes)
 app.command("serve")(serve.serve)
+app.command("list")(list_.list_results)
+app.command("show")(show.show)
+app.command("report")(report.report)
+app.command("doctor")(doctor.doctor)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gemmtune.model import Backend, Demand, Problem, Solution
+from gemmtune.units import counted
 
-SkipKind = Literal["not understood", "not supported"]
+SkipKind = Literal["not understood", "not supported", "passed over"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,20 +31,8 @@ class Winner:
 
 
 @dataclass(frozen=True, slots=True)
-class Spelling:
-    """A problem as one file wrote it, for a consumer that looks its rows up by exact match.
-
-    `text` is `op,params` for TunableOp and the key as JSON for MIGraphX.
-    """
-
-    format: Literal["tunableop", "migraphx"]
-    text: str
-    problem: Problem
-
-
-@dataclass(frozen=True, slots=True)
 class Skipped:
-    """The lines that gave no problem for one reason, and the first of them."""
+    """A line that gave no problem. `count` includes the later ones that it stands for."""
 
     kind: SkipKind
     why: str
@@ -52,8 +41,8 @@ class Skipped:
     text: str
 
     def __str__(self) -> str:
-        more = f" (and {self.count - 1:,} more like it)" if self.count > 1 else ""
-        return f"{self.where}: {self.kind}: {self.why}{more}" + (f": {self.text}" if self.text else "")
+        more = f" (and {self.count - 1:,} more)" if self.count > 1 else ""
+        return f"{self.where}{more}: {self.why}" + (f": {self.text}" if self.text else "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,19 +54,22 @@ class Workload:
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     winners: tuple[Winner, ...] = ()
-    spellings: tuple[Spelling, ...] = ()
 
     def skipped_lines(self, kind: SkipKind) -> int:
         return sum(skipped.count for skipped in self.skipped if skipped.kind == kind)
 
-    def report(self, examples: int = 5) -> list[str]:
+    def report(self, examples: int = 8) -> list[str]:
         """What the user should know, a line each: the assumptions made, and what was left out and why."""
         lines = list(self.notes)
+        if count := self.skipped_lines("passed over"):
+            lines.append(
+                f"{counted(count, 'line')} passed over: commented out, or library calls other than GEMMs"
+            )
         for kind in ("not supported", "not understood"):
-            reasons = [skipped for skipped in self.skipped if skipped.kind == kind]
+            skips = [skipped for skipped in self.skipped if skipped.kind == kind]
             if count := self.skipped_lines(kind):
-                lines.append(f"{count:,} {'line was' if count == 1 else 'lines were'} {kind}:")
-                lines += [f"  {skipped}" for skipped in reasons[:examples]]
-            if rest := sum(skipped.count for skipped in reasons[examples:]):
-                lines.append(f"  and {rest:,} for other reasons")
+                lines.append(f"{counted(count, 'line')} {kind}:")
+                lines += [f"  {skipped}" for skipped in skips[:examples]]
+            if rest := sum(skipped.count for skipped in skips[examples:]):
+                lines.append(f"  and {rest:,} more")
         return lines

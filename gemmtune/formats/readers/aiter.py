@@ -1,0 +1,100 @@
+"""The tables of AITER and of vLLM's gradlib: linear layers, with M and N the opposite way round."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from gemmtune.formats.readers.cells import element_type, truth, whole
+from gemmtune.formats.readers.errors import Unsupported
+from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields
+from gemmtune.formats.readers.findings import Entry, Reading
+from gemmtune.formats.readers.workload import Origin, Winner
+from gemmtune.model import DType, Problem, Solution
+from gemmtune.model.dtypes import is_fp8
+
+Tool = Literal["aiter", "gradlib"]
+
+TYPE_NAMES: dict[DType, str] = {
+    "f64": "torch.float64",
+    "f32": "torch.float32",
+    "f16": "torch.float16",
+    "bf16": "torch.bfloat16",
+    "f8e4m3": "torch.float8_e4m3fn",
+    "f8e5m2": "torch.float8_e5m2",
+    "f8e4m3fnuz": "torch.float8_e4m3fnuz",
+    "f8e5m2fnuz": "torch.float8_e5m2fnuz",
+    "i8": "torch.int8",
+    "i32": "torch.int32",
+}
+
+_ONLY_AITER = {"gfx", "cunum", "scaleab", "kernelname", "kernelid", "qdtypew", "bpreshuffle"}
+_EITHER = {"m", "n", "k", "bias", "dtype", "outdtype", "libtype", "solidx", "soltimes", "splitk", "us"}
+_GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
+_TYPES_IN_FILE_NAMES = {"a4w4": "fp4", "a8w8_blockscale": "f8_r", "a8w8": "i8"}
+
+
+def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
+    """The tools that could have written a header with these cells."""
+    names = set(map(bare_name, columns)) - {""}
+    capitals = {"M", "N", "K"} <= set(columns)
+    if names & _ONLY_AITER or (capitals and names == set("bmnk")):
+        return ("aiter",)
+    if "solidx" in names and names <= _GRADLIB_FP8:
+        return ("gradlib",)
+    untuned = capitals and names <= _EITHER and (len(names) == 3 or "bias" in names)
+    return ("aiter", "gradlib") if untuned or names & {"solidx", "libtype"} else ()
+
+
+def parse_problem(row: Mapping[str, str]) -> Problem:
+    """The problem in a row of an AITER table, given by column name."""
+    return _problem(_by_bare_name(row), "aiter", Reading())
+
+
+def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> Entry:
+    cells = _by_bare_name(row)
+    problem = _problem(cells, tool, reading)
+    calls = calls_in(collect_fields(cells.items()))
+    label = "AITER table" if tool == "aiter" else "gradlib table"
+    return Entry(label, problem, calls, winner=_winner(problem, cells))
+
+
+def _by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
+    return {bare_name(name): cell.strip() for name, cell in row.items() if cell.strip()}
+
+
+def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
+    if truth("bpreshuffle", cells.get("bpreshuffle", "no")):
+        raise Unsupported("a pre-shuffled weight")
+    features, tokens = ("n", "m") if tool == "aiter" else ("m", "n")
+    columns = {"m": features, "n": tokens, "k": "k", "batch": "b", "bias": "bias", "d_type": "outdtype"}
+    fields = {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
+    fields |= {"trans": "TN", "arch": cells.get("gfx", ""), "dtype": _input_type(cells, tool, reading)}
+    if "scaleab" in cells:
+        fields["scale_a"] = fields["scale_b"] = str(truth("scaleAB", cells["scaleab"]))
+    elif "qdtypew" in cells and is_fp8(element_type(cells["qdtypew"])):
+        fields["scale_a"] = fields["scale_b"] = "row"
+    return build_problem(fields, reading)
+
+
+def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:
+    if named := cells.get("dtype") or cells.get("qdtypew") or reading.options.dtype:
+        return named
+    if tool == "gradlib" and "solidx" in cells:
+        reading.note("these are the columns of gradlib's fp8 tuner, so f8e4m3fnuz is assumed; see --dtype")
+        return "f8e4m3fnuz"
+    for word, dtype in _TYPES_IN_FILE_NAMES.items():
+        if word in reading.name.rpartition("/")[2]:
+            reading.note(
+                f"the type is taken from `{word}` in the file's name, without its scales; see --dtype"
+            )
+            return dtype
+    return reading.default_dtype()
+
+
+def _winner(problem: Problem, cells: Mapping[str, str]) -> Winner | None:
+    if cells.get("libtype", "hipblaslt").lower() != "hipblaslt":
+        return None
+    index = whole("solidx", cells.get("solidx", -1))
+    if index == -1:
+        return None
+    compute_units = whole("cu_num", cells["cunum"]) if "cunum" in cells else None
+    return Winner(problem, Solution(index=index), Origin("hipblaslt", cells.get("gfx"), compute_units))

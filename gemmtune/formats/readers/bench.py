@@ -1,0 +1,131 @@
+"""hipblaslt-bench and rocblas-bench: logged and typed commands, and profile lines."""
+
+import re
+import reprlib
+from collections.abc import Iterator
+from typing import Literal
+
+from gemmtune.formats.readers.cells import real, whole
+from gemmtune.formats.readers.errors import Unsupported
+from gemmtune.formats.readers.fields import Fields, build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.findings import Entry, Finding, Reading, attempt
+from gemmtune.model import Problem
+
+Library = Literal["hipBLASLt", "rocBLAS"]
+
+_COMMAND = re.compile(r"(hipblaslt|rocblas)-bench(?:\.exe)?['\"]?(?=\s)")
+_FLAG = re.compile(r"(?<!\S)(--?[A-Za-z]\w*)(?:=|\s+|$)(?!--?[A-Za-z])(\S*)|(?<!\S)(--?[A-Za-z]\w*)")
+_SHELL = re.compile(r"[|;&<#)]|\s\d?>|>")
+_PAIR = re.compile(r"[\s'\"]*(\w+)['\"]?\s*:(.*)")
+_KERNEL_ARCH = re.compile(r"_ISA(\w{3,4}?)_")
+_ROCBLAS_GEMM = re.compile(r"(?:rocblas_)?([hsdcz]?)gemm(_strided)?(_batched)?(_ex)?(?:_64)?")
+_DEFAULT_SIZE = "128"
+_DEFAULT_TYPES: dict[Library, str] = {"hipBLASLt": "f16_r", "rocBLAS": "f32_r"}
+_DEFAULT_FUNCTIONS: dict[Library, str] = {"hipBLASLt": "matmul", "rocBLAS": "gemv"}
+_STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
+
+
+def read_commands(line: str, arch: str | None, reading: Reading) -> Iterator[Finding]:
+    """Each command on a line: a shell, or two processes with one log, can put several there."""
+    _, *parts = _COMMAND.split(line)
+    if not parts:
+        raise ValueError("names a bench program, but is not a command")
+    for program, arguments in zip(parts[::2], parts[1::2], strict=True):
+        yield from attempt(lambda: [_read_command(program, arguments, arch, reading)])  # noqa: B023
+
+
+def read_profile(line: str, arch: str | None, reading: Reading) -> Entry:
+    fields = profile_fields(line)
+    if kernel := _KERNEL_ARCH.search(line):
+        arch = f"gfx{kernel[1]}"
+    library = library_of(fields)
+    problem = bench_problem({"arch": arch or "", **fields}, library, reading)
+    return Entry(f"{library} profile", problem, calls_in(fields), "profile")
+
+
+def profile_fields(line: str) -> Fields:
+    """The pairs in `- { key: value, ... }`. Not read as YAML, which real lines with empty pairs are not."""
+    body, closed, rest = line.partition("{")[2].partition("}")
+    if not closed or "{" in body + rest:
+        raise ValueError("a profile line that is cut short, or runs into another")
+    pairs = filter(None, map(_PAIR.fullmatch, body.split(",")))
+    return collect_fields((pair[1], pair[2].strip("'\" \t")) for pair in pairs)
+
+
+def library_of(fields: Fields) -> Library:
+    return "hipBLASLt" if "matmul" in fields.get("function", "matmul").lower() else "rocBLAS"
+
+
+def bench_problem(fields: Fields, library: Library, reading: Reading) -> Problem:
+    """The problem that the library's bench program would run, with that program's defaults."""
+    fields = {"trans": "NN", **dict.fromkeys("mnk", _DEFAULT_SIZE), **fields}
+    function = fields.get("function", _DEFAULT_FUNCTIONS[library]).lower()
+    if library == "rocBLAS":
+        fields |= _implied_by_function(function, fields)
+    elif not function.endswith("matmul"):
+        raise Unsupported(f"{reprlib.repr(function)} is not a GEMM")
+    precision = fields.pop("dtype", _DEFAULT_TYPES[library])
+    defaults = {f"{operand}_type": precision for operand in "abcd"} | {"scale_a": "none", "scale_b": "none"}
+    return build_problem(defaults | _without_unset_distances(fields, library), reading)
+
+
+def _read_command(program: str, arguments: str, arch: str | None, reading: Reading) -> Entry:
+    flags = [
+        (flag or switch, value.strip("'\"") if value else "true")
+        for flag, value, switch in _FLAG.findall(_SHELL.split(arguments, maxsplit=1)[0])
+    ]
+    fields = collect_fields(flags)
+    if not fields:
+        raise ValueError("a bench command that describes no problem; pass the file itself if it names one")
+    if "grouped_gemm" not in fields and sum(field_name(flag) == "m" for flag, _ in flags) > 1:
+        raise ValueError("a bench command with several sizes, as when two lines run together")
+    if _is_cut_short(flags[0][0], fields):
+        raise ValueError("a logged command that is cut short before its types")
+    library: Library = "hipBLASLt" if program == "hipblaslt" else "rocBLAS"
+    return Entry(f"{library} bench lines", bench_problem({"arch": arch or "", **fields}, library, reading))
+
+
+def _is_cut_short(first_flag: str, fields: Fields) -> bool:
+    """A log always gives all four types, so the defaults of a typed command would make up another problem."""
+    logged = first_flag == "--api_method" or fields.get("function", "").endswith("_ex")
+    return logged and not fields.keys() & {"dtype", "d_type", "compute_type"}
+
+
+def _implied_by_function(function: str, fields: Fields) -> Fields:
+    match = _ROCBLAS_GEMM.fullmatch(function)
+    if not match:
+        raise Unsupported(f"{reprlib.repr(function)} is not a plain GEMM")
+    letter, strided, batched, extended = match.groups()
+    implied = {"dtype": letter} if letter else {}
+    if not batched:
+        implied["batch"] = "1"
+    elif not strided:
+        implied["batch_mode"] = "pointer_array"
+    if not extended:
+        # These have no D: they write over C.
+        implied |= {"ldd": fields.get("ldc", "0"), "stride_d": fields.get("stride_c", "0")}
+        implied["in_place"] = str(real("beta", fields.get("beta", 0)) != 0)
+    return implied
+
+
+def _without_unset_distances(fields: Fields, library: Library) -> Fields:
+    """Leave to the Problem those leading dimensions and strides that the bench would work out itself."""
+    rows = {
+        "lda": "m" if fields.get("trans_a", "N").upper() == "N" else "k",
+        "ldb": "k" if fields.get("trans_b", "N").upper() == "N" else "n",
+        "ldc": "m",
+        "ldd": "m",
+    }
+    # rocblas-bench raises any that is too small, and scripts rely on that.
+    unset = {
+        name
+        for name, size in rows.items()
+        if whole(name, fields.get(name, 0)) < (whole(size, fields[size]) if library == "rocBLAS" else 1)
+    }
+    # 0 broadcasts an input, but on the output it can only mean "not given".
+    zero = {name for name in _STRIDES if whole(name, fields.get(name, 0)) == 0}
+    if zero == set(_STRIDES):
+        unset |= zero
+    elif "stride_d" in zero:
+        unset |= zero & {"stride_c", "stride_d"}
+    return {name: value for name, value in fields.items() if name not in unset}

@@ -1,0 +1,188 @@
+"""Named values to a Problem. Flags, profile keys, table columns and JSON members share one vocabulary."""
+
+import re
+import reprlib
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from gemmtune.formats.readers.cells import cell_text, element_type, is_set, real, truth, whole
+from gemmtune.formats.readers.errors import Unsupported
+from gemmtune.formats.readers.findings import Reading
+from gemmtune.model import DType, Problem
+
+Fields = dict[str, str]
+
+_WHOLE = ("m", "n", "k", "batch", "alignment", *(f"{p}{x}" for p in ("ld", "stride_") for x in "abcd"))
+_TYPES = ("dtype", "a_type", "b_type", "c_type", "d_type")
+# What a Problem cannot express. Leaving one out would tune a different GEMM.
+_BEYOND = {
+    "grouped_gemm": "a grouped GEMM",
+    "gradient": "a gradient epilogue",
+    "use_e": "an auxiliary output",
+    "amax_d": "an amax output",
+    "scale_alpha_vector": "a vector of alphas",
+    "scale_c": "a scale on C",
+    "scale_d": "a scale on D",
+    "swizzle_a": "a swizzled operand",
+    "swizzle_b": "a swizzled operand",
+    "bias_stride": "a bias for each batch entry",
+}
+_OTHER_NAMES = {
+    "m": "sizem",
+    "n": "sizen",
+    "k": "sizek",
+    "batch": "batchcount batchsize batches",
+    "calls": "callcount count numcalls",
+    "dtype": "precision r type datatype inputtype intype indtype",
+    "d_type": "outputtype outtype outdtype",
+    "trans": "layout transpose",
+    "trans_a": "transposea at ta opa",
+    "trans_b": "transposeb bt tb opb",
+    "stride_a": "bsa",
+    "stride_b": "bsb",
+    "stride_c": "bsc",
+    "in_place": "cequald",
+    "bias": "biasvector hasbias",
+    "activation": "activationtype",
+    "function": "f rocblasfunction hipblasltfunction",
+    "arch": "gcnarchname gfx",
+    "compute_units": "cus cunum",
+    "math_mode": "",
+    "solution_index": "",
+    "compute_input_type_a": "",
+    "compute_input_type_b": "",
+}
+_NAMES = {
+    alias: name
+    for name in (*Problem.model_fields, *_BEYOND, *_OTHER_NAMES)
+    for alias in (name.replace("_", ""), *_OTHER_NAMES.get(name, "").split())
+}
+_SCALE_MODES = {
+    **dict.fromkeys(("none", "0", "false"), "none"),
+    **dict.fromkeys(("scalar", "1", "true", "s", "f32_r"), "scalar"),
+    **dict.fromkeys(("row", "2", "v", "vector"), "row"),
+}
+_BATCH_MODES = {"0": "strided", "1": "pointer_array"}
+_TF32 = re.compile(r"(c_)?(tf32|xf32|x)(_r)?|.*(32xf|_tf32)")
+_NARROWED_F32 = re.compile(r".*(f32|32f)_(fast_)?(b?f16|16b?f)(_r)?")
+
+
+def bare_name(name: str) -> str:
+    """`Trans A`, `--transA` and `trans_a` are all `transa`."""
+    return re.sub("[^a-z0-9]", "", name.lower())
+
+
+def field_name(name: str) -> str | None:
+    """Our name for a flag, key or column; None if it does not bear on the problem."""
+    return _field_name(name) if len(name) < 64 else None
+
+
+@lru_cache(maxsize=1024)
+def _field_name(name: str) -> str | None:
+    if bare_name(name) == "dtype":  # the one pair of names that only a separator tells apart
+        return "dtype" if "dtype" in name.lower() else "d_type"
+    return _NAMES.get(bare_name(name))
+
+
+def collect_fields(pairs: Iterable[tuple[str, object]]) -> Fields:
+    """The values that bear on the problem, under our names. An empty one counts as not given."""
+    named = ((field_name(name), value) for name, value in pairs if value is not None)
+    return {name: text for name, value in named if name and (text := cell_text(name, value))}
+
+
+def calls_in(fields: Fields) -> int:
+    calls = whole("calls", fields.get("calls", 1))
+    if calls < 0:
+        raise ValueError("calls: must not be negative")
+    return calls
+
+
+def build_problem(fields: Fields, reading: Reading) -> Problem:
+    """The problem that the fields describe in BLAS terms. The options fill in types and transposes."""
+    for name, what in _BEYOND.items():
+        if name in fields and is_set(name, fields[name]):
+            raise Unsupported(what)
+    if missing := [name for name in "mnk" if name not in fields]:
+        raise ValueError(f"has no {' or '.join(missing)}")
+    values: dict[str, Any] = {name: whole(name, fields[name]) for name in _WHOLE if name in fields}
+    values |= {name: real(name, fields[name]) for name in ("alpha", "beta") if name in fields}
+    values |= {name: _scale_mode(fields[name]) for name in ("scale_a", "scale_b") if name in fields}
+    values |= _transposes(fields, reading) | _types(fields, reading) | _epilogue(fields)
+    if "in_place" in fields:
+        values["in_place"] = truth("in_place", fields["in_place"])
+    if "batch_mode" in fields:
+        values["batch_mode"] = _BATCH_MODES.get(fields["batch_mode"], fields["batch_mode"].lower())
+    if "reduction" in fields:
+        values["reduction"] = fields["reduction"].lower()
+    return Problem.model_validate(values)
+
+
+def _transposes(fields: Fields, reading: Reading) -> dict[str, Any]:
+    both = fields.get("trans", "NN" if fields.keys() & {"trans_a", "trans_b"} else reading.options.trans)
+    if len(both) != 2:
+        raise ValueError(f"trans: {reprlib.repr(both)} is not NN, NT, TN or TT")
+    return {
+        name: _transpose(name, fields.get(name, op))
+        for name, op in zip(("trans_a", "trans_b"), both, strict=True)
+    }
+
+
+def _transpose(name: str, value: str) -> str:
+    op = value.upper().rpartition("OP_")[2]
+    if op in ("N", "T", "C"):
+        return op
+    try:
+        return "T" if truth(name, value) else "N"
+    except ValueError:
+        raise ValueError(f"{name}: {reprlib.repr(value)} is neither N nor T") from None
+
+
+def _types(fields: Fields, reading: Reading) -> dict[str, Any]:
+    spelled = {name: fields[name].lower() for name in _TYPES if name in fields}
+    if not spelled.keys() & {"dtype", "a_type"}:
+        spelled["dtype"] = reading.default_dtype()
+    compute = fields.get("compute_type", "").lower().replace("_pedantic", "")
+    if _TF32.fullmatch(spelled.get("dtype", "")):
+        spelled["dtype"], compute = "f32", "tf32"
+    types = {name: _resolve(spelling, fields.get("arch"), reading) for name, spelling in spelled.items()}
+    for side in "ab":
+        narrowed = fields.get(f"compute_input_type_{side}", "").lower()
+        if narrowed.endswith("_r") and narrowed != spelled.get(f"{side}_type", spelled.get("dtype")):
+            raise Unsupported("inputs converted to another type before they are multiplied")
+    wide = (types.get("a_type") or types["dtype"]) == "f32"
+    if _TF32.fullmatch(compute) or (wide and fields.get("math_mode") == "1"):
+        compute = "tf32" if wide else "f32"
+    elif _NARROWED_F32.fullmatch(compute):
+        # On inputs that are narrow already, these modes are plain f32 sums.
+        if wide:
+            raise Unsupported("f32 inputs multiplied in 16 bits")
+        compute = "f32"
+    return {**types, "compute_type": compute or None}
+
+
+def _resolve(spelling: str, arch: str | None, reading: Reading) -> DType:
+    # AMD's libraries print these two for both encodings.
+    if spelling in ("f8_r", "bf8_r") and reading.is_fnuz(arch):
+        spelling = spelling.replace("_r", "_fnuz_r")
+    return element_type(spelling.replace("_ocp", ""))
+
+
+def _epilogue(fields: Fields) -> dict[str, Any]:
+    words = {word for name in ("epilogue", "activation") for word in fields.get(name, "").lower().split("_")}
+    bias = "bias" in words or truth("bias", fields.get("bias", "no"))
+    activations = sorted(words - {"", "none", "default", "epilogue", "bias"})
+    if activations not in ([], ["relu"], ["gelu"]):
+        raise Unsupported(f"the epilogue {reprlib.repr('_'.join(activations))}")
+    values: dict[str, Any] = {"epilogue": "_".join(activations + ["bias"] * bias) or "none"}
+    # hipBLASLt prints a bias type with no bias, and a placeholder where it is left to follow D.
+    bias_type = fields.get("bias_type", "default").lower()
+    if bias and not re.search("default|invalid|non-supported", bias_type):
+        values["bias_type"] = element_type(bias_type)
+    return values
+
+
+def _scale_mode(value: str) -> str:
+    if value.lower() not in _SCALE_MODES:
+        raise Unsupported(f"block scales (scale mode {reprlib.repr(value)})")
+    return _SCALE_MODES[value.lower()]

@@ -1,0 +1,107 @@
+"""Plain lists of problems: `MxNxK`, DeepBench's tuples, JSON and JSON Lines."""
+
+import json
+import re
+import reprlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from gemmtune.formats.readers.bench import bench_problem, library_of
+from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.findings import Entry, Finding, Placed, Reading, Skip, attempt
+from gemmtune.formats.readers.options import ReadOptions
+from gemmtune.model import Problem
+
+UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
+
+_SHAPE = re.compile(r"(-?\d+) ?[xX\u00d7*] ?(-?\d+) ?[xX\u00d7*] ?(-?\d+)")
+_TUPLE = re.compile(r"make_tuple\( *(\d+), *(\d+), *(\d+), *(true|false), *(true|false) *\)")
+_NUMBERS = re.compile(r"\d+[,;\t] *\d+[,;\t] *\d+")
+_SIZES = ("m", "n", "k")
+_MAX_NESTING = 4
+
+
+def is_shape(text: str) -> bool:
+    return _SHAPE.fullmatch(text.strip()) is not None
+
+
+def parse_shape(text: str, options: ReadOptions) -> Problem:
+    """`MxNxK` in BLAS terms, with the options' type and transposes. Raises ValueError."""
+    match = _SHAPE.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f"{reprlib.repr(text)} is not a shape; write MxNxK, as in 4096x128x4096")
+    return build_problem(dict(zip(_SIZES, match.groups(), strict=True)), Reading(options))
+
+
+def is_listed(line: str) -> bool:
+    return "make_tuple(" in line or bool(_SHAPE.fullmatch(line) or _NUMBERS.match(line))
+
+
+def read_listed(line: str, reading: Reading) -> Finding:
+    if is_shape(line):
+        return Entry("shapes", parse_shape(line, reading.options))
+    if (match := _TUPLE.search(line)) and not line.startswith("//"):
+        fields = dict(zip((*_SIZES, "trans_a", "trans_b"), match.groups(), strict=True))
+        return Entry("DeepBench", build_problem(fields, reading))
+    if _NUMBERS.match(line):
+        raise ValueError("numbers with no header; put a row such as m,n,k above them")
+    return UNKNOWN
+
+
+def read_json_line(line: str, reading: Reading) -> list[Finding]:
+    try:
+        value = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        ) from None
+    except RecursionError:
+        raise ValueError("JSON that is nested too deeply") from None
+    return [finding for _, _, finding in read_json(value, reading)]
+
+
+def read_json(value: object, reading: Reading) -> Iterator[Placed]:
+    """A problem, a list of them, or an object that holds such lists, as the service's pages of results do."""
+    for number, item in enumerate(_items(value, _MAX_NESTING), start=1):
+        for finding in attempt(partial(_read_item, item, reading)):
+            yield f"item {number}", "" if isinstance(finding, Entry) else reprlib.repr(item), finding
+
+
+def _items(value: object, depth: int) -> Iterator[object]:
+    if depth and isinstance(value, list) and not _are_sizes(value):
+        for item in value:
+            yield from _items(item, depth - 1)
+    elif depth and isinstance(value, dict) and (members := _nested(value)):
+        yield from (item for member in members for item in _items(member, depth - 1))
+    else:
+        yield value
+
+
+def _nested(value: dict[str, Any]) -> list[object]:
+    if "problem" in value or any(field_name(name) in _SIZES for name in value):
+        return []
+    return [member for member in value.values() if isinstance(member, list | dict)]
+
+
+def _are_sizes(value: list[Any]) -> bool:
+    return bool(value) and isinstance(value[0], int | float)
+
+
+def _read_item(item: object, reading: Reading) -> list[Entry]:
+    if isinstance(item, str):
+        return [Entry("JSON", parse_shape(item, reading.options))]
+    if isinstance(item, list) and len(item) == len(_SIZES):
+        item = dict(zip(_SIZES, item, strict=True))
+    if not isinstance(item, dict):
+        raise ValueError('not an object with m, n and k, a list [m, n, k], or "MxNxK"')
+    if isinstance(problem := item.get("problem"), dict):  # a Demand, a Result or a line of a backup
+        item = {"calls": item.get("calls"), **problem}
+    fields = collect_fields(item.items())
+    if "function" in fields and "m" in fields:
+        return [Entry("JSON", bench_problem(fields, library_of(fields), reading), calls_in(fields))]
+    entry = Entry("JSON", build_problem(fields, reading), calls_in(fields))
+    for name in item:
+        if not field_name(name):
+            reading.note(f"the member {reprlib.repr(name)} is not used")
+    return [entry]

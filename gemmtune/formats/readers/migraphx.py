@@ -1,0 +1,121 @@
+"""MIGraphX's problem cache: pairs of a key, which lists row-major shapes, and a solution."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from gemmtune.formats.readers.cells import element_type
+from gemmtune.formats.readers.errors import Unsupported
+from gemmtune.formats.readers.findings import Entry, Placed, attempt
+from gemmtune.formats.readers.workload import Origin, Winner
+from gemmtune.model import DType, Problem, Solution
+from gemmtune.model.value import BigCount
+
+TYPE_NAMES: dict[DType, str] = {
+    "f64": "double_type",
+    "f32": "float_type",
+    "f16": "half_type",
+    "bf16": "bf16_type",
+    "f8e4m3": "fp8e4m3fn_type",
+    "f8e5m2": "fp8e5m2_type",
+    "f8e4m3fnuz": "fp8e4m3fnuz_type",
+    "f8e5m2fnuz": "fp8e5m2fnuz_type",
+    "i8": "int8_type",
+    "i32": "int32_type",
+}
+# Two inputs, hipBLASLt's workspace, the output's buffer and the output. A C makes one more.
+_SHAPES_WITHOUT_C = {"hipblaslt": 5, "rocblas": 4}
+_MAX_RANK = 32
+
+
+class _Shape(BaseModel):
+    type: str
+    lens: list[BigCount] = Field(max_length=_MAX_RANK)
+    strides: list[BigCount] = Field(max_length=_MAX_RANK)
+
+
+class _Device(BaseModel):
+    gfx_name: str | None = None
+    cu_count: int | None = None
+    device_name: str | None = None
+
+
+_SHAPES = TypeAdapter(list[_Shape])
+
+
+def is_cache(document: object) -> bool:
+    return isinstance(document, list) and bool(document) and _is_pair(document[0])
+
+
+def sections(document: object) -> list[tuple[dict[str, Any] | None, list[Any]]]:
+    """Each device (None in a flat cache) with its pairs. The lists are the document's own."""
+    if not isinstance(document, list) or not all(map(_is_pair, document)):
+        raise ValueError("a MIGraphX problem cache is a list of [key, solution] pairs")
+    if not document or any("name" in key or not isinstance(pairs, list) for key, pairs in document):
+        return [(None, document)]
+    if not all(_is_pair(pair) for _, pairs in document for pair in pairs):
+        raise ValueError("each device in a MIGraphX problem cache has a list of [key, solution] pairs")
+    return [(device, pairs) for device, pairs in document]
+
+
+def parse_key(key: dict[str, Any]) -> Problem:
+    """The problem that MIGraphX gives the library for a `hipblaslt` or `rocblas` key."""
+    name = str(key.get("name"))
+    if name not in _SHAPES_WITHOUT_C:
+        raise Unsupported(f"an entry for {name[:40]}, not for a BLAS library")
+    shapes = _SHAPES.validate_python(key.get("problem"))
+    has_c = len(shapes) - _SHAPES_WITHOUT_C[name]
+    if has_c not in (0, 1):
+        raise ValueError(f"a {name} key cannot have {len(shapes)} shapes")
+    left, right, out = shapes[0], shapes[1], shapes[-1]
+
+    def writing(output: _Shape) -> Problem:
+        types = {"b_type": element_type(left.type), "d_type": element_type(out.type)}
+        operands = (left.lens, left.strides, right.lens, right.strides, element_type(right.type))
+        # MIGraphX scales fp8 outside the GEMM.
+        return Problem.from_strides(
+            *operands, out_strides=output.strides, scale_a="none", scale_b="none", **types
+        )
+
+    problem = writing(out)
+    if has_c:
+        c = shapes[2]
+        if len(c.strides) != len(out.strides):
+            raise ValueError("C and the output differ in rank")
+        batch_strides = [stride for size, stride in zip(c.lens[:-2], c.strides, strict=False) if size > 1]
+        stride_c = batch_strides[-1] if batch_strides else 0
+        if problem.n > 1 and c.strides[-2] == 0:
+            raise Unsupported("a C that is broadcast along a matrix dimension")
+        problem = problem.replace(beta=1, ldc=c.strides[-2], stride_c=stride_c)
+    return _folded(problem) if name == "rocblas" else problem
+
+
+def read_cache(document: object) -> Iterator[Placed]:
+    pairs = ((device, pair) for device, pairs in sections(document) for pair in pairs)
+    for number, (device, (key, solution)) in enumerate(pairs, start=1):
+        for finding in attempt(partial(_read_pair, device, key, solution)):
+            yield f"entry {number}", "", finding
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, list) and len(item) == 2 and isinstance(item[0], dict)
+
+
+def _read_pair(device: dict[str, Any] | None, key: dict[str, Any], solution: object) -> list[Entry]:
+    problem = parse_key(key)
+    winner = None
+    if key["name"] == "hipblaslt" and isinstance(solution, int) and solution:  # 0 is "no choice" here
+        gpu = _Device.model_validate(device or {})
+        origin = Origin("hipblaslt", gpu.gfx_name, gpu.cu_count, gpu.device_name)
+        winner = Winner(problem, Solution(index=solution), origin)
+    return [Entry("MIGraphX problem cache", problem, winner=winner)]
+
+
+def _folded(problem: Problem) -> Problem:
+    """For rocBLAS, a batch that shares its second input becomes one product with more rows."""
+    packed = all(matrix.stride == matrix.ld * matrix.cols for matrix in (problem.b, problem.c, problem.d))
+    if problem.batch == 1 or problem.stride_a or problem.trans_b == "T" or not packed:
+        return problem
+    return problem.replace(batch=1).with_n(problem.n * problem.batch)

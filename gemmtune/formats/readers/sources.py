@@ -1,0 +1,174 @@
+"""Opening each source, telling documents from files of lines, and merging what they hold."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from gemmtune.formats.readers import huggingface, lists, migraphx, suite
+from gemmtune.formats.readers.errors import TooLarge, Unreadable
+from gemmtune.formats.readers.findings import Entry, Placed, Reading
+from gemmtune.formats.readers.lines import LineReader
+from gemmtune.formats.readers.model_config import is_model_config
+from gemmtune.formats.readers.options import ReadOptions
+from gemmtune.formats.readers.tally import FileTally, Tally
+from gemmtune.formats.readers.text import ByteStream, read_text, split_lines
+from gemmtune.formats.readers.workload import Workload
+from gemmtune.model import explain
+from gemmtune.units import format_bytes
+
+Source = str | Path | ByteStream
+
+MAX_PROBLEMS = 1_000_000
+# These cannot be streamed, and YAML is slow to parse.
+MAX_JSON_CHARS = 64 << 20
+MAX_YAML_CHARS = 2 << 20
+
+_JSON_START = re.compile(r'\s*(?:\[\s*(?:[{"\]]|\[\s*(?:[\[{]|\d+\s*,))|\{\s*["}])')
+_JSON_LINE = re.compile(r'\{ ?".*\}\s*')
+_NOT_SPACE = re.compile(r"\S")
+_YAML_FILLER = re.compile(r"\s*(?:#|---|$)")
+_SUITE_START = re.compile(r"(?:include|Definitions|Defaults|Tests) *:")
+_YAML_LIST_START = re.compile(r"- (?:\w+: |\{[^}]*$)")
+_YAML_SIZE = re.compile(r"\b[mM]: +[\d\[]")
+
+
+def read_workload(
+    *sources: Source,
+    options: ReadOptions | None = None,
+    max_bytes: int | None = None,
+    max_problems: int = MAX_PROBLEMS,
+) -> Workload:
+    """The problems in all the sources, merged. Raises Unreadable if there are none.
+
+    A `str` is a command-line argument: a shape, `-` for standard input, or a file's name.
+    `max_bytes` applies to each source after unpacking.
+    """
+    whole = Tally(max_problems)
+    for source in sources:
+        tally = FileTally(whole, Reading(options or ReadOptions(), _name(source)))
+        try:
+            _read_source(source, tally, max_bytes)
+            tally.close()
+        except Unreadable as error:
+            raise type(error)(f"{tally.reading.name}: {error}") from None
+    if options and options.tp > 1 and huggingface.FORMAT not in whole.formats:
+        whole.notes["--tp is not used: it splits the layers of a model config, and there is none"] = None
+    workload = whole.workload()
+    if not workload.demands:
+        raise Unreadable(_why_empty(workload))
+    return workload
+
+
+def _name(source: Source) -> str:
+    if isinstance(source, str | Path):
+        return "standard input" if source == "-" else str(source)
+    return "input"
+
+
+def _why_empty(workload: Workload) -> str:
+    reasons = [line.strip() for line in workload.report(examples=2)]
+    if not workload.skipped_lines("not supported"):
+        reasons.append("gemmtune reads GEMM logs, tuning tables, model configs, and lists headed m,n,k")
+    return " ".join(line if line.endswith((":", ".")) else f"{line}." for line in reasons)
+
+
+def _read_source(source: Source, tally: FileTally, max_bytes: int | None) -> None:
+    if isinstance(source, str) and lists.is_shape(source):
+        try:
+            tally.add([Entry("shapes", lists.parse_shape(source, tally.reading.options))], 1, source)
+        except ValueError as error:
+            raise Unreadable(explain(error)) from None
+        return
+    try:
+        with _open(source) as stream:
+            _read_text(read_text(stream, max_bytes), tally)
+    except FileNotFoundError:
+        raise Unreadable("there is no such file, and it is not a shape such as 4096x128x4096") from None
+    except OSError as error:
+        raise Unreadable(error.strerror or str(error)) from None
+
+
+def _open(source: Source) -> AbstractContextManager[ByteStream]:
+    if source == "-":
+        return nullcontext(sys.stdin.buffer)
+    if not isinstance(source, str | Path):
+        return nullcontext(source)
+    path = Path(source)
+    model = path / "config.json"
+    return (model if path.is_dir() and model.is_file() else path).open("rb")
+
+
+def _read_text(pieces: Iterator[str], tally: FileTally) -> None:
+    head = next(pieces, "")
+    pieces = chain([head], pieces)
+    if _is_json(head):
+        found = _read_json(_whole(pieces, MAX_JSON_CHARS, "JSON"), tally.reading)
+    elif _is_yaml(head):
+        found = suite.read_suite(_whole(pieces, MAX_YAML_CHARS, "YAML"), tally.reading)
+    else:
+        LineReader(tally).read(split_lines(pieces))
+        return
+    for place, text, finding in found:
+        tally.add([finding], place, text)
+
+
+def _is_json(head: str) -> bool:
+    """Whether this is a JSON document. In JSON Lines, one bad line must not cost the others."""
+    if not _JSON_START.match(head):
+        return False
+    first = [line for line in head.lstrip().split("\n", 8)[:8] if line.strip()][:2]
+    if len(first) == 1 or first[0].startswith("["):
+        return True
+    return not any(_JSON_LINE.fullmatch(line) and line.count("{") == line.count("}") for line in first)
+
+
+def _is_yaml(head: str) -> bool:
+    """Whether this needs a YAML parser. Profile lines do not, and often are not valid YAML."""
+    lines = (line for line in head.split("\n", 1000)[:1000] if not _YAML_FILLER.match(line))
+    first, second = next(lines, ""), next(lines, "")
+    if _SUITE_START.match(first):
+        return "Tests" in head
+    return bool(_YAML_LIST_START.match(first) and second.startswith(" ") and _YAML_SIZE.search(head))
+
+
+def _whole(pieces: Iterable[str], limit_chars: int, language: str) -> str:
+    kept, total_chars = [], 0
+    for piece in pieces:
+        total_chars += len(piece)
+        if total_chars > limit_chars:
+            limit = format_bytes(limit_chars)
+            raise TooLarge(f"a {language} document can have up to {limit}; write a longer list as JSON Lines")
+        kept.append(piece)
+    return "".join(kept)
+
+
+def _read_json(text: str, reading: Reading) -> Iterator[Placed]:
+    documents = list(_json_documents(text))
+    document = documents[0] if len(documents) == 1 else documents
+    if migraphx.is_cache(document):
+        try:
+            yield from migraphx.read_cache(document)
+        except ValueError as error:
+            raise Unreadable(explain(error)) from None
+    elif is_model_config(document):
+        yield from huggingface.read_config(document, reading)
+    else:
+        yield from lists.read_json(document, reading)
+
+
+def _json_documents(text: str) -> Iterator[Any]:
+    """Usually one, but jq prints a stream of them."""
+    decoder, end = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, end):
+        try:
+            document, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise Unreadable(f"not valid JSON: {error}") from None
+        except (ValueError, RecursionError):
+            raise Unreadable("this JSON is nested too deeply, or has a number that is too long") from None
+        yield document

@@ -1,0 +1,123 @@
+"""Tables with a header row: plain lists, AITER and gradlib, and what the bench programs write."""
+
+import csv
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gemmtune.formats.readers import aiter
+from gemmtune.formats.readers.bench import bench_problem, library_of
+from gemmtune.formats.readers.cells import whole
+from gemmtune.formats.readers.errors import Unreadable
+from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.findings import Entry, Reading
+from gemmtune.formats.readers.workload import Origin, Winner
+from gemmtune.model import Solution
+
+Kind = Literal["blas", "aiter", "gradlib", "hipblaslt", "rocblas"]
+
+_DELIMITERS = (",", ";", "\t", "|", " ")
+_MAX_HEADER_CHARS = 8192
+# Quick to search for, as every line of other output must pass it.
+_K_COLUMN = re.compile(r"[kK](?:(?<![a-zA-Z].)|(?<=[sS]ize.))\b")
+_RIVAL = re.compile(r"\[(\d+)\]:")
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    columns: tuple[str, ...]
+    delimiter: str
+    kind: Kind
+    # hipblaslt-bench numbers the kernels that it times, and prints the header again for each.
+    is_rival: bool = False
+
+
+def may_be_header(line: str) -> bool:
+    return len(line) < _MAX_HEADER_CHARS and _K_COLUMN.search(line) is not None
+
+
+def parse_header(line: str, reading: Reading) -> Header | None:
+    """None unless the line names the columns m, n and k."""
+    if not may_be_header(line):
+        return None
+    rival = _RIVAL.search(line)
+    text = line[rival.end() :] if rival else line.removeprefix("#")
+    for delimiter in _DELIMITERS:
+        columns = tuple(split_row(text, delimiter))
+        names = [field_name(column) for column in columns]
+        if not all(size in names for size in "mnk") or not _only_names(columns, delimiter):
+            continue
+        if twice := next((name for name in names if name and names.count(name) > 1), None):
+            raise Unreadable(f"the header has two columns for {twice}; remove or rename one")
+        return Header(columns, delimiter, _kind(columns, reading), bool(rival and rival[1] != "0"))
+    return None
+
+
+def split_row(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return line.split()
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter)]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:
+        return [line]
+
+
+def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Entry:
+    cells = split_row(line, header.delimiter)
+    width = len(header.columns)
+    # People leave out the empty cells at the end of a row; a tool's row that lacks some was cut short.
+    if any(cells[width:]) or (header.kind != "blas" and any(header.columns[len(cells) :])):
+        raise ValueError(f"does not have the {width} cells of the header above it")
+    row = dict(zip(header.columns, cells, strict=False))
+    if header.kind in ("aiter", "gradlib"):
+        return aiter.read_row(row, header.kind, reading)
+    fields = {"arch": origin.arch or "", **collect_fields(row.items())}
+    if header.kind == "blas":
+        if batch := row.get("B") or row.get("b"):
+            fields.setdefault("batch", batch)
+        return Entry("table", build_problem(fields, reading), calls_in(fields))
+    if "function" in fields:
+        problem = bench_problem(fields, library_of(fields), reading)
+    else:
+        problem = build_problem(fields, reading)
+    if header.kind == "rocblas":
+        return Entry("rocBLAS results", problem, view="table")
+    winner = None
+    if (index := whole("solution_index", fields.get("solution_index", -1))) != -1:
+        if "compute_units" in fields:
+            origin = replace(origin, compute_units=whole("CUs", fields["compute_units"]))
+        winner = Winner(problem, Solution(index=index), replace(origin, arch=fields["arch"] or None))
+    return Entry("hipBLASLt results", problem, view="timings" if header.is_rival else "table", winner=winner)
+
+
+def _only_names(columns: tuple[str, ...], delimiter: str) -> bool:
+    """Whether these are headings, not words of a sentence or a command that mention m, n and k."""
+    if any(column.lstrip("-").isdecimal() or column.startswith("-") for column in columns):
+        return False
+    return delimiter != " " or (all(map(str.isidentifier, columns)) and field_name(columns[0]) is not None)
+
+
+def _kind(columns: tuple[str, ...], reading: Reading) -> Kind:
+    names = set(map(bare_name, columns))
+    if "rocblasgflops" in names or {"inputtype", "solutionindex"} <= names:
+        return "rocblas"
+    if "hipblasltgflops" in names or {"transa", "solutionindex"} <= names:
+        return "hipblaslt"
+    asked = reading.options.table
+    has_transposes = {"trans", "trans_a", "trans_b"} & set(map(field_name, columns))
+    tools = () if has_transposes else aiter.tools_with(columns)
+    # A list of one's own can be headed B,M,N,K too, so only there does the user overrule the columns.
+    if len(tools) == 1 and not (asked and len(names - {""}) == 4 and "b" in names):
+        return tools[0]
+    if tools and not asked:
+        raise Unreadable(
+            "this table's M and N can be read either way; choose with --table aiter (M is tokens), "
+            "--table gradlib (N is tokens) or --table blas (D is M x N, column-major)"
+        )
+    if asked and asked != "blas" and not has_transposes:
+        return asked
+    if unused := [name for name in columns if name and name not in "Bb" and not field_name(name)]:
+        reading.note(f"these columns are not used: {', '.join(unused)}")
+    return "blas"
