@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, select, tuple_, union_all
 
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import Unindexed
-from gemmtune.cache.history import parse_result, quarantined_solutions
+from gemmtune.cache.history import parse_result, quarantined_solutions, select_stored
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import guesses, problems, results, targets
 from gemmtune.cache.targets import parse_target
@@ -17,7 +17,8 @@ from gemmtune.model import Problem, Solution, Target
 from gemmtune.model.fleet import Guidance
 
 _EACH_KIND = 4
-_EACH_SIDE = 12
+_EACH_SIDE = 8
+_SIZES = problems.c["m", "n", "k", "batch"]
 
 
 def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
@@ -36,10 +37,16 @@ def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
     return Guidance(hints=tuple(found), incumbent=incumbent, avoid=tuple(avoid))
 
 
+def family_neighbours(sql: Sql, target_id: str, problem: Problem, *, evidence: bool) -> Sequence[Row]:
+    """The current results of the same layer at the nearest token counts, below and above."""
+    alike = (problems.c.family == problem.family) & (Unindexed(problems.c.target_id) == target_id)
+    return sql.read(
+        select_stored(evidence=evidence).where(_around(problem, alike, ["n"])).add_columns(*_SIZES)
+    )
+
+
 def _family(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
-    """The same layer at the nearest token counts."""
-    alike = (problems.c.family == problem.family) & (Unindexed(problems.c.target_id) == target.id)
-    return _nearest(sql, problem, alike, ["n"])
+    return _closest(problem, family_neighbours(sql, target.id, problem, evidence=False))
 
 
 def _similar_sizes(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
@@ -49,13 +56,12 @@ def _similar_sizes(sql: Sql, target: Target, problem: Problem) -> Iterator[Solut
         & (problems.c.dtype == problem.a_type)
         & (problems.c.trans == problem.trans_a + problem.trans_b)
     )
-    return _nearest(sql, problem, alike, ["n", "m"])
+    query = select_stored(evidence=False).where(_around(problem, alike, ["n", "m"])).add_columns(*_SIZES)
+    return _closest(problem, sql.read(query))
 
 
-def _nearest(
-    sql: Sql, problem: Problem, alike: ColumnElement[bool], along: Sequence[str]
-) -> Iterator[Solution]:
-    """Walk an index a few steps each way from the problem, and keep the closest in all sizes."""
+def _around(problem: Problem, alike: ColumnElement[bool], along: Sequence[str]) -> ColumnElement[bool]:
+    """Selects the current results that lie a few steps each way from the problem along an index."""
     columns = [problems.c[name] for name in along]
     here = tuple(getattr(problem, name) for name in along)
     candidates: Select[Any] = select(problems.c.id)
@@ -64,16 +70,15 @@ def _nearest(
         candidates.where(tuple_(*columns) < here).order_by(*(column.desc() for column in columns)),
         candidates.where(tuple_(*columns) >= here).order_by(*columns),
     )
-    query = select(*problems.c["m", "n", "k", "batch"], results.c.brief).join_from(
-        problems, results, is_current
-    )
-    rows = sql.read(query.where(problems.c.id.in_(union_all(*(side.subquery().select() for side in sides)))))
+    return problems.c.id.in_(union_all(*(side.subquery().select() for side in sides))) & is_current
 
+
+def _closest(problem: Problem, rows: Sequence[Row]) -> Iterator[Solution]:
     def distance(row: Row) -> float:
-        sizes = ("m", "n", "k", "batch")
-        return sum(abs(math.log(getattr(row, name) / max(getattr(problem, name), 1))) for name in sizes)
+        ratios = (getattr(row, size.name) / max(getattr(problem, size.name), 1) for size in _SIZES)
+        return sum(abs(math.log(ratio)) for ratio in ratios)
 
-    return (_solution(row.brief) for row in sorted(rows, key=distance)[:_EACH_KIND])
+    return (_solution(row.body) for row in sorted(rows, key=distance)[:_EACH_KIND])
 
 
 def _other_targets(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Label, Select, func, select
 
 from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import from_us, to_us
@@ -24,10 +24,14 @@ _OWN_FIELDS = set(StoredResult.model_fields) - set(Result.model_fields)
 _ACTIVE = {"standing": "active", "reason": "", "decided_at_us": None}
 
 
+def result_body(*, evidence: bool) -> Label[str]:
+    body = func.coalesce(results.c.with_evidence, results.c.brief) if evidence else results.c.brief
+    return body.label("body")
+
+
 def select_stored(*, evidence: bool) -> Select[Any]:
     """Rows for `parse_stored`."""
-    body = func.coalesce(results.c.with_evidence, results.c.brief) if evidence else results.c.brief
-    query: Select[Any] = select(body.label("body"))
+    query: Select[Any] = select(result_body(evidence=evidence))
     return query.add_columns(
         *results.c["seq", "problem_id", "standing", "reason", "decided_at_us", "ranked_at_us"],
         *problems.c["calls", "result_seq"],

@@ -9,13 +9,15 @@ from sqlalchemy import Connection, literal_column, select, true
 from gemmtune.cache import hints, listing, misses, standing, work
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import Unindexed, chunks
-from gemmtune.cache.history import append, elect, parse_result, parse_stored, select_stored
+from gemmtune.cache.history import append, elect, parse_result, parse_stored, result_body, select_stored
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import problems, results, targets
 from gemmtune.cache.targets import insert_target, lock_target
 from gemmtune.model import Problem, Result, Target
 from gemmtune.model.fleet import Guidance, Miss, NotFound, Page, Refused, ResultFilter, StoredResult
 
+_CHECKED = Unindexed(problems.c.verified) == true()
+_MOST_USED = (problems.c.calls.desc(), problems.c.key)
 _LOOKUP = (
     select(problems.c.key, *results.c["brief", "verified", "workspace_bytes"])
     .join_from(problems, results, is_current)
@@ -86,18 +88,18 @@ class Results:
             for miss in misses.explain(self._sql, target_id, chunk, workspace_bytes)
         ]
 
-    def snapshot(self, target_id: str, *, allow_unverified: bool = False) -> Snapshot:
+    def snapshot(self, target_id: str, *, allow_unverified: bool = False, evidence: bool = False) -> Snapshot:
         served = (
             (problems.c.target_id == targets.c.id) & is_tuned & (true() if allow_unverified else _CHECKED)
         )
         query = (  # one statement, so that the revision is that of these very rows
-            select(targets.c.revision, results.c.brief)
+            select(targets.c.revision, result_body(evidence=evidence))
             .select_from(targets.outerjoin(problems, served).outerjoin(results, is_current))
             .where(targets.c.id == target_id)
             .order_by(problems.c.result_seq)
         )
         rows = self._sql.read(query)
-        return Snapshot(rows[0].revision if rows else 0, [row.brief for row in rows if row.brief])
+        return Snapshot(rows[0].revision if rows else 0, [row.body for row in rows if row.body])
 
     def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
         """A target's current results without the bulky evidence, most used first."""
@@ -122,6 +124,14 @@ class Results:
         query = query.order_by(results.c.ranked_at_us.desc(), results.c.id.desc())
         rows = self._sql.read(query, {"target_id": target_id, "keys": [problem.key]})
         return [parse_stored(row) for row in rows]
+
+    def neighbours(self, target_id: str, problem: Problem, *, allow_unverified: bool = False) -> list[Result]:
+        """The same layer's current results at the nearest token counts on both sides, with their evidence."""
+        found = (
+            parse_result(row.body)
+            for row in hints.family_neighbours(self._sql, target_id, problem, evidence=True)
+        )
+        return [result for result in found if result.verified or allow_unverified]
 
     def guidance(self, target: Target, problem: Problem) -> Guidance:
         return hints.gather(self._sql, target, problem)
@@ -169,10 +179,6 @@ class Results:
         if len(rows) > 1:
             raise Refused(f"several results have an id that starts with {prefix!r}; give more of it", "id")
         return rows[0]
-
-
-_CHECKED = Unindexed(problems.c.verified) == true()
-_MOST_USED = (problems.c.calls.desc(), problems.c.key)
 
 
 def _within(row: Row, workspace_bytes: int | None) -> str | None:
