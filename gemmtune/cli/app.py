@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gemmtune import __version__
-from gemmtune.cli import doctor, list_, report, serve, shapes, show
+from gemmtune.cli import doctor, jobs, list_, report, retune, serve, shapes, show, tune, worker
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -32,8 +32,12 @@ def _gemmtune(
     """Find the fastest correct kernel for each GEMM, store it, and serve it."""
 
 
+app.command("tune")(tune.tune)
+app.command("retune")(retune.retune)
 app.command("shapes")(shapes.shapes)
 app.command("serve")(serve.serve)
+app.command("worker")(worker.worker)
+app.add_typer(jobs.app, name="jobs")
 app.command("list")(list_.list_results)
 app.command("show")(show.show)
 app.command("report")(report.report)

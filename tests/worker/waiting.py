@@ -37,3 +37,10 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def is_tuner(process):
+    try:
+        return "gemmtune.tuner.child" in process.cmdline()
+    except psutil.NoSuchProcess:
+        return False
