@@ -13,6 +13,7 @@ from gemmtune.cache import Database
 from gemmtune.service.access import Access
 from gemmtune.service.chores import doing_chores
 from gemmtune.service.gate import Gate
+from gemmtune.service.pages import routes as pages
 from gemmtune.service.refusal import MEDIA_TYPE, refuse_with_problem_json
 from gemmtune.service.replica import Replica
 from gemmtune.service.routes import jobs, operations, solutions, solve, targets, workers
@@ -26,6 +27,7 @@ ROUTERS = [
     *targets.ROUTERS,
     *workers.ROUTERS,
     *operations.ROUTERS,
+    *pages.ROUTERS,
 ]
 
 

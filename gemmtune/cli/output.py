@@ -4,6 +4,7 @@ Names come from files and servers, so no text is read as markup and no control c
 """
 
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -61,15 +62,23 @@ def console(*, stderr: bool = False) -> "Console":
 
 @contextmanager
 def progress_bar() -> Iterator["Progress"]:
-    """Bars with the time left, on stderr if that is a terminal. Pass descriptions through `printable`."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    """Bars on stderr, if that is a terminal. Pass descriptions through `printable`.
+
+    A task's field `left_s` gives its time left, where the caller knows better than Rich's estimate.
+    """
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn
     from rich.table import Column
+
+    class TimeLeftColumn(ProgressColumn):
+        def render(self, task: Task) -> str:
+            left_s = task.fields.get("left_s", task.time_remaining)
+            return "" if left_s is None else "{}:{:02} left".format(*divmod(math.ceil(left_s), 60))
 
     with Progress(
         BarColumn(bar_width=20),
         MofNCompleteColumn(),
-        TimeRemainingColumn(compact=True),
-        TextColumn("left  {task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+        TimeLeftColumn(),
+        TextColumn(" {task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
         console=console(stderr=True),
         disable=not sys.stderr.isatty(),
         transient=True,

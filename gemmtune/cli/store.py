@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from gemmtune.errors import GemmtuneError
 
@@ -11,10 +11,16 @@ if TYPE_CHECKING:
     from gemmtune.cache import Database
     from gemmtune.client.api import Api
     from gemmtune.model import Target
+    from gemmtune.model.fleet import ResultFilter, StoredResult
+
+# The two have the same parts and methods, and mypy checks each use against both.
+Store: TypeAlias = "Database | Api"
+
+NOTHING_STORED = "nothing is stored yet; start with `gemmtune tune 1024x128x1024`"
 
 
 @contextmanager
-def open_store(db: str | None, server: str | None, token: str | None) -> Iterator["Database | Api"]:
+def open_store(db: str | None, server: str | None, token: str | None) -> Iterator[Store]:
     """The service if one is named, otherwise the database."""
     if url := chosen_server(db, server):
         from gemmtune.client.api import Api
@@ -41,10 +47,21 @@ def chosen_server(db: str | None, server: str | None) -> str | None:
     return server if server_typed else None
 
 
+def find_results(store: Store, where: "ResultFilter") -> Iterator["StoredResult"]:
+    """Every current result that matches, fetched a page at a time."""
+    from gemmtune.model.fleet import MAX_PAGE
+
+    page = store.results.page(where, limit=MAX_PAGE)
+    yield from page.items
+    while page.next:
+        page = store.results.page(where, cursor=page.next, limit=MAX_PAGE)
+        yield from page.items
+
+
 def choose_target(targets: Sequence["Target"], wanted: str | None) -> "Target":
     """The one target that `--target` names, or without that option the only one there is."""
     if not targets:
-        raise GemmtuneError("nothing is stored yet; start with `gemmtune tune 1024x128x1024`")
+        raise GemmtuneError(NOTHING_STORED)
     matching = [target for target in targets if not wanted or _answers_to(target, wanted)]
     if len(matching) == 1:
         return matching[0]
@@ -58,6 +75,6 @@ def choose_target(targets: Sequence["Target"], wanted: str | None) -> "Target":
 
 def _answers_to(target: "Target", wanted: str) -> bool:
     wanted = wanted.strip().casefold()
-    if wanted.startswith(target.id[: target.id.index("-") + 1]):
-        return target.id.startswith(wanted)
-    return wanted == target.backend or wanted in f"{target.device_name} {target.arch}".casefold()
+    ids = (target.id, target.id.partition("-")[2])
+    names = f"{target.device_name} {target.arch} {target.backend}".casefold()
+    return any(each.startswith(wanted) for each in ids) or wanted in names

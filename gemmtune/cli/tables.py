@@ -9,16 +9,20 @@ from gemmtune.cli.output import console, printable, say
 from gemmtune.units import counted, figure, ratio, tflops
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from gemmtune.model import Result, Target
 
+Row = Mapping[str, object]
+
+SHORT_ID_CHARS = 8
 _GAP_COLUMNS = 2
+_LABEL_COLUMNS = 15
 _NARROWEST_CLIPPED_COLUMNS = 9
 _FIGURES = ("default us", "tuned us", "speed-up", "TFLOP/s")
 
 
-def print_table(
-    rows: Iterable[Mapping[str, object]], *, right: Collection[str] = (), clip: str | None = None
-) -> None:
+def print_table(rows: Iterable[Row], *, right: Collection[str] = (), clip: str | None = None) -> None:
     """Rows map headings to cells. Where room is short, the column `clip` is cut or left out first."""
     from rich.cells import cell_len
     from rich.table import Table
@@ -26,12 +30,13 @@ def print_table(
     cells = [{heading: printable(cell) for heading, cell in row.items()} for row in rows]
     if not cells:
         return
-    out = console()
     widths = {
         heading: max(cell_len(heading), *(cell_len(row[heading]) for row in cells)) for heading in cells[0]
     }
-    if clip:
-        room = out.width - sum(width + _GAP_COLUMNS for heading, width in widths.items() if heading != clip)
+    if clip and clip in widths:
+        room = console().width - sum(
+            width + _GAP_COLUMNS for heading, width in widths.items() if heading != clip
+        )
         if room >= min(widths[clip], _NARROWEST_CLIPPED_COLUMNS):
             widths[clip] = min(widths[clip], room)
         else:
@@ -47,9 +52,19 @@ def print_table(
         )
     for row in cells:
         table.add_row(*(row[heading] for heading in widths))
-    with out.capture() as captured:
-        out.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    _print(table)
+
+
+def print_facts(facts: Row) -> None:
+    """Labels and their values, which wrap in a column of their own."""
+    from rich.table import Table
+
+    table = Table.grid(padding=(0, _GAP_COLUMNS))
+    table.add_column(style="dim", min_width=_LABEL_COLUMNS, no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, fact in facts.items():
+        table.add_row(printable(label), printable(fact))
+    _print(table)
 
 
 def print_results(
@@ -65,14 +80,22 @@ def print_results(
     for number, (target, its_places) in enumerate(places.items()):
         if number:
             say()
-        say(f"{target}  [{target.id}]", "bold")
+        say(f"{target.device_name} ({target.arch}, {target.compute_units} CUs)", "bold")
+        say(f"{target.backend} {target.version}, target {target.id}", "dim")
         rows = (
             {**({"id": ids[i]} if ids else {}), **_row(results[i], remarks[i] if remarks else "")}
             for i in its_places
         )
-        print_table(rows, right=("id", *_FIGURES), clip="solution")
+        print_table(rows, right=_FIGURES, clip="solution")
         if len(its_places) > 1:
             say(_total([results[i] for i in its_places]), "dim")
+
+
+def _print(table: "Table") -> None:
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def _row(result: "Result", remark: str) -> dict[str, object]:

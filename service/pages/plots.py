@@ -1,0 +1,190 @@
+"""The four plots, as marks in the data's own units. `templates/plot.html` draws them as SVG."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gemmtune.evidence import role
+from gemmtune.model import Problem, Result
+from gemmtune.model.fleet import StoredResult
+from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
+from gemmtune.units import counted, figure, ratio, tflops
+
+_SERIES_COLOURS = 5
+_MOST_FINALISTS = 16
+_MOST_SAMPLES = 60
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Dot:
+    """`look` holds CSS classes, here and below."""
+
+    at: Point
+    look: str
+    tip: str = ""
+    result_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    start: Point
+    end: Point
+    look: str
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    label: str
+    look: str
+    is_line: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    title: str
+    subject: str
+    caption: str
+    x: Axis
+    y: Axis
+    lines: Sequence[Line]
+    dots: Sequence[Dot]
+    legend: Sequence[Key]
+
+
+def roofline(results: Sequence[StoredResult]) -> Plot | None:
+    """Results of one target, under ceilings that are the best of these same results."""
+    by_precision: dict[str, list[StoredResult]] = defaultdict(list)
+    for result in results:
+        if not result.problem.is_empty:
+            by_precision[_precision(result.problem)].append(result)
+    shown = [result for group in by_precision.values() for result in group]
+    if not shown:
+        return None
+    points = {result.id: (_intensity(result.problem), speed_tflops(result)) for result in shown}
+    x = log_axis("Arithmetic intensity (FLOP per byte)", (point[0] for point in points.values()))
+    y = log_axis("Tuned speed (TFLOP/s)", (point[1] for point in points.values()))
+    best_tb_per_s = max(speed / flop_per_byte for flop_per_byte, speed in points.values())
+    top = max(speed for _, speed in points.values())
+    left = max(x.low, y.low / best_tb_per_s)
+    lines = [Line((left, left * best_tb_per_s), (top / best_tb_per_s, top), "plain dashed")]
+    dots: list[Dot] = []
+    legend: list[Key] = []
+    for number, (precision, group) in enumerate(sorted(by_precision.items())):
+        look = f"series-{number % _SERIES_COLOURS}"
+        peak = max(map(speed_tflops, group))
+        lines.append(Line((max(x.low, peak / best_tb_per_s), peak), (x.high, peak), f"{look} dashed"))
+        dots += [_result_dot(result, points[result.id], look) for result in group]
+        legend.append(Key(f"{precision}, best measured {figure(peak)} TFLOP/s", look))
+    legend.append(Key(f"best measured {figure(best_tb_per_s * 1000)} GB/s", "plain dashed", is_line=True))
+    if any(result.is_default for result in shown):
+        legend.append(Key("default kept", "plain hollow"))
+    caption = (
+        f"The ceilings are the best measured among the {counted(len(shown), 'result')} plotted, "
+        "not the hardware's limits. Bytes count each operand once."
+    )
+    return Plot("Roofline", shown[0].target.device_name, caption, x, y, lines, dots, legend)
+
+
+def token_plot(layer: Sequence[StoredResult]) -> Plot | None:
+    """Results of one target and one `Problem.family`. None unless they differ in n."""
+    ordered = sorted((result for result in layer if result.problem.n), key=lambda result: result.problem.n)
+    points = [(result.problem.n, result.speedup) for result in ordered]
+    counts = {n for n, _ in points}
+    if len(counts) < 2:
+        return None
+    x = log_axis("Tokens (n)", counts, base=2)
+    # A fixed least range keeps a gain of 1% from filling the plot.
+    y = linear_axis("Speed-up over the default", [1.0, 1.1, *(speedup for _, speedup in points)], suffix="x")
+    lines = [Line((x.low, 1), (x.high, 1), "plain dashed")]
+    lines += [Line(start, end, "winner faint") for start, end in pairwise(points)]
+    dots = [_result_dot(result, point, "winner") for result, point in zip(ordered, points, strict=True)]
+    legend = [
+        Key("faster kernel found", "winner"),
+        Key("default kept", "winner hollow"),
+        Key("library default", "plain dashed", is_line=True),
+    ]
+    caption = f"Tuned at {len(counts):,} token counts. The sizes in between were not measured."
+    subject = layer_name(ordered[0].problem.family)
+    return Plot("Speed-up by token count", subject, caption, x, y, lines, dots, legend)
+
+
+def candidates_plot(result: Result) -> Plot | None:
+    times_us = sorted(result.screened_us)
+    if not times_us:
+        return None
+    x = linear_axis("Share of candidates, fastest first", (0, 100), suffix="%")
+    y = log_axis("Time (µs)", [*times_us, result.time_us, result.default_time_us])
+    dots = [
+        Dot((100 * (rank + 0.5) / len(times_us), time_us), "plain small", f"{figure(time_us)} µs")
+        for rank, time_us in enumerate(times_us)
+    ]
+    marked = [("winner", result.time_us, "winner"), ("default", result.default_time_us, "default dashed")]
+    if result.is_default:
+        marked = [("winner and default", result.time_us, "winner")]
+    lines = [Line((x.low, time_us), (x.high, time_us), look) for _, time_us, look in marked]
+    legend = [Key(f"{name}, {figure(time_us)} µs", look, is_line=True) for name, time_us, look in marked]
+    legend.append(Key("candidate", "plain small"))
+    caption = "Dots are the quick first timings, which are rougher than the final ones that the lines mark."
+    subject = f"{result.candidates_timed:,} timed" if result.candidates_timed else ""
+    return Plot("Candidates", subject, caption, x, y, lines, dots, legend)
+
+
+def finalists_plot(result: Result) -> Plot | None:
+    """One row a finalist, numbered as in the table of finalists."""
+    ranked = [
+        (rank, timing)
+        for rank, timing in enumerate(result.runners_up, start=1)
+        if rank <= _MOST_FINALISTS or role(result, timing.solution)
+    ]
+    if not ranked:
+        return None
+    lines, dots, ticks = [], [], []
+    for row, (rank, timing) in enumerate(ranked):
+        look = role(result, timing.solution).partition(" ")[0] or "plain"
+        ticks.append(Tick(-row, f"#{rank}"))
+        lines.append(Line((timing.time_us, -row - 0.3), (timing.time_us, -row + 0.3), f"{look} bold"))
+        samples_us = timing.samples_us[:: len(timing.samples_us) // _MOST_SAMPLES + 1]
+        dots += [
+            Dot((time_us, -row), f"{look} small faint", f"{figure(time_us)} µs") for time_us in samples_us
+        ]
+    x = linear_axis("Time (µs)", [*(dot.at[0] for dot in dots), *(timing.time_us for _, timing in ranked)])
+    y = Axis("Finalist", 0.4 - len(ranked), 0.6, tuple(ticks))
+    legend = [Key("winner and default" if result.is_default else "winner", "winner")]
+    legend += [] if result.is_default else [Key("default", "default")]
+    legend.append(Key("other finalist", "plain"))
+    caption = "Each dot is one round of the race, and each bar a median."
+    return Plot("Finalists' spread", "", caption, x, y, lines, dots, legend)
+
+
+def layers(results: Sequence[StoredResult]) -> list[list[StoredResult]]:
+    """One target's results by `Problem.family`, the layer with the most results first."""
+    by_family: dict[str, list[StoredResult]] = defaultdict(list)
+    for result in results:
+        by_family[result.problem.family].append(result)
+    return sorted(by_family.values(), key=len, reverse=True)
+
+
+def speed_tflops(result: Result) -> float:
+    return tflops(result.problem.flops, result.time_us)
+
+
+def layer_name(family: str) -> str:
+    """A family without its key version, with `n` where the token count goes."""
+    return family.partition(" ")[2].replace("x*x", " x n x ")
+
+
+def _intensity(problem: Problem) -> float:
+    """FLOP for each byte that must cross the memory bus."""
+    return problem.flops / problem.traffic_bytes
+
+
+def _precision(problem: Problem) -> str:
+    return "tf32" if problem.compute_type == "tf32" else problem.a_type
+
+
+def _result_dot(result: StoredResult, at: Point, look: str) -> Dot:
+    tip = f"{result.problem}: {figure(speed_tflops(result))} TFLOP/s, {ratio(result.speedup)}"
+    return Dot(at, f"{look} hollow" if result.is_default else look, tip, result.id)

@@ -1,0 +1,71 @@
+import pytest
+
+from gemmtune.cache import Database
+from gemmtune.cli import probe as probing
+from gemmtune.cli.probe import Finding, probe
+from gemmtune.model import Target
+from tests.factories import MI300X, make_result
+
+
+@pytest.fixture
+def cuda_binding(tmp_path, monkeypatch):
+    """Put a binding with the given source in place of NVIDIA's, for child processes."""
+
+    def install(source):
+        for package in ("cuda", "nvmath"):
+            (tmp_path / package).mkdir()
+            (tmp_path / package / "__init__.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install
+
+
+@pytest.fixture
+def one_mi300x(monkeypatch):
+    found = Finding(check="hip:0", status="ok", detail="", target=MI300X)
+    monkeypatch.setattr(probing, "probe", lambda kind, _: [found] if kind == "hip" else [])
+
+
+def by_check(outcome):
+    return {finding["check"]: finding for finding in outcome.objects}
+
+
+def test_doctor_survives_a_library_that_crashes(cli, cuda_binding):
+    cuda_binding("import os, sys; print('noise', end=''); print('bad firmware', file=sys.stderr); os.abort()")
+    findings = by_check(cli("doctor", "--json", status=1))
+    assert findings["cuda"]["status"] == "failed"
+    assert "Aborted): bad firmware" in findings["cuda"]["detail"]
+    assert findings["cpu"]["target"]["backend"] == "cpu"
+    assert findings["database"]["status"] == "ok"
+
+
+def test_a_library_that_hangs_is_given_up(cuda_binding):
+    cuda_binding("import time; time.sleep(600)")
+    [finding] = probe("cuda", timeout_s=0.5)
+    assert (finding.status, finding.detail) == ("failed", "its library did not answer within 0.5 s")
+
+
+def test_a_missing_binding_comes_with_its_cure(cuda_binding):
+    cuda_binding("raise ImportError('not installed')")
+    [finding] = probe("cuda", timeout_s=300)
+    assert finding.status == "missing"
+    assert "`cuda` extra" in finding.detail
+
+
+def test_a_damaged_database_fails_the_check(cli, tmp_path, one_mi300x):
+    (tmp_path / "results.db").write_text("not a database" * 100)
+    assert (
+        by_check(cli("doctor", "--json", "--db", tmp_path / "results.db", status=1))["database"]["status"]
+        == "failed"
+    )
+
+
+def test_results_of_an_older_library_suggest_a_retune(cli, one_mi300x):
+    older = Target(**{**dict(MI300X), "id": "", "version": "100100"})
+    with Database() as db:
+        db.results.add(make_result(target=older))
+        advice = cli("doctor").stdout.splitlines()[-1]
+        assert "version '100100', not '100200'" in advice
+        assert "gemmtune retune" in advice
+        db.results.add(make_result())
+        assert by_check(cli("doctor", "--json"))["results"]["detail"] == f"1 for {MI300X.id}"
