@@ -16,7 +16,7 @@ from gemmtune.service.gate import Gate
 from gemmtune.service.pages import routes as pages
 from gemmtune.service.refusal import MEDIA_TYPE, refuse_with_problem_json
 from gemmtune.service.replica import Replica
-from gemmtune.service.routes import jobs, operations, solutions, solve, targets, workers
+from gemmtune.service.routes import files, jobs, operations, solutions, solve, targets, workers
 from gemmtune.service.settings import ServiceSettings
 
 # Routes are tried in order, so lookups come first.
@@ -26,6 +26,7 @@ ROUTERS = [
     *jobs.ROUTERS,
     *targets.ROUTERS,
     *workers.ROUTERS,
+    *files.ROUTERS,
     *operations.ROUTERS,
     *pages.ROUTERS,
 ]

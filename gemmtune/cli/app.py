@@ -5,7 +5,20 @@ from typing import Annotated
 import typer
 
 from gemmtune import __version__
-from gemmtune.cli import doctor, jobs, list_, report, retune, serve, shapes, show, tune, worker
+from gemmtune.cli import (
+    doctor,
+    export,
+    import_,
+    jobs,
+    list_,
+    report,
+    retune,
+    serve,
+    shapes,
+    show,
+    tune,
+    worker,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -35,6 +48,8 @@ def _gemmtune(
 app.command("tune")(tune.tune)
 app.command("retune")(retune.retune)
 app.command("shapes")(shapes.shapes)
+app.command("import")(import_.import_)
+app.command("export")(export.export)
 app.command("serve")(serve.serve)
 app.command("worker")(worker.worker)
 app.add_typer(jobs.app, name="jobs")

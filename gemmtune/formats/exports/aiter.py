@@ -1,0 +1,137 @@
+"""AITER's table for `tuned_gemm`. AITER launches a row's index without asking whether it fits."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.readers import Unreadable
+from gemmtune.formats.readers.aiter import TYPE_NAMES, parse_problem, read_row
+from gemmtune.formats.readers.fields import bare_name
+from gemmtune.formats.readers.findings import Reading
+from gemmtune.formats.readers.tables import parse_header, split_row
+from gemmtune.model import Problem, Result, Target
+from gemmtune.units import counted, tflops
+
+_KEY_COLUMNS = ("gfx", "cu_num", "M", "N", "K", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle")
+_COLUMNS = (*_KEY_COLUMNS, "libtype", "solidx", "splitK", "us", "kernelName", "err_ratio", "tflops", "bw")
+_SPELLED = {bare_name(column): column for column in (*_COLUMNS, "soltimes")}
+_UNKEYED = ("lda", "ldb", "alignment", "scale_a", "scale_b", "reduction")
+_WORKSPACE_BYTES = 256 << 20
+# A kernel's name says of what n it needs to be a multiple, in the second AFEM or in AF1EM.
+_N_MULTIPLE = re.compile(r"(?:_AFEM\d+_AFEM|_AF1EM)(\d+)")
+
+Cells = dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Table:
+    columns: tuple[str, ...]
+    rows: list[Cells]
+
+
+class Aiter:
+    def __init__(self, target: Target, options: ExportOptions) -> None:
+        self._gpu = {"gfx": target.arch.partition(":")[0], "cu_num": str(target.compute_units)}
+        self._workspace_bytes = options.workspace_up_to(_WORKSPACE_BYTES)
+        tables = [_read_table(file) for file in options.files]
+        # AITER has changed its columns several times, and each release reads only its own.
+        self._columns = next((table.columns for table in tables if "solidx" in table.columns), _COLUMNS)
+        self._users_rows: dict[str, Cells] = {}
+        self.entries: dict[str, Entry] = {}
+        self.warnings: list[str] = []
+        if options.merge in options.files:
+            self._keep_rows_of(options.files[0], tables[0])
+
+    def slots(self, problem: Problem) -> list[Slot]:
+        if problem.compute_type != "f32" or problem.c_type != problem.d_type:
+            raise NoRow("no_key", "AITER always computes in f32, with one type for C and D")
+        cells = {name: cell for name, cell in self._key_cells(problem).items() if name in self._columns}
+        runs = meaning(lambda: parse_problem(cells), problem, _UNKEYED)
+        # This row also serves every larger token count, and a workspace may grow with that.
+        serves_larger = problem.n == 8192 and problem.m > 4096
+        return [Slot(runs.key, 0 if serves_larger else self._workspace_bytes, runs)]
+
+    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+        multiple = _N_MULTIPLE.search(pick.solution.name)
+        if multiple and multiple[1] != "1":
+            raise NoRow(
+                "unfit",
+                f"its kernel needs a multiple of {multiple[1]} tokens, but AITER rounds other counts up to a row",
+            )
+
+    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+        merged = self._users_rows | {key: self._cells(pick) for key, pick in rows.items()}
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(cells for key, cells in merged.items() if key not in removed)
+        return text.getvalue()
+
+    def _keep_rows_of(self, file: UsersFile, table: _Table) -> None:
+        if not {"libtype", "solidx"} <= set(table.columns):
+            raise file.refusal("has no libtype and solidx columns, so it is not a tuned table of tuned_gemm")
+        for cells in table.rows:
+            key, entry = self._entry(cells)
+            self._users_rows.setdefault(key, cells)
+            self.entries.setdefault(key, entry)
+        if repeats := len(table.rows) - len(self.entries):
+            self.warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
+
+    def _entry(self, cells: Cells) -> tuple[str, Entry]:
+        if all(cells.get(column, ours).lower() == ours for column, ours in self._gpu.items()):
+            with suppress(ValueError):
+                read = read_row(cells, "aiter", Reading())
+                library = cells["libtype"] if cells["libtype"].lower() != "hipblaslt" else ""
+                return read.problem.key, Entry(read.problem, read.winner and read.winner.solution, library)
+        return ",".join(cells.values()), Entry()  # another GPU's, or a kind that we never write
+
+    def _key_cells(self, problem: Problem) -> Cells:
+        return self._gpu | {
+            "M": str(problem.n),
+            "N": str(problem.m),
+            "K": str(problem.k),
+            "bias": str(problem.has_bias),
+            "dtype": TYPE_NAMES[problem.a_type],
+            "outdtype": TYPE_NAMES[problem.d_type],
+            "scaleAB": str(problem.scale_a != "none"),
+            "bpreshuffle": "False",
+        }
+
+    def _cells(self, pick: Result) -> Cells:
+        name = pick.solution.name
+        return self._key_cells(pick.problem) | {
+            "libtype": "hipblaslt",
+            "solidx": str(pick.solution.index),
+            "splitK": "0",
+            "us": f"{pick.time_us:.4f}",
+            "soltimes": f"{pick.time_us:.4f}",
+            # AITER does not read this one, and a spreadsheet must find no formula in it.
+            "kernelName": name if name.isidentifier() else "",
+            "err_ratio": "0.0",
+            "tflops": f"{tflops(pick.problem.flops, pick.time_us):.2f}",
+            "bw": f"{pick.problem.traffic_bytes / pick.time_us / 1e3:.2f}",
+        }
+
+
+def _read_table(file: UsersFile) -> _Table:
+    lines = iter(file.lines)
+    try:
+        header = next(filter(None, (parse_header(line, Reading()) for line in lines)), None)
+    except Unreadable as error:
+        raise file.refusal("does not show by its columns that it is AITER's and not gradlib's") from error
+    if header is None or header.kind != "aiter":
+        raise file.refusal("is not an AITER table")
+    columns = [_SPELLED.get(bare_name(column), column) for column in header.columns]
+    rows = []
+    for line in lines:
+        cells = split_row(line, header.delimiter)
+        if tuple(cells) == header.columns:
+            continue
+        if any(columns[len(cells) :]) or any(cells[len(columns) :]):
+            raise file.refusal(f"has a row that does not match its header ({line[:60]!r})")
+        rows.append({column: cell for column, cell in zip(columns, cells, strict=False) if column})
+    return _Table(tuple(filter(None, columns)), rows)

@@ -1,0 +1,89 @@
+"""Bringing a file into a store: our own backup as it was, and another tool's winners as guesses."""
+
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from pydantic import Field
+
+from gemmtune.formats.exports.jsonl import holds_records, parse_records
+from gemmtune.formats.exports.store import Store
+from gemmtune.formats.readers import ReadOptions, Unreadable, read_workload
+from gemmtune.formats.readers.text import read_lines
+from gemmtune.model import Value
+from gemmtune.model.fleet import Guess, StoredResult
+from gemmtune.units import counted
+
+
+class Imported(Value):
+    """How many were new, and how many the file held."""
+
+    results: int = 0
+    results_in_file: int = 0
+    guesses: int = 0
+    guesses_in_file: int = 0
+    notes: tuple[str, ...] = Field(default=(), description="What was assumed or skipped while reading.")
+
+    def summary(self) -> str:
+        parts = [
+            f"{counted(new, noun)}" + (f" ({held - new:,} already there)" if held > new else "")
+            for noun, new, held in (
+                ("result", self.results, self.results_in_file),
+                ("first-guess winner", self.guesses, self.guesses_in_file),
+            )
+            if held
+        ]
+        return f"Imported {' and '.join(parts) or 'nothing'}"
+
+
+def import_file(
+    store: Store,
+    file: BinaryIO,
+    name: str,
+    options: ReadOptions,
+    *,
+    max_bytes: int | None = None,
+    before_restoring: Callable[[], None] = lambda: None,
+) -> Imported:
+    """`file` must be seekable. `before_restoring` may refuse a backup, whose results will be served."""
+
+    def lines() -> Iterator[str]:
+        file.seek(0)
+        return read_lines(file, max_bytes=max_bytes)
+
+    if not any(map(str.strip, lines())):
+        return Imported(notes=(f"{name} is empty",))
+    if holds_records(lines()):
+        before_restoring()
+        return _restore(store, lambda: parse_records(lines(), name))
+    file.seek(0)
+    workload = read_workload(file, options=options, max_bytes=max_bytes)
+    if not workload.winners:
+        raise Unreadable(
+            f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt or cuBLASLt winner "
+            "to import; give it to `gemmtune tune` instead"
+        )
+    source = ", ".join(workload.formats)
+    guesses = dict.fromkeys(
+        Guess(problem=winner.problem, backend=winner.origin.backend, solution=winner.solution, source=source)
+        for winner in workload.winners
+    )
+    notes = workload.report()
+    if without := len(workload.demands) - len({guess.problem.key for guess in guesses}):
+        notes.append(f"{counted(without, 'problem')} had no hipBLASLt or cuBLASLt winner")
+    return Imported(guesses=store.guesses.add(guesses), guesses_in_file=len(guesses), notes=tuple(notes))
+
+
+def _restore(store: Store, records: Callable[[], Iterator[StoredResult | Guess]]) -> Imported:
+    # A first pass finds a damaged line before anything is stored, without holding the results in memory.
+    guesses, results_in_file = [], 0
+    for record in records():
+        if isinstance(record, Guess):
+            guesses.append(record)
+        else:
+            results_in_file += 1
+    return Imported(
+        results=store.backup.restore(record for record in records() if isinstance(record, StoredResult)),
+        results_in_file=results_in_file,
+        guesses=store.guesses.add(guesses),
+        guesses_in_file=len(guesses),
+    )

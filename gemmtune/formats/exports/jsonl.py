@@ -1,0 +1,46 @@
+"""Our own format, for backups: every result with its evidence and standing, then the imported guesses."""
+
+from collections.abc import Iterable, Iterator
+
+from pydantic_core import from_json
+
+from gemmtune.formats.readers import Unreadable
+from gemmtune.model import explain
+from gemmtune.model.fleet import Guess, StoredResult
+
+
+def format_records(records: Iterable[StoredResult | Guess]) -> Iterator[str]:
+    for record in records:
+        # Which result is current follows from the history, wherever that is restored.
+        yield record.model_dump_json(exclude={"id", "current"}) + "\n"
+
+
+def holds_records(lines: Iterable[str]) -> bool:
+    """Judged by the first line, even if that is cut short."""
+    first = next((line.strip() for line in lines if line.strip()), "")
+    try:
+        fields = from_json(first, allow_partial=True)
+    except ValueError:
+        return False
+    return isinstance(fields, dict) and "problem" in fields and bool(fields.keys() & {"target", "solution"})
+
+
+def parse_records(lines: Iterable[str], name: str) -> Iterator[StoredResult | Guess]:
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            try:
+                yield _parse_record(line)
+            except ValueError as error:
+                raise Unreadable(
+                    f"{name}, line {number}: not a result ({explain(error)[:300]}); nothing was imported"
+                ) from error
+
+
+def _parse_record(line: str) -> StoredResult | Guess:
+    fields = from_json(line)
+    if isinstance(fields, dict) and "backend" in fields:
+        return Guess.model_validate(fields)
+    result = StoredResult.model_validate(fields)
+    if result.borrowed_from_n is not None:
+        raise ValueError("it was borrowed from a neighbour, not measured")
+    return result

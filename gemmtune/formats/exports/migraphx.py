@@ -1,0 +1,113 @@
+"""MIGraphX's problem cache. A key is a list of row-major shapes and has to match in full."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.readers.migraphx import TYPE_NAMES, parse_key, sections
+from gemmtune.model import Matrix, Problem, Result, Solution, Target
+
+Json = dict[str, Any]
+
+# The look-up happens while the workspace is still a placeholder of this size, so it is part of the key.
+_WORKSPACE_BYTES = 256 << 20
+_WORKSPACE = {"type": "uint8_type", "lens": [_WORKSPACE_BYTES], "strides": [1]}
+_UNKEYED = ("alpha", "alignment", "reduction")
+
+
+class Migraphx:
+    def __init__(self, target: Target, options: ExportOptions) -> None:
+        self._workspace_bytes = options.workspace_up_to(_WORKSPACE_BYTES)
+        caches = [_read_cache(file, target) for file in options.files]
+        self._document: list[Any] = []
+        self._pairs = self._document
+        if options.merge in options.files:
+            self._document, self._pairs = caches[0]
+        self.entries = {_canonical(key): _entry(key, solution) for key, solution in self._pairs}
+        self.warnings: list[str] = []
+
+        # Every shape also has some empty lists, and releases differ in which.
+        self._shape_extras: Json = {"sub_shapes": [], "dynamic_dimensions": []}
+        self._spellings: dict[str, dict[str, Problem]] = defaultdict(dict)
+        for _, pairs in caches:
+            for key, _ in pairs:
+                with suppress(ValueError):
+                    self._learn(key)
+
+    def slots(self, problem: Problem) -> list[Slot]:
+        if problem.compute_type not in ("f32", "i32"):
+            raise NoRow("no_key", "MIGraphX always computes in f32, or in i32 for integers")
+        key = self._invent_key(problem)
+        meant = meaning(lambda: parse_key(key), problem, _UNKEYED)
+        # A problem does not say what rank the model's tensors have, so the user's keys are better than ours.
+        spellings = self._spellings.get(meant.key) or {_canonical(key): meant}
+        return [Slot(text, self._workspace_bytes, runs) for text, runs in spellings.items()]
+
+    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+        if not pick.solution.index:
+            raise NoRow("unfit", "its index is 0, which to MIGraphX means no choice")
+
+    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+        pairs = {_canonical(key): [key, solution] for key, solution in self._pairs}
+        pairs |= {key: [json.loads(key), pick.solution.index] for key, pick in rows.items()}
+        self._pairs[:] = [pair for key, pair in pairs.items() if key not in removed]
+        return json.dumps(self._document, indent=4) + "\n"
+
+    def _learn(self, key: Json) -> None:
+        parse_key(key)
+        shapes = list(key["problem"])
+        self._shape_extras = {name: [] for name in shapes[0] if name not in _WORKSPACE}
+        if key["name"] == "rocblas":  # the same GEMM, as it is looked up once hipBLASLt is the provider
+            shapes.insert(-2, _WORKSPACE | self._shape_extras)
+        ours = {"name": "hipblaslt", "problem": shapes}
+        problem = parse_key(ours)
+        self._spellings[problem.key][_canonical(ours)] = problem
+
+    def _invent_key(self, problem: Problem) -> Json:
+        inputs = [_shape(problem.b, problem.trans_b), _shape(problem.a, problem.trans_a)]
+        if problem.beta:
+            inputs.append(_shape(problem.c, "N"))
+        shapes = [*inputs, _WORKSPACE, _shape(problem.d, "N"), _shape(problem.d, "N")]
+        return {"name": "hipblaslt", "problem": [shape | self._shape_extras for shape in shapes]}
+
+
+def _shape(matrix: Matrix, trans: str) -> Json:
+    """Read row-major, a column-major matrix is its own transpose."""
+    lens, strides = [matrix.cols, matrix.rows], [matrix.ld, 1]
+    if trans == "T":
+        lens, strides = lens[::-1], strides[::-1]
+    if matrix.batch > 1:
+        lens, strides = [matrix.batch, *lens], [matrix.stride, *strides]
+    return {"type": TYPE_NAMES[matrix.dtype], "lens": lens, "strides": strides}
+
+
+def _canonical(key: Json) -> str:
+    return json.dumps(key, sort_keys=True)
+
+
+def _entry(key: Json, solution: object) -> Entry:
+    if key.get("name") == "hipblaslt" and isinstance(solution, int) and solution:
+        with suppress(ValueError):
+            return Entry(parse_key(key), Solution(index=solution))
+    return Entry()
+
+
+def _read_cache(file: UsersFile, target: Target) -> tuple[list[Any], list[Any]]:
+    """The whole document, and within it the list of the target's pairs."""
+    try:
+        document = json.loads(file.text)
+        devices = sections(document)
+    except (ValueError, RecursionError) as error:
+        raise file.refusal(f"is not a MIGraphX problem cache ({error})") from error
+    for device, pairs in devices:
+        if device is None or _is_target(device, target):
+            return document, pairs
+    raise file.refusal(f"is divided by device, and has no part for {target}")
+
+
+def _is_target(device: Json, target: Target) -> bool:
+    gfx = str(device.get("gfx_name")).partition(":")[0]
+    return (gfx, device.get("cu_count")) == (target.arch.partition(":")[0], target.compute_units)

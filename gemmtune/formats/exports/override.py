@@ -1,0 +1,98 @@
+"""The file that HIPBLASLT_TUNING_OVERRIDE_FILE names. hipBLASLt checks a row's index before it uses it."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, NotExportable, Slot, UsersFile
+from gemmtune.formats.readers import ReadOptions
+from gemmtune.formats.readers.findings import Reading
+from gemmtune.formats.readers.tables import Header, parse_header, read_row, split_row
+from gemmtune.formats.readers.workload import Origin
+from gemmtune.model import Problem, Result, Settings, Target
+from gemmtune.units import counted
+
+_FIRST_LINE = "Git Version:"
+_HEADER = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type,solution_index"
+# The other types are spelled as ours, with `_r`.
+_TYPE_NAMES = {
+    "tf32": "xf32",
+    "f8e4m3": "f8",
+    "f8e5m2": "bf8",
+    "f8e4m3fnuz": "f8_fnuz",
+    "f8e5m2fnuz": "bf8_fnuz",
+}
+_VERSION_1_0 = 100_000
+
+
+class Override:
+    def __init__(self, target: Target, options: ExportOptions) -> None:
+        if not target.revision.isprintable():
+            raise NotExportable(f"the revision of the target {target.id} is not one line of text")
+        self._target = target
+        self._workspace_bytes = options.workspace_or(Settings().workspace_on(target))
+        self._users_rows: dict[str, str] = {}
+        self.entries: dict[str, Entry] = {}
+        self.warnings: list[str] = []
+        if target.version.isdecimal() and int(target.version) < _VERSION_1_0:
+            self.warnings.append(
+                "hipBLASLt before 1.0 may not read these columns; confirm that a row is used"
+            )
+        if options.merge and options.merge.lines:
+            self._keep_rows_of(options.merge)
+
+    def slots(self, problem: Problem) -> list[Slot]:
+        return [Slot(_key(problem), self._workspace_bytes, runs=None)]
+
+    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+        if not pick.solution.index:
+            raise NoRow("unfit", "its index is 0, which hipBLASLt drops when it reads the file")
+
+    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+        # The library takes one row under each header, and wants the space even before an empty revision.
+        ours = {key: f"{_HEADER}\n{key},{pick.solution.index}\n" for key, pick in rows.items()}
+        pairs = [pair for key, pair in (self._users_rows | ours).items() if key not in removed]
+        return "".join([f"{_FIRST_LINE} {self._target.revision}\n", *pairs])
+
+    def _keep_rows_of(self, file: UsersFile) -> None:
+        revisions = {
+            line.partition(_FIRST_LINE)[2].strip('",;\t ') for line in file.lines if _FIRST_LINE in line
+        }
+        if not revisions:
+            raise file.refusal(f"has no `{_FIRST_LINE}` line, so it is not a hipBLASLt override file")
+        if others := sorted(revisions - {self._target.revision}):
+            raise file.refusal(f"is for the hipBLASLt revision {others[0]!r}, not {self._target.revision!r}")
+        reading = Reading(options=ReadOptions(target=self._target))
+        rows = list(_rows(file, reading))
+        for header, line in rows:
+            cells = split_row(line, header.delimiter)
+            by_name = {column: cell for column, cell in zip(header.columns, cells, strict=False) if column}
+            try:
+                key = ",".join(by_name[column] for column in _HEADER.split(",")[:-1])
+            except KeyError as missing:
+                raise file.refusal(f"has a row without {missing} ({line.strip()[:60]!r})") from None
+            self._users_rows.setdefault(key, f"{','.join(by_name)}\n{','.join(by_name.values())}\n")
+            self.entries.setdefault(key, _entry(line, header, reading))
+        if repeats := len(rows) - len(self.entries):
+            self.warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
+
+
+def _key(problem: Problem) -> str:
+    types = (problem.a_type, problem.b_type, problem.c_type, problem.compute_type)
+    sizes = (problem.trans_a, problem.trans_b, problem.batch, problem.m, problem.n, problem.k)
+    return ",".join([*map(str, sizes), *(f"{_TYPE_NAMES.get(name, name)}_r" for name in types)])
+
+
+def _rows(file: UsersFile, reading: Reading) -> Iterator[tuple[Header, str]]:
+    header = None
+    for line in file.lines:
+        if found := parse_header(line, reading):
+            header = found
+        elif header and header.delimiter in line and _FIRST_LINE not in line:
+            yield header, line
+
+
+def _entry(line: str, header: Header, reading: Reading) -> Entry:
+    try:
+        winner = read_row(line, header, Origin("hipblaslt"), reading).winner
+    except ValueError:  # a kind of GEMM that we do not tune
+        return Entry()
+    return Entry(winner.problem, winner.solution) if winner else Entry()

@@ -1,0 +1,195 @@
+"""PyTorch's TunableOp results. PyTorch looks rows up by exact text, and raises at one that does not fit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from math import ceil
+
+from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.pytorch import pytorch_version, validators_for, workspace_bytes
+from gemmtune.formats.readers.tunableop import (
+    CONFIG_WORDS,
+    TYPE_NAMES,
+    Row,
+    parse_problem,
+    parse_row,
+    parse_solution,
+    parse_validator,
+)
+from gemmtune.model import ITEM_BYTES, Problem, Result, Target
+from gemmtune.model.dtypes import is_fp8
+from gemmtune.units import counted, format_bytes
+
+# The fields of a problem that may vary under one key.
+_UNKEYED = {
+    "Gemm": ("alpha", "beta", "in_place"),
+    "GemmStridedBatched": ("alpha", "beta", "in_place", "stride_a", "stride_b", "stride_c", "stride_d"),
+    "GemmAndBias": ("alpha", "epilogue"),
+    "ScaledGemm": (),
+}
+_NEVER_KEYED = ("alignment", "reduction")
+_UNKEYED_BEFORE_2_7 = ("lda", "ldb", "ldc", "ldd")
+_ARCHS_WITH_TF32 = ("gfx94", "gfx95")
+# hipBLASLt's kernels span a tile with 32-bit offsets, and refuse distances beyond this even in one column.
+_SAFE_LD_BYTES = 4 << 20
+
+
+class TunableOp:
+    def __init__(self, target: Target, options: ExportOptions) -> None:
+        shown = [row for file in options.files for row in _rows(file)]
+        self._target = target
+        self._validators = validators_for(target, options)
+        self._version = pytorch_version(self._validators)
+        # AMD's builds took up the keys and names of 2.7 early, so the user's rows overrule the version.
+        self._has_ld = self._version >= (2, 7) or any("_ld_" in row.params for row in shown)
+        named = [row.solution for row in shown if row.solution and "Hipblaslt" in row.solution]
+        self._names_trans = bool(re.search("_[NT]{2}_", named[0])) if named else not self._has_ld
+        self._spellings: dict[str, dict[str, Problem]] = defaultdict(dict)
+        for row in shown:
+            with suppress(ValueError):
+                problem = parse_problem(row.op, row.params)
+                if ("_ld_" in row.params) == self._has_ld:
+                    self._spellings[problem.key][_key(row)] = problem
+
+        self._users_rows: dict[str, Row] = {}
+        self.warnings: list[str] = []
+        if options.merge:
+            self._keep_rows_of(options.merge)
+        self.entries = {key: _entry(row) for key, row in self._users_rows.items()}
+
+        usual_bytes = workspace_bytes(target, self._version, options.environ)
+        self._workspace_bytes = options.workspace_or(usual_bytes)
+        if self._workspace_bytes > usual_bytes:
+            self.warnings.append(
+                f"PyTorch allows {format_bytes(usual_bytes)} of workspace and raises at a row that needs more: "
+                f"run it with {target.backend.upper()}_WORKSPACE_SIZE={ceil(self._workspace_bytes / 1024)}"
+            )
+
+    def slots(self, problem: Problem) -> list[Slot]:
+        kind = self._kind(problem)
+        op, params = self._op(kind, problem), self._params(kind, problem)
+        unkeyed = (*_UNKEYED[kind], *_NEVER_KEYED)
+        if not self._has_ld:
+            unkeyed += _UNKEYED_BEFORE_2_7 + ("epilogue", "bias_type") * (kind == "ScaledGemm")
+        meant = meaning(lambda: parse_problem(op, params), problem, unkeyed)
+        spellings = {f"{op},{params}": meant, **self._spellings.get(meant.key, {})}
+        # On ROCm a kernel has to need less than the workspace; all of it is too much.
+        room_bytes = self._workspace_bytes - (self._target.backend == "hipblaslt")
+        return [Slot(key, room_bytes, runs) for key, runs in spellings.items()]
+
+    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+        if self._target.backend == "hipblaslt":
+            if slot.runs and _has_far_single_column(slot.runs):
+                raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
+        elif pick is not stored and not pick.problem.has_bias:
+            # Without a row this goes to cuBLAS, which has a larger workspace than rows get.
+            if pick.time_us * (1 + pick.spread) >= stored.default_time_us:
+                room = format_bytes(slot.workspace_bytes)
+                raise NoRow("workspace", f"nothing within {room} of workspace beats PyTorch's own default")
+
+    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+        choices = {key: _choice(row.solution, row.time_ms) for key, row in self._users_rows.items()}
+        choices |= {
+            key: _choice(self._solution_name(pick), pick.time_us / 1000) for key, pick in rows.items()
+        }
+        lines = [f"Validator,{key},{value}\n" for key, value in self._validators.items()]
+        lines += [f"{key},{choice}\n" for key, choice in choices.items() if key not in removed]
+        return "".join(lines)
+
+    def _keep_rows_of(self, file: UsersFile) -> None:
+        rows = list(_rows(file))
+        validators = sum(map(bool, map(parse_validator, file.lines)))
+        chosen = [row for row in rows if row.solution]
+        if rows and not chosen and not validators:
+            raise file.refusal("lists untuned GEMMs, which --like takes, and has no results to keep")
+        if chosen and not validators:
+            raise file.refusal("has results but no Validator lines, so their build is unknown")
+        for row in chosen:
+            self._users_rows.setdefault(_key(row), row)  # as in PyTorch, the first wins
+        if useless := len(file.lines) - validators - len(chosen):
+            self.warnings.append(f"dropped {counted(useless, 'line')} of {file.name} that chose no kernel")
+
+    def _kind(self, problem: Problem) -> str:
+        on_rocm = self._target.backend == "hipblaslt"
+        if problem.c != problem.d:
+            raise NoRow("no_key", "PyTorch keeps C and D in one tensor, but here they differ")
+        if not {problem.a_type, problem.b_type, problem.d_type, problem.bias_type or "f32"} <= set(
+            TYPE_NAMES
+        ):
+            raise NoRow("no_key", "TunableOp does not cover integer GEMMs")
+        if problem.compute_type == "tf32" and self._version < (2, 8):
+            raise NoRow("no_key", "before 2.8 PyTorch does not tell TF32 from f32")
+        if problem.compute_type == "tf32" and on_rocm and not self._target.arch.startswith(_ARCHS_WITH_TF32):
+            raise NoRow("unfit", "this GPU runs TF32 with f32 kernels, which TunableOp refuses for it")
+        if problem.a_type == "f64" and on_rocm and self._version < (2, 13):
+            raise NoRow("no_key", "PyTorch is not known to take hipBLASLt's f64 kernels before 2.13")
+        if is_fp8(problem.a_type):
+            if not on_rocm or self._version < (2, 4):
+                raise NoRow("no_key", "this PyTorch takes no kernels for scaled GEMMs")
+            return "ScaledGemm"
+        if problem.batch > 1:
+            return "GemmStridedBatched"
+        if problem.has_bias and self._version < (2, 5):
+            raise NoRow("no_key", "before 2.5 PyTorch has no op for a GEMM with a bias")
+        return "GemmAndBias" if problem.has_bias else "Gemm"
+
+    def _op(self, kind: str, problem: Problem) -> str:
+        types = (
+            (problem.a_type, problem.b_type, problem.d_type) if kind == "ScaledGemm" else (problem.a_type,)
+        )
+        names = "tf32" if problem.compute_type == "tf32" else "_".join(TYPE_NAMES[dtype] for dtype in types)
+        return f"{kind}TunableOp_{names}_{problem.trans_a}{problem.trans_b}"
+
+    def _params(self, kind: str, problem: Problem) -> str:
+        params = f"{problem.trans_a}{problem.trans_b}_{problem.m}_{problem.n}_{problem.k}".lower()
+        if kind == "GemmStridedBatched":
+            params += f"_B_{problem.batch}"
+        if not self._has_ld:
+            return params
+        params += f"_ld_{problem.lda}_{problem.ldb}_{problem.ldd}"
+        if kind == "ScaledGemm":
+            bias = TYPE_NAMES[problem.bias_type] if problem.has_bias and problem.bias_type else "None"
+            # The bias is named as a ScalarType, which has a capital where the op says `float`.
+            params += f"_rw_{int(problem.scale_a == 'row')}_bias_{bias[0].upper()}{bias[1:]}"
+        return params
+
+    def _solution_name(self, result: Result) -> str:
+        if config := result.solution.config:
+            numbers = (f"{word}_{getattr(config, field)}" for word, field in CONFIG_WORDS.items())
+            return "_".join(["Gemm_Cublaslt", *numbers])
+        trans = f"{result.problem.trans_a}{result.problem.trans_b}_" if self._names_trans else ""
+        return f"Gemm_Hipblaslt_{trans}{result.solution.index}"
+
+
+def _rows(file: UsersFile) -> Iterator[Row]:
+    lines = [line for line in file.lines if "TunableOp_" in line.partition(",")[0]]
+    if file.lines and not lines and not any(map(parse_validator, file.lines)):
+        raise file.refusal("is not a TunableOp file")
+    for line in lines:
+        with suppress(ValueError):
+            row = parse_row(line)
+            if re.fullmatch(r"\w+TunableOp_\S+", row.op):
+                yield row
+
+
+def _key(row: Row) -> str:
+    return f"{row.op},{row.params}"
+
+
+def _choice(solution: str | None, time_ms: float | None) -> str:
+    return f"{solution}" if time_ms is None else f"{solution},{time_ms:g}"
+
+
+def _entry(row: Row) -> Entry:
+    name = row.solution or ""
+    with suppress(ValueError):
+        if solution := parse_solution(name):
+            return Entry(parse_problem(row.op, row.params), solution)
+    # `Default` is what PyTorch would run without a row, so it is nobody's choice.
+    return Entry(other_library="" if name == "Default" else name)
+
+
+def _has_far_single_column(problem: Problem) -> bool:
+    spelled = ((problem.a, problem.lda), (problem.b, problem.ldb), (problem.d, problem.ldd))
+    return any(ld != matrix.ld and ld * ITEM_BYTES[matrix.dtype] > _SAFE_LD_BYTES for matrix, ld in spelled)

@@ -1,0 +1,192 @@
+"""Files in and out: reading a workload, exporting and importing. A file travels as the raw request body."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import chain
+from typing import Annotated, Any, Literal
+
+from fastapi import Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field, ValidationError
+
+from gemmtune.cache import Database
+from gemmtune.formats.exports import (
+    FORMATS,
+    Export,
+    ExportOptions,
+    Imported,
+    UsersFile,
+    export_backup,
+    export_rows,
+    format_named,
+    import_file,
+)
+from gemmtune.formats.readers import ReadOptions, TooLarge, read_workload
+from gemmtune.model import Demand, Target, Value, explain
+from gemmtune.model.value import BigCount, Label
+from gemmtune.model.wire import MAX_JOB_PROBLEMS
+from gemmtune.service.refusal import Refusal
+from gemmtune.service.replica import Replica
+from gemmtune.service.routing import Caller, Served, guarded_router
+
+reading = guarded_router("read", uploads=True, tags=["files"])
+importing = guarded_router("submit", uploads=True, tags=["files"])
+ROUTERS = [reading, importing]
+
+# Logs shrink a great deal, so a packed one may hold more than the limit on a body.
+_MAX_UNPACKED_BYTES = 1 << 30
+_UPLOAD = "the uploaded file"
+_BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_TAKES_FILE = {"requestBody": {"content": _BINARY}}
+_GIVES_FILE: dict[int | str, Any] = {200: {"description": "The file, or its report.", "content": _BINARY}}
+
+
+class ReadQuery(Value):
+    """As the options of `gemmtune shapes`."""
+
+    dtype: Label | None = None
+    trans: Label | None = None
+    tokens: Label | None = None
+    tp: int | None = None
+    fused: bool | None = None
+    table: Label | None = None
+    fp8: Label | None = None
+    target: Label | None = Field(default=None, description="Decides the default type and what f8_r means.")
+
+    def options(self, service: Replica) -> ReadOptions:
+        target = service.resolve_target(self.target) if self.target else None
+        try:
+            return ReadOptions.model_validate(self.model_dump(exclude_none=True) | {"target": target})
+        except ValidationError as error:
+            raise Refusal(422, explain(error), field=str(error.errors()[0]["loc"][0])) from error
+
+
+class ExportQuery(Value):
+    target: Label | None = Field(default=None, description="Without one, jsonl holds all targets.")
+    workspace_bytes: BigCount | None = Field(default=None, description="Default: the consumer's usual.")
+    allow_unverified: bool = False
+    rows: Literal["keep", "replace", "discard"] = Field(
+        default="keep",
+        description="The uploaded file's rows: `replace` also replaces those that choose another library; "
+        "`discard` takes only its validators, columns and keys.",
+    )
+    report: bool = Field(default=False, description="Answer with JSON: the file, and all that was left out.")
+
+
+class Shapes(Value):
+    demands: tuple[Demand, ...]
+    formats: tuple[str, ...]
+    not_understood: int = Field(description="Lines.")
+    not_supported: int = Field(description="Lines.")
+    report: list[str] = Field(description="What was assumed, and the first lines left out, with why.")
+
+
+async def _raw_body(request: Request) -> bytes:
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise Refusal(
+            415, "send the file itself as the body, as `curl --data-binary @FILE` does", field="body"
+        )
+    return await request.body()
+
+
+Upload = Annotated[bytes, Depends(_raw_body)]
+
+
+@reading.post("/v1/shapes", openapi_extra=_TAKES_FILE)
+def read_shapes(service: Served, query: Annotated[ReadQuery, Query()], body: Upload) -> Shapes:
+    """The problems in a log, table or model config. Nothing is stored or tuned."""
+    options = query.options(service)
+    with _refusing_large():
+        workload = read_workload(
+            BytesIO(body), options=options, max_bytes=_MAX_UNPACKED_BYTES, max_problems=MAX_JOB_PROBLEMS
+        )
+    return Shapes(
+        demands=workload.demands,
+        formats=workload.formats,
+        not_understood=workload.skipped_lines("not understood"),
+        not_supported=workload.skipped_lines("not supported"),
+        report=workload.report(),
+    )
+
+
+@reading.get("/v1/exports/{name}", response_model=Export, responses=_GIVES_FILE)
+def export_new(service: Served, name: str, query: Annotated[ExportQuery, Query()]) -> Response:
+    """The results as `jsonl`, `hipblaslt-override`, `aiter` or `migraphx`. No library confirms the rows."""
+    return export_merged(service, name, query, b"")
+
+
+@reading.post("/v1/exports/{name}", response_model=Export, responses=_GIVES_FILE, openapi_extra=_TAKES_FILE)
+def export_merged(
+    service: Served, name: str, query: Annotated[ExportQuery, Query()], body: Upload
+) -> Response:
+    """The results merged into the uploaded file. `tunableop` needs one, for its validators."""
+    if name not in FORMATS:
+        raise Refusal(404, f"there is no such format; use one of {', '.join(FORMATS)}", field="name")
+    everything = FORMATS[name].consumer is None and not query.target
+    target = None if everything else service.resolve_target(query.target)
+    if service.settings.allow_unverified:
+        query = query.model_copy(update={"allow_unverified": True})
+    return _respond(service.database, name, target, body, query)
+
+
+@importing.post("/v1/imports", openapi_extra=_TAKES_FILE)
+def import_upload(
+    service: Served, caller: Caller, query: Annotated[ReadQuery, Query()], body: Upload
+) -> Imported:
+    """Take another tool's winners as first guesses, or, with the role admin, restore a `jsonl` backup."""
+    with _refusing_large():
+        imported = import_file(
+            service.database,
+            BytesIO(body),
+            _UPLOAD,
+            query.options(service),
+            max_bytes=_MAX_UNPACKED_BYTES,
+            before_restoring=lambda: caller.require("admin"),
+        )
+    service.changed()
+    return imported
+
+
+def download(
+    database: Database,
+    name: str,
+    target: Target | None,
+    users_file: bytes | None = None,
+    allow_unverified: bool = False,
+) -> Response:
+    """An export as an attachment. Only `jsonl` can do without a target."""
+    return _respond(database, name, target, users_file or b"", ExportQuery(allow_unverified=allow_unverified))
+
+
+def _respond(
+    database: Database, name: str, target: Target | None, body: bytes, query: ExportQuery
+) -> Response:
+    chosen = format_named(name)
+    headers = {"Content-Disposition": f'attachment; filename="{chosen.filename}"'}
+    if chosen.consumer is None:
+        lines = export_backup(database, target)
+        # The first line is read now, while a failure can still choose the status.
+        return StreamingResponse(chain([next(lines, "")], lines), 200, headers, "application/jsonl")
+    with _refusing_large():
+        theirs = UsersFile.read(_UPLOAD, BytesIO(body))
+    options = ExportOptions(
+        merge=None if query.rows == "discard" else theirs,
+        like=[theirs] if query.rows == "discard" else [],
+        replace=query.rows == "replace",
+        workspace_bytes=query.workspace_bytes,
+        allow_unverified=query.allow_unverified,
+    )
+    made = export_rows(database, name, target or database.targets.resolve(None), options)
+    if query.report:
+        return Response(made.model_dump_json(), media_type="application/json")
+    counts = {"Gemmtune-Rows": str(made.rows), "Gemmtune-Left-Out": str(len(made.left_out))}
+    return Response(made.text, 200, headers | counts, "application/octet-stream")
+
+
+@contextmanager
+def _refusing_large() -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        raise Refusal(413, str(error), field="body") from error

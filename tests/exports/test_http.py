@@ -1,0 +1,102 @@
+import gzip
+import json
+
+import pytest
+from fastapi.testclient import TestClient
+
+from gemmtune.model import Target
+from gemmtune.service.app import create_app
+from gemmtune.service.settings import ServiceSettings
+from tests.exports.samples import exported, rocm_validators, won
+from tests.factories import LAYER, MI300X
+
+LOG = b"hipblaslt-bench -m 64 -n 8 -k 32 -r bf16_r\n" * 3 + b"hipblaslt-bench -m -1 -n 8 -k 32\n"
+THEIRS = rocm_validators() + "GemmTunableOp_Half_NN,nn_8_8_8_ld_8_8_8,Gemm_Hipblaslt_5,0.1\n"
+
+
+@pytest.fixture
+def http(stored):
+    app = create_app(stored(won(), won(LAYER.with_n(1), verified=False)))
+    with TestClient(app, base_url="http://localhost") as client:
+        yield client
+
+
+def test_a_packed_log_gives_its_problems_and_what_was_skipped(http):
+    shapes = http.post("/v1/shapes", content=gzip.compress(LOG)).json()
+    assert [(each["problem"]["m"], each["calls"]) for each in shapes["demands"]] == [(64, 3)]
+    assert shapes["not_understood"] == 1
+
+
+def test_reading_takes_the_options_of_the_command(http):
+    shapes = http.post("/v1/shapes?tokens=1,16&dtype=f16", content="64x8x32").json()
+    assert [(each["problem"]["n"], each["problem"]["a_type"]) for each in shapes["demands"]] == [
+        (1, "f16"),
+        (16, "f16"),
+    ]
+
+
+def test_an_export_is_an_attachment_with_its_counts(http):
+    response = http.get("/v1/exports/aiter")
+    assert response.text == exported("aiter", won()).text
+    assert response.headers["Content-Disposition"] == 'attachment; filename="bf16_tuned_gemm.csv"'
+    assert (response.headers["Gemmtune-Rows"], response.headers["Gemmtune-Left-Out"]) == ("1", "1")
+
+
+def test_the_report_says_what_was_left_out(http):
+    report = http.get("/v1/exports/aiter?report=true").json()
+    assert [omission["reason"] for omission in report["left_out"]] == ["unverified"]
+    assert http.get("/v1/exports/aiter?report=true&allow_unverified=true").json()["rows"] == 2
+
+
+def test_an_uploaded_file_is_merged_or_only_imitated(http):
+    assert http.post("/v1/exports/tunableop", content=THEIRS).text.startswith(THEIRS)
+    assert "Gemm_Hipblaslt_5" not in http.post("/v1/exports/tunableop?rows=discard", content=THEIRS).text
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status", "why"),
+    [
+        ("GET", "/v1/exports/xml", b"", 404, "use one of jsonl"),
+        ("GET", "/v1/exports/aiter?target=t1-none", b"", 404, "t1-none"),
+        ("GET", "/v1/exports/tunableop", b"", 422, "validators"),
+        ("POST", "/v1/exports/migraphx", b"\xff\x00[", 422, "not a MIGraphX"),
+        ("POST", "/v1/shapes?dtype=uint8", LOG, 422, "unsigned"),
+        ("POST", "/v1/shapes?colour=red", LOG, 422, "colour"),
+        ("POST", "/v1/shapes?tokens=1-10000", b"8x8x8\n16x8x8\n", 413, "10,000"),
+        ("POST", "/v1/imports", LOG, 422, "no hipBLASLt or cuBLASLt winner"),
+    ],
+)
+def test_bad_requests_are_refused_with_the_cause(http, method, path, body, status, why):
+    response = http.request(method, path, content=body)
+    assert (response.status_code, response.headers["Content-Type"]) == (status, "application/problem+json")
+    assert why in response.json()["detail"]
+
+
+def test_a_form_upload_is_told_to_send_the_bare_file(http):
+    assert "--data-binary" in http.post("/v1/shapes", files={"file": LOG}).json()["detail"]
+
+
+def test_guesses_need_the_role_submit_and_a_backup_the_role_admin(stored):
+    database = stored()
+    app = create_app(database, ServiceSettings(require_token=True))
+    backup = won().model_dump_json()
+    statuses = {}
+    with TestClient(app, base_url="http://localhost") as client:
+        for role in ("read", "submit", "admin"):
+            bearer = {"Authorization": f"Bearer {database.tokens.create(role, role)[1]}"}
+            answers = [client.post("/v1/imports", content=file, headers=bearer) for file in (THEIRS, backup)]
+            statuses[role] = [answer.status_code for answer in answers]
+        served = client.get("/v1/exports/jsonl", headers=bearer).text.splitlines()
+    assert statuses == {"read": [403, 403], "submit": [200, 403], "admin": [200, 200]}
+    assert [json.loads(line)["solution"]["index"] for line in served] == [7, 5]
+
+
+def test_the_commands_work_through_a_service(cli, stored, server):
+    target = Target(**{**dict(MI300X), "id": "", "revision": "exports", "backend": "hipblaslt"})
+    stored(won(target=target, calls=3))
+    backup = cli("export", "--format", "jsonl").stdout
+    cli("import", "-", "--server", server.url, stdin=backup)
+    remote = ("export", "--server", server.url, "--format")
+    assert cli(*remote, "jsonl", "--target", target.id).stdout.startswith(backup)
+    assert ",hipblaslt,7," in cli(*remote, "aiter", "--target", target.id).stdout
+    assert "no GPU" in cli(*remote, "aiter", status=1).stderr

@@ -1,0 +1,100 @@
+"""The rules that all formats share, seen through the override file, and TunableOp where rows go unchecked."""
+
+import pytest
+
+from gemmtune.formats.exports import NotExportable
+from tests.exports.samples import MIB, exported, fallback, reasons, rocm_validators, solution, won
+from tests.factories import H100, LAYER
+
+OVERRIDE = "hipblaslt-override"
+BIASED = LAYER.replace(epilogue="bias")
+GREEDY = solution(7, 100 * MIB)
+
+
+def indices(export):
+    return [int(line.rpartition(",")[2]) for line in export.text.splitlines()[2::2]]
+
+
+def test_a_problem_where_the_default_won_gets_no_row():
+    export = exported(OVERRIDE, won(is_default=True), won(LAYER.with_n(64), 8))
+    assert (indices(export), reasons(export)) == ([8], ["default_won"])
+
+
+def test_an_unchecked_result_is_exported_only_when_allowed():
+    unchecked = won(verified=False)
+    assert reasons(exported(OVERRIDE, unchecked)) == ["unverified"]
+    assert indices(exported(OVERRIDE, unchecked, allow_unverified=True)) == [7]
+
+
+def test_a_winner_beyond_the_workspace_gives_way_to_the_fastest_checked_one_that_fits():
+    alternatives = (fallback(solution(9), 0, time_us=48.0), fallback(solution(8, MIB)))
+    result = won(solution=GREEDY, alternatives=alternatives)
+    picks = [indices(exported(OVERRIDE, result, workspace_bytes=room)) for room in (100 * MIB, None, 0)]
+    assert picks == [[7], [8], [9]]
+
+
+def test_an_unchecked_runner_up_never_stands_in():
+    result = won(solution=GREEDY, runners_up=[{"solution": solution(8), "time_us": 41.0}])
+    export = exported(OVERRIDE, result)
+    assert (indices(export), reasons(export)) == ([], ["workspace"])
+    assert "100 MiB" in export.left_out[0].detail
+
+
+def test_no_row_is_written_if_the_default_won_within_the_workspace():
+    result = won(solution=GREEDY, alternatives=[fallback(solution(8), is_default=True)])
+    assert reasons(exported(OVERRIDE, result)) == ["default_won"]
+
+
+def test_of_problems_that_collide_the_most_called_gets_the_row_and_the_other_is_reported():
+    export = exported(OVERRIDE, won(LAYER, 7, calls=1), won(BIASED, 8, calls=100))
+    assert indices(export) == [8]
+    [omission] = export.left_out
+    assert (omission.problem, omission.reason) == (LAYER, "collision")
+    assert str(BIASED) in omission.detail
+
+
+def test_a_rare_problem_does_not_take_the_default_away_from_a_frequent_one():
+    export = exported(OVERRIDE, won(LAYER, is_default=True, calls=100), won(BIASED, 8, calls=1))
+    assert (indices(export), reasons(export)) == ([], ["default_won", "collision"])
+
+
+def test_an_unchecked_result_does_not_crowd_out_a_checked_one():
+    assert indices(exported(OVERRIDE, won(LAYER, 7, verified=False, calls=100), won(BIASED, 8))) == [8]
+
+
+def test_a_row_that_would_blindly_serve_another_problem_is_left_out_without_a_library_to_ask():
+    fused = LAYER.replace(epilogue="gelu_bias")
+    export = exported("tunableop", won(BIASED, calls=9), won(fused), like=[rocm_validators()])
+    assert (export.rows, reasons(export)) == (0, ["unfit", "collision"])
+    assert str(fused) in export.left_out[0].detail
+
+
+def test_alpha_and_beta_do_not_stand_in_a_rows_way():
+    scaled = LAYER.replace(alpha=0.5, beta=1.0, in_place=True)
+    export = exported("tunableop", won(LAYER, 7), won(scaled, 8), like=[rocm_validators()])
+    assert "Gemm_Hipblaslt_7," in export.text
+    assert reasons(export) == ["collision"]
+
+
+def test_the_order_of_the_results_does_not_change_the_file():
+    results = [won(LAYER.with_n(n), n) for n in (1, 16, 128)]
+    assert exported(OVERRIDE, *results).text == exported(OVERRIDE, *results[::-1]).text
+
+
+def test_a_withdrawn_result_leaves_an_earlier_export():
+    earlier = exported(OVERRIDE, won(LAYER, 7), won(LAYER.with_n(64), 8)).text
+    export = exported(OVERRIDE, merge=earlier, withdrawn=[won(LAYER, 7), won(LAYER.with_n(64), 99)])
+    assert (indices(export), export.kept) == ([8], 1)
+    assert "withdrawn" in export.warnings[0]
+
+
+def test_an_earlier_row_goes_when_the_default_now_wins():
+    export = exported(OVERRIDE, won(is_default=True), merge=exported(OVERRIDE, won()).text)
+    assert indices(export) == []
+    assert "index 7" in export.warnings[0]
+
+
+@pytest.mark.parametrize("name", [OVERRIDE, "aiter", "migraphx"])
+def test_an_amd_format_refuses_an_nvidia_target_and_names_those_that_suit(name):
+    with pytest.raises(NotExportable, match="use jsonl, tunableop"):
+        exported(name, won(target=H100))
