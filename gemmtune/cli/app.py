@@ -17,6 +17,7 @@ from gemmtune.cli import (
     shapes,
     show,
     tune,
+    verify,
     worker,
 )
 
@@ -56,4 +57,5 @@ app.add_typer(jobs.app, name="jobs")
 app.command("list")(list_.list_results)
 app.command("show")(show.show)
 app.command("report")(report.report)
+app.command("verify")(verify.verify)
 app.command("doctor")(doctor.doctor)

@@ -1,0 +1,32 @@
+"""A snapshot arranged for answering from memory."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from gemmtune.client.snapshot import Snapshot
+from gemmtune.model import Problem, Result, Target
+from gemmtune.model.neighbours import borrow
+
+
+class Catalog:
+    """Never changed once built, so any thread may read it without a lock."""
+
+    def __init__(self, snapshot: Snapshot, target: Target) -> None:
+        self.snapshot = snapshot
+        self._target = target
+        # Another target's result is kept only to say that it is stale, so ours overwrites it.
+        ours_last = sorted(snapshot.results, key=lambda result: result.target == target)
+        self._by_key = {result.problem.key: result for result in ours_last}
+        self._by_family: dict[str, list[Result]] = defaultdict(list)
+        for result in self._by_key.values():
+            if result.target == target:
+                self._by_family[result.problem.family].append(result)
+
+    def find(self, problem: Problem) -> Result | None:
+        return self._by_key.get(problem.key)
+
+    def borrow(self, problem: Problem, workspace_bytes: int) -> Result | None:
+        return borrow(problem, self._by_family.get(problem.family, ()), workspace_bytes)
+
+    def with_result(self, result: Result) -> "Catalog":
+        return Catalog(replace(self.snapshot, results=(*self.snapshot.results, result)), self._target)

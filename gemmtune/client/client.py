@@ -1,0 +1,227 @@
+"""Runs GEMMs with tuned solutions that the library in this process has confirmed."""
+
+import atexit
+import os
+import weakref
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from gemmtune.client import gemm, shapes
+from gemmtune.client.dispatch import Dispatcher
+from gemmtune.client.feed import Feed
+from gemmtune.client.lanes import Lanes
+from gemmtune.client.launching import launch
+from gemmtune.client.notices import Notices, Stats
+from gemmtune.client.operands import BadOperand, Operand, current_stream, describe, new_array, stream_handle
+from gemmtune.client.options import read_options
+from gemmtune.client.sources import locate, open_source
+from gemmtune.errors import DeviceUnavailable
+from gemmtune.model import Problem, Result, Target
+from gemmtune.tuner.devices import Device, find_devices
+
+Activation = Literal["relu", "gelu"]
+
+
+class Client:
+    """One device's GEMMs. Safe to share between threads; no call but `solve` and `refresh` waits for I/O.
+
+    `source` is a service's URL, a database's URL or path, or a snapshot file. An argument that is left out
+    is read from GEMMTUNE_<NAME>; for the source, from GEMMTUNE_SERVER or GEMMTUNE_DB.
+    """
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        device: object = None,
+        token: str | None = None,
+        workspace: int | str | None = None,
+        pin: bool | str | Path | None = None,
+        refresh_s: float | None = None,
+        timeout_s: float | None = None,
+        borrow: bool | None = None,
+        allow_unverified: bool | None = None,
+    ) -> None:
+        options = read_options(
+            device=None if device is None else str(device),
+            token=token,
+            workspace=workspace,
+            pin=pin,
+            refresh_s=refresh_s,
+            timeout_s=timeout_s,
+            borrow=borrow,
+            allow_unverified=allow_unverified,
+        )
+        options = locate(source, options) if source else options
+        self.device: Device = _one_device(options.device)
+        lanes, notices = Lanes(self.device, options.workspace), Notices()
+        self.target: Target = lanes.target
+        connect = None if options.disable else partial(open_source, options, self.device, self.target)
+        try:
+            feed = Feed(connect, self.target, options, notices)
+        except BaseException:
+            lanes.close(graphs_destroyed=True)
+            raise
+        # What a framework integration builds its own, shorter launch path on.
+        self.dispatcher = Dispatcher(lanes, feed, notices, options)
+        _dispatchers.add(self.dispatcher)
+        weakref.finalize(self, self.dispatcher.close).atexit = False
+        feed.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def solve(self, problem: Problem, *, wait_s: float = 0, borrow: bool | None = None) -> Result | None:
+        """The result that this client runs for a problem; None where it runs the library's default instead.
+
+        With `wait_s`, an untuned problem is tuned first: by the service, or for a database by this process.
+        """
+        self.dispatcher.check_open()
+        if problem.is_empty:
+            return None
+        if wait_s > 0 and self.dispatcher.feed.catalog.find(problem) is None:
+            self.dispatcher.feed.wait_for(problem, wait_s)
+        with self.dispatcher.lanes.on_device():
+            binding = self.dispatcher.bind(problem, None, borrow=borrow)
+        binding.lane.counts[binding.outcome] += 1
+        return binding.result
+
+    def matmul(
+        self,
+        a: Any,
+        b: Any,
+        out: Any = None,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        c: Any = None,
+        bias: Any = None,
+        activation: Activation | None = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        compute_type: str | None = None,
+        stream: object = None,
+    ) -> Any:
+        """`out = activation(alpha * (scale_a * a) @ (scale_b * b) + beta * c + bias)`, shaped as by `@`.
+
+        `c` defaults to `out`, and `out` to a new array. The work is queued on `stream`, which defaults to
+        the current one of the framework that `a` came from.
+        """
+        if beta and c is None and out is None:
+            raise BadOperand("c: is needed when beta is not 0 (or give `out`, to add to it)")
+        queue = current_stream(a) if stream is None else stream_handle(stream)
+        given = _described(queue, a=a, b=b, c=c, bias=bias, scale_a=scale_a, scale_b=scale_b)
+        fields = {"alpha": float(alpha), "beta": float(beta), "compute_type": compute_type}
+        return self._multiply(shapes.of_matmul(given), a, out, queue, activation=activation, **fields)
+
+    def linear(
+        self,
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        *,
+        out: Any = None,
+        activation: Activation | None = None,
+        scale_x: Any = None,
+        scale_weight: Any = None,
+        compute_type: str | None = None,
+        stream: object = None,
+    ) -> Any:
+        """`activation(x @ weight.T + bias)`, with all leading dimensions of `x` counted as tokens."""
+        queue = current_stream(x) if stream is None else stream_handle(stream)
+        given = _described(queue, x=x, weight=weight, bias=bias, scale_a=scale_x, scale_b=scale_weight)
+        layer = shapes.of_linear(given)
+        return self._multiply(layer, x, out, queue, activation=activation, compute_type=compute_type)
+
+    def run(
+        self,
+        problem: Problem,
+        a: Any,
+        b: Any,
+        d: Any,
+        *,
+        c: Any = None,
+        bias: Any = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        stream: object = None,
+    ) -> None:
+        """Any problem, in its own column-major terms. Operands are arrays or device addresses.
+
+        An array is only memory here, laid out as the problem says. Pointer arrays go by their address.
+        """
+        queue = current_stream(d) if stream is None else stream_handle(stream)
+        arguments = {"a": a, "b": b, "c": c, "d": d, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
+        addresses = {name: Operand.at(x) for name, x in arguments.items() if isinstance(x, int)}
+        arrays = _described(queue, **{name: x for name, x in arguments.items() if name not in addresses})
+        launch(self.dispatcher, self.device, gemm.of_problem(problem, arrays | addresses), queue)
+
+    def stats(self) -> Stats:
+        feed = self.dispatcher.feed
+        snapshot = feed.catalog.snapshot
+        counts = self.dispatcher.lanes.counts()
+        return Stats.of(counts, results=len(snapshot.results), etag=snapshot.etag, error=feed.error)
+
+    def refresh(self) -> bool:
+        """Fetch the results now. False if the source did not answer, or the client is pinned."""
+        self.dispatcher.check_open()
+        return self.dispatcher.feed.refresh()
+
+    def save(self, path: str | Path) -> None:
+        """Write the results at hand to a file that serves as a `source` or a `pin`."""
+        self.dispatcher.feed.catalog.snapshot.write(Path(path))
+
+    def prepare(self, stream: object) -> None:
+        """Make this thread's handle and workspace for a stream, ahead of capturing a graph on it."""
+        self.dispatcher.check_open()
+        with self.dispatcher.lanes.on_device():
+            self.dispatcher.lane(stream_handle(stream))
+
+    def release(self, stream: object, *, graphs_destroyed: bool = False) -> None:
+        """Free what belongs to a stream on which no thread is launching. See `close`."""
+        self.dispatcher.feed.expire_bindings()
+        self.dispatcher.lanes.release(stream_handle(stream), graphs_destroyed=graphs_destroyed)
+
+    def close(self, *, graphs_destroyed: bool = False) -> None:
+        """Free everything but the memory that captured graphs point to; with `graphs_destroyed`, that too."""
+        self.dispatcher.close(graphs_destroyed=graphs_destroyed)
+
+    def _multiply(self, product: shapes.Product, like: Any, out: Any, stream: int, **fields: Any) -> Any:
+        if out is None:
+            out = new_array(like, product.shape, product.output_type)
+        operands = product.with_output(describe("out", out, stream))
+        launch(self.dispatcher, self.device, gemm.of_product(operands, **fields), stream)
+        return out
+
+
+def _one_device(spelling: str) -> Device:
+    devices = find_devices(spelling)
+    if len(devices) > 1:
+        raise DeviceUnavailable(f"a client runs on one device, but {spelling!r} names {len(devices)}")
+    return devices[0]
+
+
+def _described(stream: int, **arrays: Any) -> dict[str, Operand]:
+    return {name: describe(name, array, stream) for name, array in arrays.items() if array is not None}
+
+
+_dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
+
+
+def _send_last_misses() -> None:
+    for dispatcher in list(_dispatchers):
+        dispatcher.feed.close()
+
+
+def _start_afresh() -> None:
+    for dispatcher in list(_dispatchers):
+        dispatcher.lanes.forget()
+        dispatcher.feed.after_fork()
+
+
+atexit.register(_send_last_misses)
+os.register_at_fork(after_in_child=_start_afresh)

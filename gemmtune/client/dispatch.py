@@ -1,0 +1,114 @@
+"""Deciding what runs for a problem: a result that the library has confirmed, or else the default."""
+
+from gemmtune.client.feed import Feed
+from gemmtune.client.lanes import Binding, Lane, Lanes
+from gemmtune.client.notices import Notices
+from gemmtune.client.options import Options
+from gemmtune.client.validation import confirm, staleness
+from gemmtune.errors import GemmtuneError, LibraryError, Unfit, Untunable
+from gemmtune.model import Problem, Result
+from gemmtune.tuner.backends.protocols import Kernel, Plan
+
+
+class Dispatcher:
+    def __init__(self, lanes: Lanes, feed: Feed, notices: Notices, options: Options) -> None:
+        self.lanes = lanes
+        self.feed = feed
+        self.notices = notices
+        self.options = options
+        self.closed = False
+
+    def bind(self, problem: Problem, stream: int | None, *, borrow: bool | None = None) -> Binding:
+        """This thread's binding for a problem on a stream. The device must be current."""
+        self.check_open()
+        borrow = self.options.borrow if borrow is None else borrow
+        lane = self.lane(stream)
+        epoch = self.feed.epoch  # before the catalog, which a refresh replaces first
+        key = (problem.key, borrow)
+        binding = lane.bindings.get(key)
+        if binding is None or binding.epoch is not epoch:
+            stored = self._look_up(problem, borrow)
+            if binding is None or binding.stored != stored:
+                binding = Binding(lane, problem, epoch, stored)
+                self._judge(binding)
+                lane.keep(key, binding)
+            binding.epoch = epoch
+        return binding
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise GemmtuneError("this client is closed; make a new one")
+
+    def prepared(self, binding: Binding) -> tuple[Plan, Kernel]:
+        """The confirmed kernel, or the library's own pick."""
+        if binding.plan is None:
+            binding.plan = binding.lane.library.plan(binding.problem)
+        if binding.kernel is None:
+            binding.kernel = binding.plan.default(self.lanes.workspace_bytes)
+        return binding.plan, binding.kernel
+
+    def reject(self, binding: Binding, reason: str, why: object) -> None:
+        binding.outcome, binding.result, binding.kernel = reason, None, None
+        # All results of an older library are stale at once, and one warning says it for all.
+        topic = reason if reason == "stale" else (reason, binding.problem.key)
+        self.notices.warn_once(
+            topic,
+            f"the stored solution for {binding.problem} is not used ({reason}): {why}; running the default",
+        )
+
+    def close(self, *, graphs_destroyed: bool = False) -> None:
+        if not self.closed:
+            self.closed = True
+            self.feed.close()
+            self.lanes.close(graphs_destroyed=graphs_destroyed)
+
+    def lane(self, stream: int | None) -> Lane:
+        capturing = stream is not None and self.lanes.runtime.is_capturing(stream)
+        had_spare = self.lanes.has_spare
+        lane = self.lanes.get(stream, capturing=capturing)
+        if stream is not None and not capturing:
+            self.lanes.restock()
+        elif had_spare and not self.lanes.has_spare:
+            self.feed.expire_bindings()  # so that the next call outside a capture comes here to restock
+        return lane
+
+    def _look_up(self, problem: Problem, borrow: bool) -> Result | None:
+        self.feed.keep_running()
+        catalog = self.feed.catalog
+        stored = catalog.find(problem)
+        if stored is None or stored.target != self.lanes.target:
+            self.feed.report(problem)
+            if borrow:
+                return catalog.borrow(problem, self.lanes.workspace_bytes) or stored
+        return stored
+
+    def _judge(self, binding: Binding) -> None:
+        stored, workspace_bytes = binding.stored, self.lanes.workspace_bytes
+        if stored is None:
+            if not self.options.disable:
+                message = (
+                    f"{binding.problem} is not tuned; running the default (stats() counts further misses)"
+                )
+                self.notices.warn_once("miss", message)
+        elif why := staleness(stored, self.lanes.target):
+            self.reject(binding, "stale", f"{why}. `gemmtune retune` carries results over")
+        elif not (stored.verified or self.options.allow_unverified):
+            self.reject(binding, "unverified", "its numbers were never checked")
+        elif (fitting := stored.within(workspace_bytes)) is None:
+            needed = stored.solution.workspace_bytes
+            self.reject(binding, "workspace", f"it needs {needed} bytes, and {workspace_bytes} are allowed")
+        else:
+            self._confirm(binding, fitting)
+
+    def _confirm(self, binding: Binding, result: Result) -> None:
+        try:
+            binding.plan = binding.lane.library.plan(binding.problem)
+            binding.kernel = confirm(binding.plan, result, self.lanes.workspace_bytes)
+        except Unfit as error:
+            self.reject(binding, error.reason, error)
+        except (Untunable, LibraryError) as error:
+            self.reject(binding, "unsupported", error)
+        else:
+            binding.outcome = "hit" if result.borrowed_from_n is None else "borrowed"
+            # A borrowed solution needs another workspace at this size than at its own.
+            binding.result = result.model_copy(update={"solution": binding.kernel.solution})

@@ -1,0 +1,177 @@
+"""From a call's arguments to a Problem and its operands, checking all that the libraries do not."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gemmtune.client.operands import BadOperand, Operand
+from gemmtune.model import ITEM_BYTES, DType, Problem, explain
+from gemmtune.model.matrix import fields_from_strides
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
+
+_ALIGNED = ("a", "b", "c", "d", "bias")
+_POINTER_BYTES = 8
+
+
+class Gemm(NamedTuple):
+    """Operands go by the problem's names: a, b, c, d, bias, scale_a, scale_b. Unused ones are absent."""
+
+    problem: Problem
+    operands: Mapping[str, Operand]
+
+
+def alignment_fields(pointer_bits: int) -> dict[str, int]:
+    """The Problem's alignment for pointers whose bitwise or is given; nothing if no kernel needs more."""
+    return {"alignment": pointer_bits & -pointer_bits} if pointer_bits % KERNEL_ALIGNMENT_BYTES else {}
+
+
+def of_product(given: Mapping[str, Operand], *, activation: str | None, **options: Any) -> Gemm:
+    """The row-major `out = a @ b`. Read column-major, a and b trade places, and so do their scales."""
+    a, b, out = given["a"], given["b"], given["out"]
+    shape = out.shape
+    c = given.get("c", out) if options.get("beta") else None
+    operands = {"a": b, "b": a, "d": out, "c": c, "bias": given.get("bias")}
+    operands |= {"scale_a": given.get("scale_b"), "scale_b": given.get("scale_a")}
+    used = {name: operand for name, operand in operands.items() if operand is not None}
+    if activation not in (None, "relu", "gelu"):
+        raise BadOperand(f"activation: must be relu or gelu, not {activation!r}")
+    fields = {
+        **options,
+        "a_type": b.dtype,
+        "b_type": a.dtype,
+        "d_type": out.dtype,
+        "epilogue": "_".join(filter(None, (activation, "bias" in used and "bias"))) or "none",
+        "scale_a": _scale_mode("scale_b", used.get("scale_a"), shape[-1]),
+        "scale_b": _scale_mode("scale_a", used.get("scale_b"), shape[-2]),
+    }
+    if bias := used.get("bias"):
+        _check_vector("bias", bias, shape[-1], axis=-1)
+        fields["bias_type"] = bias.dtype
+    if c is not None:
+        fields["c_type"] = c.dtype
+    layouts = ((a.shape, a.strides), (b.shape, b.strides), out.strides, c and _broadcast_strides(c, shape))
+    return _located(_row_major_problem(*layouts, **fields), used)
+
+
+def of_problem(problem: Problem, given: Mapping[str, Operand]) -> Gemm:
+    """Any problem, on buffers that are taken as plain memory."""
+    given = {"c": given["d"], **given} if "d" in given else given
+    used = {}
+    for name, (dtype, size_bytes) in needs(problem).items():
+        if name not in given:
+            raise BadOperand(f"{name}: is needed for {problem}")
+        operand = used[name] = given[name]
+        if operand.owner is None:  # a bare address, of which nothing is known
+            if size_bytes and operand.pointer <= 0:
+                raise BadOperand(f"{name}: {operand.pointer} is not an address")
+            continue
+        if dtype is None:
+            raise BadOperand(f"{name}: must be the address of the device's array of pointers")
+        if operand.dtype != dtype:
+            raise BadOperand(f"{name}: holds {operand.dtype}, but the problem says {dtype}")
+        if operand.span_bytes < size_bytes:
+            raise BadOperand(f"{name}: holds {operand.span_bytes} bytes, but the problem needs {size_bytes}")
+    if unused := given.keys() - used.keys() - {"c"}:
+        raise BadOperand(f"{min(unused)}: is given, but {problem} does not use it")
+    return _located(problem, used)
+
+
+def needs(problem: Problem) -> dict[str, tuple[DType | None, int]]:
+    """The type and bytes of each operand that a problem uses. A pointer array has no type."""
+    matrices = {"a": problem.a, "b": problem.b, "d": problem.d} | ({"c": problem.c} if problem.beta else {})
+    needed: dict[str, tuple[DType | None, int]] = {
+        name: (None, problem.batch * _POINTER_BYTES)
+        if problem.uses_pointer_arrays
+        else (x.dtype, x.span_bytes)
+        for name, x in matrices.items()
+    }
+    if problem.has_bias and problem.bias_type:
+        needed["bias"] = (problem.bias_type, problem.m * ITEM_BYTES[problem.bias_type])
+    for name, mode, length in (
+        ("scale_a", problem.scale_a, problem.m),
+        ("scale_b", problem.scale_b, problem.n),
+    ):
+        if mode != "none":
+            needed[name] = ("f32", (length if mode == "row" else 1) * ITEM_BYTES["f32"])
+    return needed
+
+
+def _located(problem: Problem, operands: Mapping[str, Operand]) -> Gemm:
+    """Complete a problem with what only its pointers tell."""
+    d = operands["d"]
+    if not d.writable:
+        raise BadOperand("the output is read-only")
+    in_place = "c" in operands and operands["c"].pointer == d.pointer
+    if any(_overlap(d, x) for name, x in operands.items() if name != "d" and not (in_place and name == "c")):
+        raise BadOperand("the output overlaps an input")
+    bits = problem.alignment
+    if not problem.uses_pointer_arrays:
+        for name in _ALIGNED:
+            bits |= operands[name].pointer if name in operands and operands[name].size else 0
+    return Gemm(_with_pointers(problem, bits % KERNEL_ALIGNMENT_BYTES, in_place), operands)
+
+
+def _overlap(one: Operand, other: Operand) -> bool:
+    """Only where that is certain: views with gaps may interleave."""
+    start = max(one.pointer, other.pointer)
+    meet = start < min(one.pointer + one.span_bytes, other.pointer + other.span_bytes)
+    return meet and (one.pointer == other.pointer or (one.is_dense and other.is_dense))
+
+
+@lru_cache(maxsize=4096)
+def _with_pointers(problem: Problem, pointer_bits: int, in_place: bool) -> Problem:
+    try:
+        return problem.replace(in_place=in_place, **alignment_fields(pointer_bits))
+    except ValueError as error:
+        raise BadOperand(explain(error)) from None
+
+
+@lru_cache(maxsize=4096)
+def _row_major_problem(
+    a: tuple[Sequence[int], Sequence[int]],
+    b: tuple[Sequence[int], Sequence[int]],
+    out_strides: Sequence[int],
+    c_strides: Sequence[int] | None,
+    **fields: Any,
+) -> Problem:
+    try:
+        fields |= fields_from_strides(a, b, None)
+        # An output's layout does not depend on k, and it is still needed when k is 0.
+        column = ((*a[0][:-1], 1), (*[0] * (len(a[0]) - 2), 1, 1))
+        row = ((*b[0][:-2], 1, b[0][-1]), (*[0] * (len(b[0]) - 2), 1, 1))
+        for name, strides in (("d", out_strides), ("c", c_strides)):
+            if strides is not None:
+                layout = fields_from_strides(column, row, strides)
+                fields |= {f"ld{name}": layout.get("ldd"), f"stride_{name}": layout.get("stride_d")}
+        return Problem.model_validate(fields)
+    except ValueError as error:
+        raise BadOperand(explain(error)) from None
+
+
+def _broadcast_strides(c: Operand, shape: tuple[int, ...]) -> tuple[int, ...]:
+    while len(c.shape) < len(shape):
+        c = c.with_axis(0)
+    fits = len(c.shape) == len(shape) and all(n in (1, m) for n, m in zip(c.shape, shape, strict=False))
+    if not fits or c.shape[-2:] != shape[-2:]:
+        raise BadOperand(f"c: has the shape {c.shape}, but the product has {shape}")
+    if c.size and shape[-1] > 1 and c.strides[-1] != 1:
+        raise BadOperand("c: its last stride must be 1; make it contiguous")
+    return tuple(step if n == m else 0 for n, m, step in zip(c.shape, shape, c.strides, strict=True))
+
+
+def _scale_mode(name: str, scale: Operand | None, length: int) -> str:
+    if scale is None:
+        return "none"
+    if scale.dtype != "f32":
+        raise BadOperand(f"{name}: holds {scale.dtype}, but a scale must be f32")
+    if scale.size == 1:
+        return "scalar"
+    _check_vector(name, scale, length)
+    return "row"
+
+
+def _check_vector(name: str, vector: Operand, length: int, *, axis: int | None = None) -> None:
+    sizes = vector.shape or (1,)
+    lies_right = length in sizes if axis is None else sizes[axis] == length
+    if vector.size != length or not lies_right or not vector.is_dense:
+        raise BadOperand(f"{name}: must be {length} contiguous values, but has the shape {vector.shape}")

@@ -1,0 +1,39 @@
+"""How a client is set up: arguments first, then GEMMTUNE_* variables, then defaults."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import explain
+from gemmtune.units import parse_bytes
+
+Bytes = Annotated[int, BeforeValidator(lambda size: parse_bytes(str(size)))]
+
+
+class Options(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="GEMMTUNE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    server: str | None = None
+    db: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    device: str = "auto"
+    workspace: Bytes | None = None
+    pin: bool | Path = Field(default=False, union_mode="left_to_right")
+    refresh_s: float = Field(default=30.0, gt=0, le=86_400)
+    timeout_s: float = Field(default=2.0, ge=0, le=86_400)
+    borrow: bool = False
+    allow_unverified: bool = False
+    disable: bool = False
+
+
+def read_options(**given: Any) -> Options:
+    """An argument that is None leaves the choice to its variable."""
+    try:
+        return Options(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise GemmtuneError(f"bad client option or GEMMTUNE_ variable: {explain(error)}") from None

@@ -1,0 +1,77 @@
+"""A target's results at one moment, and the file that keeps them: a header, then one Result a line."""
+
+import hashlib
+import json
+import os
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gemmtune.atomic import write_atomically
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import Result, explain
+
+
+class DamagedSnapshot(GemmtuneError):
+    """A snapshot file cannot be read, or is not what was written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    results: tuple[Result, ...] = ()
+    etag: str | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Also reads the lines of `gemmtune list --json` and `gemmtune export --format jsonl`."""
+        try:
+            lines = [line for line in _decode(path.read_bytes()).split("\n") if line.strip()]
+            header = _parse(lines[0]) if lines else {}
+            if "snapshot" in header and header.get("sha256") != _digest(lines := lines[1:]):
+                raise ValueError("its checksum does not match")
+            results = (
+                Result.model_validate(row, extra="ignore") for row in map(_parse, lines) if _served(row)
+            )
+            etag = header.get("etag")
+            return cls(tuple(results), etag if isinstance(etag, str) else None)
+        except (OSError, ValueError, RecursionError) as error:
+            why = explain(error) if isinstance(error, ValueError) else error
+            raise DamagedSnapshot(f"cannot read the snapshot {path}: {why}") from error
+
+    def write(self, path: Path) -> None:
+        lines = [result.model_dump_json() for result in self.results]
+        header = json.dumps({"snapshot": 1, "etag": self.etag, "sha256": _digest(lines)})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, (f"{line}\n" for line in (header, *lines)))
+
+    def write_unless_present(self, path: Path) -> None:
+        """Of several processes that try at once, the first wins."""
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        self.write(draft)
+        try:
+            with suppress(FileExistsError):
+                os.link(draft, path)
+        finally:
+            draft.unlink()
+
+
+def _decode(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content))
+
+
+def _parse(line: str) -> dict[str, object]:
+    row = json.loads(line)
+    if not isinstance(row, dict):
+        raise ValueError("each line must be a JSON object")
+    return row
+
+
+def _served(row: dict[str, object]) -> bool:
+    """A backup also holds call counts, guesses, and results that were replaced or withdrawn."""
+    return row.get("kind", "result") == "result" and row.get("current", True) is True
+
+
+def _digest(lines: list[str]) -> str:
+    return hashlib.sha256("\n".join(line.strip() for line in lines).encode()).hexdigest()
