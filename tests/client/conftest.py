@@ -1,0 +1,35 @@
+import pytest
+
+from gemmtune import Client
+from gemmtune.client.snapshot import Snapshot
+
+
+@pytest.fixture
+def client_with(tmp_path):
+    """Makes a CPU client whose source is a snapshot file of the given results."""
+    clients = []
+
+    def make(*results, **options):
+        path = tmp_path / f"snapshot-{len(clients)}.jsonl"
+        Snapshot(results).write(path)
+        clients.append(Client(path, device="cpu", **options))
+        return clients[-1]
+
+    yield make
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The names of the solutions that the CPU backend has run."""
+    from gemmtune.tuner.backends.cpu.plan import CpuPlan
+
+    names, run = [], CpuPlan.run
+
+    def spy(plan, recipe, *pointers):
+        names.append(recipe.name)
+        run(plan, recipe, *pointers)
+
+    monkeypatch.setattr(CpuPlan, "run", spy)
+    return names
