@@ -1,14 +1,24 @@
 """How often each problem is called and missed, which decides what is tuned first."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from sqlalchemy import Connection, bindparam, case, exists, literal_column, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    bindparam,
+    case,
+    exists,
+    func,
+    literal_column,
+    select,
+)
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import chunks
-from gemmtune.cache.problems import ensure_problems, parse_problem, update_problems
+from gemmtune.cache.dialects import Unindexed, chunks
+from gemmtune.cache.problems import ensure_problems, has_key, parse_problem, update_problems
 from gemmtune.cache.schema import problems, targets, tasks
 from gemmtune.cache.targets import lock_target
 from gemmtune.cache.totals import Totals, adjust_totals
@@ -17,6 +27,13 @@ from gemmtune.model.fleet import Wanted
 from gemmtune.model.value import INT64_MAX
 
 Outcome = Literal["hit", "miss"] | None
+
+_more = bindparam("more", type_=BigInteger)
+_countable = has_key & (Unindexed(problems.c.calls) <= bindparam("room"))
+_COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
+# A problem without calls already weighs as one (see Totals.of).
+_added_us = problems.c.time_us * case((problems.c.calls == 0, _more - 1), else_=_more)
+_HIT_TIMES = select(func.sum(_added_us), func.sum(_added_us * problems.c.speedup)).where(_countable)
 
 
 class DemandLog:
@@ -32,6 +49,29 @@ class DemandLog:
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
                 record_calls(connection, target_id, dict(chunk), outcome)
+
+    def record_hits(self, target_id: str, calls_by_key: Mapping[str, int]) -> None:
+        """Count lookups that were served. These come in their thousands, so the database does the sums."""
+        keys_by_calls = defaultdict(list)
+        for key, calls in calls_by_key.items():
+            if calls > 0:
+                keys_by_calls[min(calls, INT64_MAX)].append(key)
+        with self._sql.write() as connection:
+            lock_target(connection, target_id)
+            shares = []
+            for calls, keys in keys_by_calls.items():
+                for chunk in chunks(keys):
+                    parameters = {
+                        "target": target_id,
+                        "keys": chunk,
+                        "more": calls,
+                        "room": INT64_MAX - calls,
+                    }
+                    gained = connection.execute(_HIT_TIMES, parameters).one()
+                    shares.append((Totals(), Totals(0, 0, 0.0, gained[0] or 0.0, gained[1] or 0.0)))
+                    connection.execute(_COUNT_HITS, parameters)
+            adjust_totals(connection, target_id, shares)
+            _count_lookups(connection, target_id, targets.c.hits, sum(calls_by_key.values()))
 
     def most_wanted(self, limit: int = 20) -> list[Wanted]:
         queued = exists().where(tasks.c.problem_id == problems.c.id).label("queued")
@@ -89,6 +129,10 @@ def add_calls(
         connection.execute(tasks.update().where(tasks.c.problem_id == bindparam("row_id")), wanted)
     if outcome:
         counter = targets.c.hits if outcome == "hit" else targets.c.misses
-        lookups = min(sum(count for _, count in counts), INT64_MAX)
-        saturating = case((counter < INT64_MAX - lookups, counter + lookups), else_=INT64_MAX)
-        connection.execute(targets.update().where(targets.c.id == target_id).values({counter: saturating}))
+        _count_lookups(connection, target_id, counter, sum(count for _, count in counts))
+
+
+def _count_lookups(connection: Connection, target_id: str, counter: ColumnElement[int], lookups: int) -> None:
+    lookups = min(lookups, INT64_MAX)
+    saturating = case((counter < INT64_MAX - lookups, counter + lookups), else_=INT64_MAX)
+    connection.execute(targets.update().where(targets.c.id == target_id).values({counter: saturating}))

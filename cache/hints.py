@@ -24,7 +24,7 @@ _SIZES = problems.c["m", "n", "k", "batch"]
 def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
     query = select(results.c.standing, results.c.brief, is_current.label("current"))
     history = sql.read(
-        query.join_from(results, problems).where(has_key), {"target_id": target.id, "keys": [problem.key]}
+        query.join_from(results, problems).where(has_key), {"target": target.id, "keys": [problem.key]}
     )
     avoid = dict.fromkeys(quarantined_solutions(history))
     incumbent = next((parse_result(row.brief).solution for row in history if row.current), None)

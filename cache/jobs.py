@@ -94,6 +94,13 @@ class Jobs:
         """Those that exist, in no particular order."""
         return [parse_job(row) for row in self._read(jobs.c.id, job_ids)]
 
+    def finished(self, job_ids: Iterable[str]) -> list[str]:
+        """Which of these jobs have ended; cheap enough to poll."""
+        query = select(jobs.c.id).where(jobs.c.state != "open")
+        return [
+            row.id for chunk in chunks(job_ids) for row in self._sql.read(query.where(jobs.c.id.in_(chunk)))
+        ]
+
     def items(self, job_id: str) -> list[JobItem]:
         return list(read_items(self._sql, self.get(job_id).id))
 
@@ -150,7 +157,7 @@ class Jobs:
         }
         failed = select(problems.c.key, problems.c.failure).where(has_key, misses.is_untunable)
         for chunk in chunks(key for key in lookups if key not in answers):
-            rows = self._sql.read(failed, {"target_id": target_id, "keys": chunk})
+            rows = self._sql.read(failed, {"target": target_id, "keys": chunk})
             answers.update((row.key, misses.untunable(row.failure)) for row in rows)
         return answers
 

@@ -10,9 +10,9 @@ from gemmtune.cache.dialects import Unindexed, chunks
 from gemmtune.cache.schema import problems, results
 from gemmtune.model import Problem
 
-# Takes the parameters `target_id` and `keys`.
+# Takes the parameters `target` and `keys`.
 has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=True)) & (
-    Unindexed(problems.c.target_id) == bindparam("target_id")
+    Unindexed(problems.c.target_id) == bindparam("target")
 )
 is_tuned = problems.c.result_seq.is_not(None)
 is_current = results.c.seq == problems.c.result_seq
@@ -32,7 +32,7 @@ def ensure_problems(
     rows: dict[str, Row] = {}
 
     def fetch(keys: list[str]) -> None:
-        found = connection.execute(select_state.where(has_key), {"target_id": target_id, "keys": keys})
+        found = connection.execute(select_state.where(has_key), {"target": target_id, "keys": keys})
         rows.update((row.key, row) for row in found)
 
     for chunk in map(dict, chunks(wanted)):

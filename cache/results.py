@@ -73,7 +73,7 @@ class Results:
         found = {
             row.key: _within(row, workspace_bytes)
             for chunk in chunks(keys)
-            for row in self._sql.read(_LOOKUP, {"target_id": target_id, "keys": chunk})
+            for row in self._sql.read(_LOOKUP, {"target": target_id, "keys": chunk})
             if row.verified or allow_unverified
         }
         return [found.get(key) for key in keys]
@@ -122,7 +122,7 @@ class Results:
         """Every result that the problem has had on the target, newest first."""
         query = select_stored(evidence=True).where(has_key)
         query = query.order_by(results.c.ranked_at_us.desc(), results.c.id.desc())
-        rows = self._sql.read(query, {"target_id": target_id, "keys": [problem.key]})
+        rows = self._sql.read(query, {"target": target_id, "keys": [problem.key]})
         return [parse_stored(row) for row in rows]
 
     def neighbours(self, target_id: str, problem: Problem, *, allow_unverified: bool = False) -> list[Result]:

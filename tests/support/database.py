@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -98,16 +99,22 @@ def postgres_server():
             yield cluster.url
 
 
-@pytest.fixture
-def postgres_url(postgres_server):
-    """A schema of its own, which is as empty as a new database and far quicker to make."""
+@contextmanager
+def fresh_schema(server_url):
+    """The URL of a schema of its own, which is as empty as a new database and far quicker to make."""
     import psycopg
 
     schema = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(postgres_server, autocommit=True) as admin:
+    with psycopg.connect(server_url, autocommit=True) as admin:
         admin.execute(f"CREATE SCHEMA {schema}")
-        yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}options=-csearch_path%3D{schema}"
+        yield f"{server_url}{'&' if '?' in server_url else '?'}options=-csearch_path%3D{schema}"
         admin.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    with fresh_schema(postgres_server) as url:
+        yield url
 
 
 @pytest.fixture
