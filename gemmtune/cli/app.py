@@ -11,11 +11,13 @@ from gemmtune.cli import (
     import_,
     jobs,
     list_,
+    quarantine,
     report,
     retune,
     serve,
     shapes,
     show,
+    token,
     tune,
     verify,
     worker,
@@ -56,6 +58,9 @@ app.command("worker")(worker.worker)
 app.add_typer(jobs.app, name="jobs")
 app.command("list")(list_.list_results)
 app.command("show")(show.show)
+app.command("quarantine")(quarantine.quarantine)
+app.command("rollback")(quarantine.rollback)
+app.add_typer(token.app, name="token")
 app.command("report")(report.report)
 app.command("verify")(verify.verify)
 app.command("doctor")(doctor.doctor)

@@ -1,0 +1,84 @@
+"""`gemmtune token`: who may use a service. Works on the database itself, so the first token needs none."""
+
+from contextlib import closing
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gemmtune.cli.options import DbOption, JsonOption
+from gemmtune.cli.output import note, print_json, say
+from gemmtune.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from gemmtune.cache import Database
+
+app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the service's access tokens.")
+
+
+class _Role(StrEnum):
+    READ = "read"
+    SUBMIT = "submit"
+    WORKER = "worker"
+    ADMIN = "admin"
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Who will hold it, such as `gpu-nodes`.")],
+    role: Annotated[_Role, typer.Option(case_sensitive=False, help="What it allows.")] = _Role.READ,
+    db: DbOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a new token. Only its hash is stored, so it is shown this once."""
+    with _open(db) as database:
+        token, secret = database.tokens.create(name, role.value)
+        note(f"Created the {token.role} token {token.name!r} in {database.location}. It is not shown again.")
+    if as_json:
+        print_json({**dict(token), "token": secret})
+    else:
+        say(secret)
+
+
+@app.command("list")
+def list_tokens(db: DbOption = None, as_json: JsonOption = False) -> None:
+    """List the tokens, without their secrets."""
+    with _open(db) as database:
+        tokens = database.tokens.all()
+    if as_json:
+        for token in tokens:
+            print_json(token)
+    elif not tokens:
+        note("There are no tokens. Make one with `gemmtune token create NAME --role ROLE`.")
+    else:
+        print_table(
+            {
+                "id": token.id,
+                "name": token.name,
+                "role": token.role,
+                "created": token.created_at.date(),
+                "revoked": token.revoked_at.date() if token.revoked_at else "",
+            }
+            for token in tokens
+        )
+
+
+@app.command()
+def revoke(
+    id_or_name: Annotated[str, typer.Argument(help="As `gemmtune token list` shows it.")],
+    db: DbOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make every replica refuse a token."""
+    with _open(db) as database:
+        token = database.tokens.revoke(id_or_name)
+    if as_json:
+        print_json(token)
+    else:
+        say(f"Revoked the {token.role} token {token.name!r}.")
+
+
+def _open(db: str | None) -> "closing[Database]":
+    from gemmtune.cache import Database
+
+    return closing(Database(db))
