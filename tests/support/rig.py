@@ -34,7 +34,7 @@ class Rig:
     path: Path
 
     def variables(self, **settings):
-        """`arch="gfx1201"` sets FAKEHIP_ARCH, and so on. Upper-case names are variables in their own right."""
+        """`arch="gfx1201"` sets FAKEHIP_ARCH, and so on. Upper-case names are passed as they are."""
         named = {name if name.isupper() else f"FAKEHIP_{name.upper()}": settings[name] for name in settings}
         return {name: str(value) for name, value in {"ROCM_PATH": self.path, **named}.items()}
 
@@ -49,7 +49,7 @@ class Rig:
 
     @contextmanager
     def process(self, **settings):
-        """Gives `call(function, *arguments)`, which runs a module-level function in one process on the rig."""
+        """Gives `call(function, *arguments)`, which runs module-level functions in one process."""
         start = {"initializer": _set_variables, "initargs": (self.variables(**settings),)}
         with ProcessPoolExecutor(1, get_context("spawn"), **start) as pool:
             yield lambda function, *arguments: pool.submit(function, *arguments).result()

@@ -19,6 +19,8 @@ from gemmtune.tuner.backends.protocols import Plan
 
 # Where the library looks for its kernels, from the folder that it is in.
 _KERNEL_FOLDERS = ("hipblaslt/library", "../Tensile/library", "library")
+# Besides an architecture's master file, a release has one index table, one for each architecture, or none.
+_INDEX_TABLES = ("TensileLibrary_lazy_{}.*", "TensileLibrary_{}.*", "*_lazy_Mapping.*", "*_{}_Mapping.*")
 # hipblasLtCreate ends the process if its own allocation fails. It takes about 25 MiB.
 _HANDLE_BYTES = 32 << 20
 
@@ -74,11 +76,9 @@ def _build_digest(library: Path, processor: str) -> str:
     chosen = os.environ.get("HIPBLASLT_TENSILE_LIBPATH")
     homes = (library.parent, library.resolve().parent)
     roots = [Path(chosen)] if chosen else [home / folder for home in homes for folder in _KERNEL_FOLDERS]
+    patterns = [pattern.format(processor) for pattern in _INDEX_TABLES]
     for root in roots:
         for folder in (root / processor, root):
-            # Releases have one index table, one for each architecture, or none beside the master file.
-            patterns = ("*_lazy_Mapping.*", f"*_{processor}_Mapping.*", f"TensileLibrary_lazy_{processor}.*")
-            patterns += (f"TensileLibrary_{processor}.*", "TensileLibrary.*")
             if tables := [table for pattern in patterns for table in sorted(folder.glob(pattern))]:
                 return file_digest(library, *tables)
     return file_digest(library)

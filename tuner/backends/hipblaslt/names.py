@@ -41,7 +41,7 @@ def sums_with_atomics(name: str, workspace_bytes: int) -> bool:
     """Whether the parts of K are added in whatever order they finish.
 
     The methods MB and MBSK keep each part in a buffer of its own, in the compute type, and add them in
-    order. SB adds atomically into one buffer. Tensile has no method that sums in the output's precision.
+    order. SB adds atomically into one such buffer, and AD atomically into the output, in its precision.
     """
     if _ATOMIC_STREAM_K.search(name):
         return True
@@ -49,4 +49,4 @@ def sums_with_atomics(name: str, workspace_bytes: int) -> bool:
     if not split or split[1] in ("0", "1"):
         return False
     # Older builds leave out a parameter on which all their solutions agree. Buffers need workspace.
-    return method[1] == "SB" if method else split[1] != "n1" and not workspace_bytes
+    return not method[1].startswith("MB") if method else split[1] != "n1" and not workspace_bytes

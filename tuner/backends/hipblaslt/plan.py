@@ -41,10 +41,11 @@ class HipblasLtPlan:
         self._gemm.set_vectors(bias, scale_a, scale_b)
 
     def default(self, workspace_bytes: int) -> Kernel:
-        algo = self._pick(workspace_bytes)
-        if algo is None:
-            raise self._no_solution(f"it has no such kernel that needs at most {workspace_bytes} bytes")
-        return self._kernel(algo)
+        if algo := self._pick(workspace_bytes):
+            return self._kernel(algo)
+        if self._pick(_UNLIMITED_BYTES):
+            raise self._no_solution(f"every kernel for it needs over {workspace_bytes} bytes of workspace")
+        raise self._no_solution("it has no kernel for these types, sizes and options")
 
     def rebuild(self, solution: Solution, workspace_bytes: int) -> Kernel:
         # hipblasLtMatmul launches any index, whatever it was built for, so every doubt is settled here.
@@ -73,13 +74,13 @@ class HipblasLtPlan:
         pick = self._pick(workspace_bytes)
         candidates = self._distinct([pick, *usable] if pick else usable)
 
-        ranking = _ranked_part(list(offered), [algo.index for algo in listed])
-        ranked = [*([pick.index] if pick else []), *ranking]
-        first = {candidates[index].index: candidates[index] for index in ranked if index in candidates}
-        rest = [one for index, one in candidates.items() if one.index == index and index not in first]
+        ranking = [pick.index] if pick else []
+        ranking += _ranked_part(list(offered), [algo.index for algo in listed])
+        ranked = dict.fromkeys(candidates[index] for index in ranking if index in candidates)
+        unranked = [solution for solution in dict.fromkeys(candidates.values()) if solution not in ranked]
         # An imported guess is a bare index, perhaps of a solution that its twin stands for.
         hints = [hint if hint.name else candidates.get(hint.index, hint) for hint in hints]
-        return TilingSpace(list(first.values()), rest, hints)
+        return TilingSpace(list(ranked), unranked, hints)
 
     def close(self) -> None:
         self._gemm.close()
