@@ -6,23 +6,22 @@ python -m benchmarks.gpu recorded | held-out | NAME... [--exhaustive] [--json FI
 import argparse
 import json
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
 import torch
 
-from benchmarks.problems import HELD_OUT, parse_name, recorded_best, to_solution
+from benchmarks.problems import HELD_OUT, parse_name, recorded_best
 from benchmarks.retime import Call, Retimer
 from gemmtune.errors import Untunable
-from gemmtune.model import Problem, Settings, Solution
+from gemmtune.model import Problem, Settings
 from gemmtune.tuner.backends.protocols import Library
 from gemmtune.tuner.devices import find_devices, open_library
 from gemmtune.tuner.tuner import Tuner
 
 Row = dict[str, Any]
-_NVMATH_FIELDS = "id tile_id splitk_num reduction_scheme cta_swizzling custom_option stages_id inner_shape_id cluster_shape_id"
 _COLUMNS = {
     "pytorch_us": "PyTorch µs",
     "nvmath": "nvmath",
@@ -65,21 +64,32 @@ class Roofline:
         )
 
 
-def nvmath_pick(retimer: Retimer, problem: Problem) -> tuple[Solution, float]:
-    """What `Matmul.autotune` chooses for the same column-major problem, and how long it takes."""
+def nvmath_pick(retimer: Retimer, problem: Problem, plans: ExitStack) -> tuple[Call, float]:
+    """What `Matmul.autotune` chooses for the same tensors, and how long it takes."""
+    from nvmath.bindings import cublasLt
     from nvmath.linalg.advanced import Matmul
 
     left, right = retimer.operands(retimer.weights[0])
-    scaled = problem.scale_a != "none"
-    options = {"memory_limit": 32 << 20} | ({"result_type": 14} if scaled else {})  # CUDA_R_16BF
+    scales = {"a": 1, "b": 1} if problem.scale_a != "none" else None
+    options = {"memory_limit": 32 << 20} | ({"result_type": 14} if scales else {})  # CUDA_R_16BF
     began_s = time.perf_counter()
-    with Matmul(
-        right.T, left.T, options=options, quantization_scales={"a": 1, "b": 1} if scaled else None
-    ) as plan:
-        plan.plan()
-        plan.autotune()
-        tuning_s, config = time.perf_counter() - began_s, plan.algorithms[0].config_ifc
-        return to_solution([int(getattr(config, name)) for name in _NVMATH_FIELDS.split()]), tuning_s
+    plan = plans.enter_context(Matmul(left, right, options=options, quantization_scales=scales))
+    plan.plan()
+    plan.autotune()
+    tuning_s, algo = time.perf_counter() - began_s, plan.algorithms[0].as_numpy()
+    out, workspace = retimer.out.data_ptr(), torch.empty(32 << 20, dtype=torch.uint8, device="cuda")
+
+    def launch(weight: torch.Tensor) -> None:
+        # The call that `execute` makes, less the allocations that a graph cannot hold.
+        stream = torch.cuda.current_stream().cuda_stream
+        cublasLt.matmul(
+            plan.handle, plan.mm_desc.ptr, plan.alpha_ptr, left.data_ptr(), plan.a_layout.ptr,
+            weight.data_ptr(), plan.b_layout.ptr, plan.beta_ptr, out, plan.c_layout.ptr, out,
+            plan.d_layout.ptr, algo.ctypes.data, workspace.data_ptr(), workspace.nbytes, stream,
+        )  # fmt: skip
+
+    launch(retimer.weights[0])
+    return launch, tuning_s
 
 
 def measure(
@@ -95,13 +105,12 @@ def measure(
         exhaustive = tuner.tune(problem, Settings(exhaustive=True))
         best = [timing.solution for timing in exhaustive.runners_up[:16]]
         row |= {"exhaustive_s": exhaustive.tuning_s, "exhaustive_candidates": exhaustive.candidates_timed}
-    with closing(Retimer(library, problem)) as retimer:
+    with closing(Retimer(library, problem)) as retimer, ExitStack() as plans:
         calls: dict[str, Call] = {"pytorch": retimer.pytorch, "gemmtune": retimer.call(result.solution)}
         calls["default"] = retimer.call(None, result.settings.workspace_on(tuner.target))
         if tuner.target.backend == "cublaslt" and not options.no_nvmath:
             try:
-                pick, row["nvmath_s"] = nvmath_pick(retimer, problem)
-                calls["nvmath"] = retimer.call(pick)
+                calls["nvmath"], row["nvmath_s"] = nvmath_pick(retimer, problem, plans)
             except Exception as error:  # the other columns are still worth having
                 print(f"nvmath-python gave no usable pick for {name}: {error!r}")
         if best:  # chosen on some rounds and reported on others
@@ -127,9 +136,8 @@ def summarize(rows: list[Row]) -> None:
         print(f"share of the exhaustive best: mean {geometric_mean(shares):.3f}, worst {min(shares):.3f}")
     seconds = [row["tuning_s"] for row in rows]
     print(f"tuning time: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
-    print(
-        f"reported against re-timed: median {median(abs(r['reported'] / r['retimed'] - 1) for r in rows):.2%}"
-    )
+    drift = median(abs(row["reported"] / row["retimed"] - 1) for row in rows)
+    print(f"reported against re-timed: median {drift:.2%}")
     print(f"largest distance from PyTorch's output: {max(row['distance_from_pytorch'] for row in rows):.1e}")
 
 

@@ -50,10 +50,8 @@ def problem_of(kind: str) -> Problem:
 
 def main() -> None:
     with Tuner(find_devices("auto")[0]) as tuner:
-        print(
-            f"{tuner.target}\n\n| Kind | Speed-up | Error | Allowed | Timed | Rejected | Tuning s | Checking s |"
-        )
-        print("|---" * 8 + "|")
+        print(f"{tuner.target}\n\n| Kind | Speed-up | Error | Allowed | Timed | Rejected | Seconds |")
+        print("|---" * 7 + "|")
         for kind in KINDS:
             try:
                 result = tuner.tune(problem_of(kind), Settings(budget_s=0.6))
@@ -64,7 +62,7 @@ def main() -> None:
             rejected = f"{len(faults)}: {faults[0].solution}: {faults[0].detail}" if faults else "0"
             print(
                 f"| {kind} | {result.speedup:.2f} | {result.error:.0e} | {result.tolerance:.0e} "
-                f"| {result.candidates_timed} | {rejected} | {result.tuning_s:.2f} | {result.checking_s:.2f} |",
+                f"| {result.candidates_timed} | {rejected} | {result.tuning_s:.2f} |",
                 flush=True,
             )
 

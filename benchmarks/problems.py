@@ -1,6 +1,7 @@
 """The problems that the tuner is measured on, named `dtype_TATB_m_n_k`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from gemmtune.model import Config, Problem, Solution
@@ -34,8 +35,8 @@ def parse_name(name: str) -> Problem:
 def recorded_best() -> dict[str, list[Solution]]:
     """The 16 fastest configurations of each recorded problem, from an exhaustive search on an H100."""
     rows = json.loads((RECORDINGS / "best.json").read_text())
-    return {name: [to_solution(values) for values in best] for name, best in rows.items()}
+    return {name: [Solution(config=to_config(values)) for values in best] for name, best in rows.items()}
 
 
-def to_solution(values: list[int]) -> Solution:
-    return Solution(config=Config(**dict(zip(Config.model_fields, values, strict=True))))
+def to_config(values: Sequence[int]) -> Config:
+    return Config(**dict(zip(Config.model_fields, values, strict=True)))

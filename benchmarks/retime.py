@@ -1,6 +1,6 @@
 """Times picks with PyTorch's graphs and events. It shares no code with the tuner's timing.
 
-Graph replays in shuffled rounds, on random data, with the weight rotated over 256 MiB and the activation warm.
+Graph replays in shuffled rounds, on random data: the weight rotated over 256 MiB, the activation warm.
 """
 
 import math

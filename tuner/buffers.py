@@ -16,6 +16,7 @@ from gemmtune.tuner.arrays import NUMPY_TYPES, is_integer
 from gemmtune.tuner.backends.protocols import Kernel, Runtime
 
 GUARD_BYTES = 1 << 16
+SPARE = -1  # the copy of A for untimed launches, which must not warm one that is about to be timed
 _MOST_COPIES = 256
 _PAGE_BYTES = 512
 _HEADROOM_BYTES = 256 << 20  # for code objects and graphs
@@ -40,8 +41,9 @@ class Buffers:
         self._types |= {"bias": problem.bias_type or "f32", "scale_a": "f32", "scale_b": "f32"}
         sizes = self._sizes() | {"workspace": workspace_bytes}
         self._copy_bytes = _round_up(sizes["a"], _PAGE_BYTES)
-        self.copies = self._copies_that_fit(sizes)
-        self._rotation_bytes = self._copy_bytes * (self.copies - 1) + sizes["a"]
+        self._held_copies = self._copies_that_fit(sizes)
+        self.copies = max(1, self._held_copies - 1)  # in the rotation; the last is the spare
+        self._rotation_bytes = self._copy_bytes * (self._held_copies - 1) + sizes["a"]
         try:
             self.regions = {name: self._allocate(name, size) for name, size in sizes.items()}
             self._arguments = self._launch_arguments()
@@ -50,7 +52,7 @@ class Buffers:
             raise
 
     def launch(self, kernel: Kernel, copy: int, workspace_bytes: int) -> None:
-        a, b, c, d = self._arguments[copy % self.copies]
+        a, b, c, d = self._arguments[SPARE if copy == SPARE else copy % self.copies]
         kernel.launch(a, b, c, d, self.regions["workspace"].pointer, workspace_bytes, self._stream)
 
     def vectors(self) -> tuple[int, int, int]:
@@ -119,7 +121,8 @@ class Buffers:
         cache_bytes = self._runtime.cache_bytes
         cold_bytes = max(2 * cache_bytes, min(5 * cache_bytes, 256 << 20))
         spare_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
-        wanted = math.ceil(cold_bytes / self.matrices["a"].data_bytes)
+        a_bytes = self.matrices["a"].data_bytes
+        wanted = math.ceil(cold_bytes / a_bytes) + (a_bytes < cold_bytes)
         return max(1, min(wanted, _MOST_COPIES, 1 + spare_bytes // self._copy_bytes))
 
     def _allocate(self, name: str, size_bytes: int) -> Region:
@@ -135,7 +138,10 @@ class Buffers:
         b, d = (self._operand(name, self.regions[name].pointer) for name in "bd")
         c = self._operand("c", self.regions["c"].pointer) if "c" in self.regions else d
         first = self.regions["a"].pointer
-        return [(self._operand("a", first + copy * self._copy_bytes), b, c, d) for copy in range(self.copies)]
+        return [
+            (self._operand("a", first + copy * self._copy_bytes), b, c, d)
+            for copy in range(self._held_copies)
+        ]
 
     def _operand(self, name: str, pointer: int) -> int:
         """What the library takes for an operand: its address, or that of a table of its entries."""

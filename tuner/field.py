@@ -15,7 +15,7 @@ class Field:
 
     def __init__(self, bench: Bench, budget: Budget, avoid: Iterable[Solution]) -> None:
         self._bench, self._budget = bench, budget
-        self._avoided = set(map(_identity, avoid))
+        self._avoided = {solution.name or _identity(solution) for solution in avoid}  # twins share a name
         self._readings: dict[object, Screened | None] = {}
         self._checks: dict[Solution, Checked | None] = {}
         self.screened_us: dict[Solution, float] = {}
@@ -56,7 +56,7 @@ class Field:
     def _attempt(self, solution: Solution, call: Callable[[], T]) -> T | None:
         began_s = self._budget.elapsed_s
         try:
-            if _identity(solution) in self._avoided:
+            if self._avoided & {solution.name, _identity(solution)}:
                 raise Rejected("quarantined", "an administrator took it out of use")
             return call()
         except Rejected as rejected:
@@ -69,5 +69,5 @@ class Field:
 
 
 def _identity(solution: Solution) -> object:
-    """Solutions of equal name launch the same kernels in the same way."""
-    return solution.name or (solution.index, solution.config)
+    """Leaves out what only the library can fill in, so that a proposal meets its confirmed self."""
+    return solution.index, solution.config, solution.name

@@ -14,6 +14,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
 from gemmtune.tuner.arrays import NUMPY_TYPES, activate, is_integer
@@ -128,7 +129,8 @@ def _product_table(a: Floats, a_step: int, b: Floats, b_step: int, k: int) -> Fl
     steps = np.arange(k % (len(a) * len(b)))
     meetings = np.zeros((len(a), len(b)))
     meetings[_phase(len(a), (steps, a_step)), _phase(len(b), (steps, b_step))] = 1
-    return _rotations(a) @ meetings @ _rotations(b)
+    with threadpool_limits(1):  # on a busy machine, waking BLAS's threads takes far longer than the work
+        return _rotations(a) @ meetings @ _rotations(b)
 
 
 def _rotations(values: Floats) -> Floats:

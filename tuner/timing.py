@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Iterable
+from itertools import count, islice
 
 from gemmtune.model import Solution
 from gemmtune.tuner.backends.protocols import Kernel, Runtime
-from gemmtune.tuner.buffers import Buffers
+from gemmtune.tuner.buffers import SPARE, Buffers
 
-_SPACER_FILLS = 24
-_SCREEN_US, _MOST_SCREEN_CALLS = 120, 8
-_SAMPLE_US, _LONGEST_SAMPLE_US, _MOST_SAMPLE_CALLS = 600, 2000, 256
-_LONG_LAUNCH_US = 1000
+_LEAD_IN_US = 50
+_SCREEN_US, _MOST_SCREEN_CALLS = 200, 16
+_SAMPLE_US, _LONGEST_SAMPLE_US, _MOST_SAMPLE_CALLS = 800, 2500, 256
+_REPLAY_COST_US = 20  # the most that starting a graph on an idle device adds to a reading
+_LONG_LAUNCH_US = 1000  # beside this, that cost no longer matters
+_HOPELESS_RATIO = 1.3
 _TICK_US = 0.001
 
 
@@ -23,21 +25,9 @@ class Stopwatch:
         self.runtime = runtime
         self.stream = runtime.create_stream()
         self._start, self._stop = runtime.create_event(), runtime.create_event()
-        scratch = runtime.allocate(256)
-
-        def idle() -> None:
-            for _ in range(_SPACER_FILLS):
-                runtime.fill(scratch, 0, 4, self.stream)
-
-        # It keeps the device busy while the host queues what is to be timed, and leaves the cache alone.
-        self._spacer = runtime.capture(self.stream, idle)
-
-    def time_us(self, work: Callable[[], None]) -> float:
-        self.runtime.replay(self._spacer, self.stream)
-        return self.bounds_us(work)[1]
 
     def bounds_us(self, work: Callable[[], None]) -> tuple[float, float]:
-        """The least and the most that work can have taken, if the host's time to queue it was not hidden."""
+        """The least and the most that work took; they differ by the host's time to queue it."""
         began_s = time.perf_counter()
         self.runtime.record(self._start, self.stream)
         work()
@@ -55,62 +45,74 @@ class Timer:
         self._runtime, self._stream = stopwatch.runtime, stopwatch.stream
         # A reported need of 0 has been wrong, so every launch gets all that is allowed.
         self._workspace_bytes = buffers.regions["workspace"].size_bytes
-        self._next_copy = count()
+        self._copies = count()
         self._pace_us = 0.0
+        self._lead_in: int | None = None
         self._graphs: dict[Solution, int] = {}
 
     def screen_us(self, kernel: Kernel, best_us: float | None) -> float:
-        def launch() -> None:
-            self._buffers.launch(kernel, next(self._next_copy), self._workspace_bytes)
-
-        # The first launch loads the kernel, so it gives only bounds; they are enough for the hopeless.
-        least_us, most_us = self._stopwatch.bounds_us(launch)
-        hopeless_us = math.inf if best_us is None else 1.3 * best_us + 8
+        """Up to three readings, each dearer and finer than the last, while the kernel has a chance."""
+        hopeless_us = _HOPELESS_RATIO * (best_us or math.inf) + _REPLAY_COST_US
+        # The first launch loads the kernel, which a capture may forbid, and which spoils the upper bound.
+        least_us, _ = self._stopwatch.bounds_us(lambda: self._launch(kernel, islice(self._copies, 1)))
         if least_us > hopeless_us or (best_us and least_us > max(_LONG_LAUNCH_US, best_us / 2)):
             return least_us
-        if not self._pace_us or most_us > hopeless_us or self._screen_calls() == 1:
-            single_us = self._stopwatch.time_us(launch)
-            self._pace_us = self._pace_us or single_us
-            if single_us > hopeless_us or self._screen_calls() == 1:
-                return single_us
-        calls = self._screen_calls()
-        graph = self._capture(kernel, [next(self._next_copy) for _ in range(calls)])
-        try:
-            return self._replay_us(graph) / calls
-        finally:
-            self._runtime.destroy_graph(graph)
+        rough_us = self._once_us(kernel, 1, lead_in=False)
+        if not self._pace_us:
+            self._set_pace(kernel, rough_us)
+        if rough_us > hopeless_us or self._lead_in is None:
+            return rough_us
+        return self._once_us(
+            kernel, min(_MOST_SCREEN_CALLS, math.ceil(_SCREEN_US / self._pace_us)), lead_in=True
+        )
 
     def sample_us(self, kernel: Kernel) -> float:
         if not self._pace_us:
             self.screen_us(kernel, None)
         calls = self._sample_calls()
         if kernel.solution not in self._graphs:
-            if (
-                self._pace_us < _LONG_LAUNCH_US
-            ):  # after a restart it may not be loaded, which a capture may forbid
-                self._buffers.launch(kernel, -1, self._workspace_bytes)
-            self._graphs[kernel.solution] = self._capture(kernel, list(range(calls)))
-        return self._replay_us(self._graphs[kernel.solution]) / calls
+            if self._pace_us < _LONG_LAUNCH_US:  # it is not loaded if this process replaced a lost one
+                self._launch(kernel, [SPARE])
+            self._graphs[kernel.solution] = self._capture(kernel, range(calls))
+        return self._replay_us(self._graphs[kernel.solution], lead_in=True) / calls
 
     def close(self) -> None:
-        while self._graphs:
-            self._runtime.destroy_graph(self._graphs.popitem()[1])
+        for graph in (*self._graphs.values(), self._lead_in):
+            if graph is not None:
+                self._runtime.destroy_graph(graph)
 
-    def _screen_calls(self) -> int:
-        return min(_MOST_SCREEN_CALLS, max(1, round(_SCREEN_US / self._pace_us)))
+    def _set_pace(self, kernel: Kernel, rough_us: float) -> None:
+        self._pace_us = rough_us
+        if rough_us < _LONG_LAUNCH_US:
+            # It keeps the device busy while the host queues what is to be timed, and brings B into the cache.
+            calls = min(
+                _MOST_SCREEN_CALLS, math.ceil(_LEAD_IN_US / max(rough_us / 4, rough_us - _REPLAY_COST_US))
+            )
+            self._lead_in = self._capture(kernel, [SPARE] * calls)
+            self._pace_us = self._once_us(kernel, calls, lead_in=True)
 
     def _sample_calls(self) -> int:
-        """Whole turns of the rotation, so that each replay finds A cold. A long one clears the cache itself."""
+        """Whole turns of the rotation, so that each replay finds A cold; a long one does so anyway."""
         copies = self._buffers.copies
         whole_turns = copies * math.ceil(_SAMPLE_US / (copies * self._pace_us))
         return max(1, min(whole_turns, int(_LONGEST_SAMPLE_US / self._pace_us), _MOST_SAMPLE_CALLS))
 
-    def _capture(self, kernel: Kernel, copies: list[int]) -> int:
-        def launch_all() -> None:
-            for copy in copies:
-                self._buffers.launch(kernel, copy, self._workspace_bytes)
+    def _once_us(self, kernel: Kernel, calls: int, *, lead_in: bool) -> float:
+        graph = self._capture(kernel, islice(self._copies, calls))
+        try:
+            return self._replay_us(graph, lead_in=lead_in) / calls
+        finally:
+            self._runtime.destroy_graph(graph)
 
-        return self._runtime.capture(self._stream, launch_all)
+    def _launch(self, kernel: Kernel, copies: Iterable[int]) -> None:
+        for copy in copies:
+            self._buffers.launch(kernel, copy, self._workspace_bytes)
 
-    def _replay_us(self, graph: int) -> float:
-        return self._stopwatch.time_us(lambda: self._runtime.replay(graph, self._stream))
+    def _capture(self, kernel: Kernel, copies: Iterable[int]) -> int:
+        chosen = list(copies)
+        return self._runtime.capture(self._stream, lambda: self._launch(kernel, chosen))
+
+    def _replay_us(self, graph: int, *, lead_in: bool) -> float:
+        if lead_in and self._lead_in is not None:
+            self._runtime.replay(self._lead_in, self._stream)
+        return self._stopwatch.bounds_us(lambda: self._runtime.replay(graph, self._stream))[1]

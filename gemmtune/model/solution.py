@@ -10,7 +10,9 @@ class Config(Value):
 
     id: Count
     tile: Count = 0
-    split_k: Count = 1
+    split_k: int = Field(
+        default=1, ge=-(2**31), lt=2**31, description="Negative: the kernel divides K itself."
+    )
     reduction: Count = 0
     swizzle: Count = 0
     custom: Count = 0

@@ -1,13 +1,16 @@
 """cuBLASLt's algorithm struct. Its bytes hold for one process; the nine attributes are what is stored."""
 
 import ctypes
+from functools import cache
 from typing import Any
 
 from nvmath.bindings import cublasLt as lt
 
 from gemmtune.model import Config
 from gemmtune.tuner.backends.cublaslt.descriptors import Descriptors, put
+from gemmtune.tuner.backends.loading import loaded_copy
 
+LIBRARY_STEM = "libcublasLt"
 Capability = lt.MatmulAlgoCapAttribute
 _Attribute = lt.MatmulAlgoConfigAttribute
 _ATTRIBUTES: dict[str, tuple[int, Any]] = {
@@ -35,16 +38,24 @@ class HeuristicResult(ctypes.Structure):
     )
 
 
+@cache
+def _quiet_check() -> Any:
+    """cublasLtMatmulAlgoCheck, returning its status: raising each of a survey's many refusals is slow."""
+    library = ctypes.CDLL(str(loaded_copy(LIBRARY_STEM)))
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 8)(("cublasLtMatmulAlgoCheck", library))
+
+
 class Algo:
     """Calls that the library refuses raise its cuBLASLtError."""
 
     def __init__(self, handle: int, descriptors: Descriptors, start: int | HeuristicResult) -> None:
-        self._handle, self._descriptors = handle, descriptors
         self._struct = (
             HeuristicResult() if isinstance(start, int) else HeuristicResult.from_buffer_copy(start)
         )
         self._verdict = HeuristicResult()
         self.address = ctypes.addressof(self._struct)
+        problem = (handle, descriptors.operation, *descriptors.layouts)
+        self._check_arguments = (*problem, self.address, ctypes.addressof(self._verdict))
         if isinstance(start, int):
             lt.matmul_algo_init(handle, *descriptors.types, start, self.address)
 
@@ -64,14 +75,8 @@ class Algo:
 
     def workspace_bytes(self) -> int | None:
         """What it needs for the problem; None if it does not support the problem."""
-        operation, layouts = self._descriptors.operation, self._descriptors.layouts
-        try:
-            lt.matmul_algo_check(
-                self._handle, operation, *layouts, self.address, ctypes.addressof(self._verdict)
-            )
-        except lt.cuBLASLtError:
-            return None
-        return None if self._verdict.state else int(self._verdict.workspace_bytes)
+        refused = _quiet_check()(*self._check_arguments) or self._verdict.state
+        return None if refused else int(self._verdict.workspace_bytes)
 
     def capability(self, which: int) -> int:
         value, written = ctypes.c_uint32(), ctypes.c_size_t()

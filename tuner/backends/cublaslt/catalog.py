@@ -38,7 +38,7 @@ class Algorithm:
 def is_lossy(problem: Problem, split_k: int, reduction: int) -> bool:
     """Whether partial sums are rounded to an output type that is narrower than the accumulator."""
     narrow = problem.d_type != problem.compute_type.replace("tf32", "f32")
-    return split_k > 1 and reduction in (IN_PLACE, IN_OUTPUT_TYPE) and narrow
+    return split_k not in (0, 1) and reduction in (IN_PLACE, IN_OUTPUT_TYPE) and narrow
 
 
 def describe(problem: Problem, config: Config, workspace_bytes: int = 0) -> Solution:

@@ -8,13 +8,13 @@ from nvmath.bindings import cublasLt as lt
 
 from gemmtune.errors import DeviceUnavailable, LibraryError
 from gemmtune.model import Problem, Target
+from gemmtune.tuner.backends.cublaslt.algo import LIBRARY_STEM
 from gemmtune.tuner.backends.cublaslt.catalog import Algorithm
 from gemmtune.tuner.backends.cublaslt.plan import CublasPlan
 from gemmtune.tuner.backends.cublaslt.runtime import CudaRuntime, ok
 from gemmtune.tuner.backends.loading import file_digest, loaded_copy, pytorch_copy
 
-_STEM = "libcublasLt"
-_BESIDE_PYTORCH = (f"torch/lib/{_STEM}*.so*", f"nvidia/cu*/lib/{_STEM}.so.*")
+_BESIDE_PYTORCH = (f"torch/lib/{LIBRARY_STEM}*.so*", f"nvidia/cu*/lib/{LIBRARY_STEM}.so.*")
 
 
 def count_devices() -> int:
@@ -36,13 +36,13 @@ def count_devices() -> int:
 def _load() -> tuple[str, str]:
     """The version and digest of the copy in use. The bindings take one that is already loaded."""
     try:
-        if not loaded_copy(_STEM) and (path := pytorch_copy(*_BESIDE_PYTORCH)):
+        if not loaded_copy(LIBRARY_STEM) and (path := pytorch_copy(*_BESIDE_PYTORCH)):
             ctypes.CDLL(str(path))
         version = str(lt.get_version())
     except (OSError, RuntimeError) as error:
         cure = "install PyTorch, the nvidia-cublas package or the CUDA toolkit"
         raise DeviceUnavailable(f"cuBLASLt could not be loaded; {cure}") from error
-    path = loaded_copy(_STEM)
+    path = loaded_copy(LIBRARY_STEM)
     return version, file_digest(path) if path else ""
 
 

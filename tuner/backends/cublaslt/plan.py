@@ -22,7 +22,7 @@ _Preference = lt.MatmulPreferenceAttribute
 
 
 class CublasKernel:
-    __slots__ = ("_algo", "_fixed", "_plan", "solution")
+    __slots__ = ("_algo", "_fixed", "_has_c", "_plan", "solution")
 
     def __init__(self, plan: "CublasPlan", algo: Algo, solution: Solution) -> None:
         self._plan, self._algo, self.solution = (
@@ -30,6 +30,8 @@ class CublasKernel:
             algo,
             solution,
         )  # held for the memory that `_fixed` points to
+        # An unread C may not be D itself when their types differ, as they do for an fp8 output.
+        self._has_c = bool(plan.problem.beta) or plan.problem.c_type == plan.problem.d_type
         alpha, descriptors = plan.scalars.ctypes.data, plan.descriptors
         beta = alpha + plan.scalars.itemsize
         self._fixed = (plan.handle, descriptors.operation, alpha, beta, *descriptors.layouts, algo.address)
@@ -40,7 +42,7 @@ class CublasKernel:
         handle, operation, alpha, beta, in_a, in_b, in_c, in_d, algo = self._fixed
         try:
             lt.matmul(
-                handle, operation, alpha, a, in_a, b, in_b, beta, c, in_c, d, in_d,
+                handle, operation, alpha, a, in_a, b, in_b, beta, c if self._has_c else 0, in_c, d, in_d,
                 algo, workspace, workspace_bytes, stream,
             )  # fmt: skip
         except lt.cuBLASLtError as error:
@@ -52,7 +54,7 @@ class CublasPlan:
     def __init__(
         self, handle: int, multiprocessors: int, surveys: dict[object, list[Algorithm]], problem: Problem
     ) -> None:
-        self.handle, self._multiprocessors, self._surveys, self._problem = (
+        self.handle, self._multiprocessors, self._surveys, self.problem = (
             handle,
             multiprocessors,
             surveys,
@@ -77,7 +79,7 @@ class CublasPlan:
         picks = self._heuristic(workspace_bytes, 1)
         if not picks:
             raise Untunable(
-                "no_solution", f"{self._problem} is not supported here: cuBLASLt has no kernel for it"
+                "no_solution", f"{self.problem} is not supported here: cuBLASLt has no kernel for it"
             )
         return picks[0]
 
@@ -93,20 +95,20 @@ class CublasPlan:
         if rebuilt != config:
             raise Unfit("unknown", "cuBLASLt cannot hold this configuration's values")
         if (needed_bytes := algo.workspace_bytes()) is None:
-            raise Unfit("unsupported", f"cuBLASLt does not support it for {self._problem}")
-        if alignment_bytes > self._problem.alignment:
+            raise Unfit("unsupported", f"cuBLASLt does not support it for {self.problem}")
+        if alignment_bytes > self.problem.alignment:
             raise Unfit("alignment", f"it needs pointers aligned to {alignment_bytes} bytes")
         if needed_bytes > workspace_bytes:
             raise Unfit(
                 "workspace", f"it needs {needed_bytes:,} bytes of workspace, over {workspace_bytes:,}"
             )
-        confirmed = describe(self._problem, config, needed_bytes)
+        confirmed = describe(self.problem, config, needed_bytes)
         if solution.name not in ("", confirmed.name):
             raise Unfit("renamed", f"its configuration is {confirmed.name}, not the stored name")
         return CublasKernel(self, algo, confirmed)
 
     def space(self, workspace_bytes: int, hints: Sequence[Solution], *, exhaustive: bool) -> GuidedSpace:
-        problem, kind = self._problem, kind_of(self._problem)
+        problem, kind = self.problem, kind_of(self.problem)
         if kind not in self._surveys:
             self._surveys[kind] = survey(self.handle, self.descriptors, problem.alignment)
         picks = [kernel.solution for kernel in self._heuristic(workspace_bytes, _HEURISTIC_PICKS)]
@@ -124,7 +126,7 @@ class CublasPlan:
         try:
             put(setter, preference, _Preference.MAX_WORKSPACE_BYTES, ctypes.c_uint64(workspace_bytes))
             for operand in "ABCD":
-                alignment = ctypes.c_uint32(min(self._problem.alignment, 256))
+                alignment = ctypes.c_uint32(min(self.problem.alignment, 256))
                 put(setter, preference, _Preference[f"MIN_ALIGNMENT_{operand}_BYTES"], alignment)
             problem = (self.descriptors.operation, *self.descriptors.layouts)
             answer = (count, ctypes.addressof(results), ctypes.addressof(found))
@@ -136,6 +138,4 @@ class CublasPlan:
         finally:
             lt.matmul_preference_destroy(preference)
         algos = [(Algo(self.handle, self.descriptors, r), r.workspace_bytes) for r in results[: found.value]]
-        return [
-            CublasKernel(self, algo, describe(self._problem, algo.config(), size)) for algo, size in algos
-        ]
+        return [CublasKernel(self, algo, describe(self.problem, algo.config(), size)) for algo, size in algos]

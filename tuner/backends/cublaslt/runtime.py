@@ -109,4 +109,6 @@ class CudaRuntime:
         ok(driver.cuGraphExecDestroy(graph))
 
     def _attribute(self, name: str) -> int:
-        return int(ok(driver.cuDeviceGetAttribute(_Attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._device)))
+        return int(
+            ok(driver.cuDeviceGetAttribute(getattr(_Attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._device))
+        )

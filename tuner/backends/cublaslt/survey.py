@@ -11,6 +11,7 @@ from gemmtune.tuner.backends.cublaslt.catalog import IN_COMPUTE_TYPE, IN_PLACE, 
 from gemmtune.tuner.backends.cublaslt.descriptors import Descriptors
 
 _MOST_ALGORITHMS = 256
+_FEW_TILES, _FIRST_OPTIONS = 16, 8
 _MOST_CUSTOM_OPTIONS = 128  # one fp32 algorithm has millions
 _AUTOMATIC, _SINGLE_BLOCK = 0, 2  # cublasLtClusterShape_t
 _OPTIONS = {"compute_type", "trans_a", "trans_b", "epilogue", "bias_type", "scale_a", "scale_b", "batch_mode"}
@@ -59,7 +60,7 @@ def survey(handle: int, descriptors: Descriptors, alignment_bytes: int) -> list[
 
 def _algorithm(algorithm_id: int, algo: Algo) -> Algorithm | None:
     # Hopper's kernels accept no automatic cluster, and earlier GPUs nothing else.
-    for cluster in (_AUTOMATIC, _SINGLE_BLOCK):
+    for cluster in (_SINGLE_BLOCK, _AUTOMATIC):
         algo.configure(cluster=cluster, split_k=1)
         if variants := _variants(algo):
             break
@@ -73,9 +74,9 @@ def _algorithm(algorithm_id: int, algo: Algo) -> Algorithm | None:
     return Algorithm(
         id=algorithm_id,
         variants=tuple(variants),
-        # An algorithm that takes the automatic shape and every other one ignores them all.
+        # An algorithm that takes the automatic shape and all the others too ignores them all.
         clusters=tuple(
-            clusters[:1] if cluster == _AUTOMATIC and len(clusters) > len(_CLUSTERS) // 2 else clusters
+            clusters[:1] if clusters[0].id == _AUTOMATIC and len(clusters) > len(_CLUSTERS) / 2 else clusters
         ),
         reductions=tuple(scheme for scheme in (IN_COMPUTE_TYPE, IN_PLACE) if scheme & schemes),
         swizzles=tuple(range(algo.capability(Capability.CTA_SWIZZLING_SUPPORT) + 1)),
@@ -86,15 +87,16 @@ def _variants(algo: Algo) -> list[Variant]:
     tiles, stages = (
         algo.capabilities(which) or [0] for which in (Capability.TILE_IDS, Capability.STAGES_IDS)
     )
-    options = range(min(algo.capability(Capability.CUSTOM_OPTION_MAX) + 1, _MOST_CUSTOM_OPTIONS))
+    declared = min(algo.capability(Capability.CUSTOM_OPTION_MAX) + 1, _MOST_CUSTOM_OPTIONS)
+    # Those with hundreds of tiles declare far more options than they use, and trying all takes seconds.
+    reach = declared if len(tiles) * len(stages) <= _FEW_TILES else _FIRST_OPTIONS
     found = []
     for tile, stage in product(tiles, stages):
         algo.configure(tile=tile, stages=stage)
-        found += [
-            Variant(tile, *_TILES.get(tile, (0, 0)), stage, custom)
-            for custom in options
-            if _accepts(algo, custom=custom)
-        ]
+        for custom in range(min(reach, declared)):
+            if _accepts(algo, custom=custom):
+                found.append(Variant(tile, *_TILES.get(tile, (0, 0)), stage, custom))
+                reach = max(reach, custom + 3)
     return found
 
 
