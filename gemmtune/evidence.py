@@ -80,10 +80,10 @@ def _error(result: Result) -> str:
 
 def _tuning(result: StoredResult) -> Facts:
     settings = result.settings
-    checking = f", of which {figure(result.checking_s)} s checking" if result.checking_s else ""
+    checking = f", of which {result.checking_s:.2f} s checking" if result.checking_s else ""
     return {
         "Candidates": f"{result.candidates_timed:,} timed, {len(result.rejections):,} rejected",
-        "Took": f"{figure(result.tuning_s)} s{checking}",
+        "Took": f"{result.tuning_s:.2f} s{checking}",
         "Budget": "exhaustive" if settings.exhaustive else f"{settings.budget_s:g} s",
         "Workspace limit": format_bytes(settings.workspace_on(result.target)),
         "When": moment(result.created_at),

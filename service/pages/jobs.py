@@ -1,41 +1,40 @@
-"""Submitting, watching and cancelling jobs, and downloading what they found."""
+"""Submitting, watching and cancelling jobs."""
 
 import io
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Annotated, BinaryIO
+import re
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
 
-from fastapi import Depends, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
-from pydantic import ValidationError
-from starlette.datastructures import FormData, UploadFile
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.formats.exports import FORMATS
-from gemmtune.formats.readers import ReadOptions, Workload, read_workload
+from gemmtune.formats.readers import ReadOptions, Workload, parse_shape, read_workload
 from gemmtune.model import Settings, Target, explain
-from gemmtune.model.fleet import Job, NotFound, Refused
+from gemmtune.model.fleet import Job, Refused
 from gemmtune.model.wire import MAX_JOB_PROBLEMS
-from gemmtune.service.pages.serving import filled_in, html_page, page_router, root_of, target_choices
-from gemmtune.service.refusal import as_refusal
+from gemmtune.service.pages.serving import (
+    Posted,
+    filled_in,
+    html_page,
+    page_router,
+    root_of,
+    target_choices,
+    uploaded,
+)
+from gemmtune.service.refusal import Refusal, as_refusal
 from gemmtune.service.replica import Replica
-from gemmtune.service.routes.files import download
 from gemmtune.service.routing import Caller, Served
 
 _JOBS_A_PAGE = 20
 _MOST_ITEMS = 300
 _ITEM_ORDER = ("failed", "running", "done", "queued", "cancelled")
+_BETWEEN_SHAPES = re.compile(r"(?<=\d)[,;\s]+(?=\d)")
 _READING_FIELDS = ("dtype", "trans", "tokens", "tp", "table")
 
-reading = page_router("read", uploads=True)
+reading = page_router("read")
 submitting = page_router("submit", uploads=True)
-
-
-async def _form(request: Request) -> AsyncIterator[FormData]:
-    async with request.form(max_files=1, max_fields=20) as form:
-        yield form
-
-
-Posted = Annotated[FormData, Depends(_form)]
 
 
 @reading.get("/jobs")
@@ -56,11 +55,11 @@ def submit_job(request: Request, service: Served, caller: Caller, form: Posted) 
         settings = Settings.model_validate(
             {**dict(service.settings.tuning), **filled_in(typed, ["budget_s"])}
         )
-        workload = _read(typed, _uploaded(form), target, service.settings.max_upload_bytes)
+        workload = _read(typed, uploaded(form), target, service.settings.max_upload_bytes)
         job = service.submit(target, workload.demands, settings, created_by=caller.name)
-    except ValidationError as error:
+    except ValueError as error:
         return _jobs_page(request, service, typed, status=422, error=explain(error))
-    except GemmtuneError as error:
+    except (GemmtuneError, Refusal) as error:
         refusal = as_refusal(error)
         return _jobs_page(request, service, typed, status=refusal.status_code, error=refusal.detail)
     # What was assumed or skipped is not stored, so a redirect would lose it.
@@ -75,32 +74,23 @@ def cancel_job(job_id: str, request: Request, service: Served) -> Response:
     return RedirectResponse(f"{root_of(request)}/jobs", 303)
 
 
-@reading.post("/exports/{name}")
-def download_export(name: str, target: str, service: Served, form: Posted) -> Response:
-    users_file = _uploaded(form)
-    return download(
-        service.database,
-        name,
-        service.resolve_target(target),
-        users_file.file.read() if users_file else None,
-        allow_unverified=service.settings.allow_unverified,
-    )
-
-
-def _uploaded(form: FormData) -> UploadFile | None:
-    upload = form.get("file")
-    return upload if isinstance(upload, UploadFile) and upload.filename else None
-
-
-def _read(typed: Mapping[str, str], upload: UploadFile | None, target: Target, max_bytes: int) -> Workload:
+def _read(typed: Mapping[str, str], upload: BinaryIO | None, target: Target, max_bytes: int) -> Workload:
     options = ReadOptions.model_validate({**filled_in(typed, _READING_FIELDS), "target": target})
     # Streams only: the reader would take a string for the name of a file on this machine.
-    sources: list[BinaryIO] = [upload.file] if upload else []
+    sources = [upload] if upload else []
     if "shapes" in typed:
-        sources.append(io.BytesIO(typed["shapes"].replace(",", "\n").encode()))
+        sources.append(_shape_list(typed["shapes"], options))
     if not sources:
         raise Refused("There is nothing to tune: type a shape such as 4096x128x4096, or choose a file.")
     return read_workload(*sources, options=options, max_bytes=max_bytes, max_problems=MAX_JOB_PROBLEMS)
+
+
+def _shape_list(text: str, options: ReadOptions) -> BinaryIO:
+    """In a file a bad line is skipped; a mistyped shape should be sent back instead."""
+    shapes = _BETWEEN_SHAPES.split(text.strip(",; "))
+    for shape in shapes:
+        parse_shape(shape, options)
+    return io.BytesIO("\n".join(shapes).encode())
 
 
 def _jobs_page(
@@ -115,7 +105,7 @@ def _jobs_page(
     targets = service.database.targets.all()
     try:
         target: Target | None = service.resolve_target(typed.get("target"))
-    except (NotFound, Refused):
+    except Refusal:  # there are several, or none
         target = targets[0] if targets else None
     return html_page(
         request,
@@ -125,7 +115,7 @@ def _jobs_page(
         cursor=cursor,
         target=target,
         targets=target_choices(targets),
-        names={each.id: each.device_name for each in targets},
+        by_id={each.id: each for each in targets},
         formats=FORMATS,
         budget_s=service.settings.tuning.budget_s,
         typed=typed,

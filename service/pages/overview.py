@@ -20,7 +20,7 @@ def overview(request: Request, service: Served) -> Response:
         request,
         "overview.html",
         summaries=summaries,
-        names={summary.target.id: summary.target.device_name for summary in summaries},
+        by_id={summary.target.id: summary.target for summary in summaries},
         wanted=service.database.demand.most_wanted(_MOST_WANTED),
         workers=service.database.workers.all(),
     )

@@ -54,18 +54,14 @@ class Plot:
     legend: Sequence[Key]
 
 
-def roofline(results: Sequence[StoredResult]) -> Plot | None:
-    """Results of one target, under ceilings that are the best of these same results."""
+def roofline(shown: Sequence[StoredResult]) -> Plot:
+    """One or more results of one target, under ceilings that are the best of these same results."""
     by_precision: dict[str, list[StoredResult]] = defaultdict(list)
-    for result in results:
-        if not result.problem.is_empty:
-            by_precision[_precision(result.problem)].append(result)
-    shown = [result for group in by_precision.values() for result in group]
-    if not shown:
-        return None
+    for result in shown:
+        by_precision[_precision(result.problem)].append(result)
     points = {result.id: (_intensity(result.problem), speed_tflops(result)) for result in shown}
-    x = log_axis("Arithmetic intensity (FLOP per byte)", (point[0] for point in points.values()))
-    y = log_axis("Tuned speed (TFLOP/s)", (point[1] for point in points.values()))
+    x = log_axis("Arithmetic intensity (FLOP/byte, log)", (point[0] for point in points.values()))
+    y = log_axis("Tuned speed (TFLOP/s, log)", (point[1] for point in points.values()))
     best_tb_per_s = max(speed / flop_per_byte for flop_per_byte, speed in points.values())
     top = max(speed for _, speed in points.values())
     left = max(x.low, y.low / best_tb_per_s)
@@ -90,12 +86,12 @@ def roofline(results: Sequence[StoredResult]) -> Plot | None:
 
 def token_plot(layer: Sequence[StoredResult]) -> Plot | None:
     """Results of one target and one `Problem.family`. None unless they differ in n."""
-    ordered = sorted((result for result in layer if result.problem.n), key=lambda result: result.problem.n)
+    ordered = sorted(layer, key=lambda result: result.problem.n)
     points = [(result.problem.n, result.speedup) for result in ordered]
     counts = {n for n, _ in points}
     if len(counts) < 2:
         return None
-    x = log_axis("Tokens (n)", counts, base=2)
+    x = log_axis("Tokens (n, log)", counts, base=2)
     # A fixed least range keeps a gain of 1% from filling the plot.
     y = linear_axis("Speed-up over the default", [1.0, 1.1, *(speedup for _, speedup in points)], suffix="x")
     lines = [Line((x.low, 1), (x.high, 1), "plain dashed")]
@@ -116,7 +112,7 @@ def candidates_plot(result: Result) -> Plot | None:
     if not times_us:
         return None
     x = linear_axis("Share of candidates, fastest first", (0, 100), suffix="%")
-    y = log_axis("Time (µs)", [*times_us, result.time_us, result.default_time_us])
+    y = log_axis("Time (µs, log)", [*times_us, result.time_us, result.default_time_us])
     dots = [
         Dot((100 * (rank + 0.5) / len(times_us), time_us), "plain small", f"{figure(time_us)} µs")
         for rank, time_us in enumerate(times_us)
@@ -160,7 +156,7 @@ def finalists_plot(result: Result) -> Plot | None:
 
 
 def layers(results: Sequence[StoredResult]) -> list[list[StoredResult]]:
-    """One target's results by `Problem.family`, the layer with the most results first."""
+    """Results by `Problem.family`, the layer with the most results first."""
     by_family: dict[str, list[StoredResult]] = defaultdict(list)
     for result in results:
         by_family[result.problem.family].append(result)

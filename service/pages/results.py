@@ -54,9 +54,9 @@ def list_results(request: Request, service: Served) -> Response:
     except (ValidationError, Refused) as error:
         sentence = explain(error) if isinstance(error, ValidationError) else str(error)
         return html_page(request, "results.html", 422, error=sentence, **form)
-    return html_page(
-        request, "results.html", error=None, page=page, drawn=_plots(database, page.items), **form
-    )
+    drawn = _plots(database, page.items)
+    families = [layer[0].problem.family for layer in plots.layers(page.items) if len(layer) > 1]
+    return html_page(request, "results.html", page=page, drawn=drawn, families=families, **form)
 
 
 @router.get("/results/{result_id}")

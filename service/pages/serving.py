@@ -1,11 +1,12 @@
 """What all pages share on the server: their headers, their context, and errors as pages too."""
 
-from collections.abc import Iterable, Mapping
-from typing import get_args
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Annotated, BinaryIO, get_args
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
 from gemmtune.errors import GemmtuneError
@@ -65,6 +66,20 @@ def html_page(request: Request, template: str, status: int = 200, /, **context: 
     return HTMLResponse(render(template, **shared, **context), status)
 
 
+async def _form(request: Request) -> AsyncIterator[FormData]:
+    async with request.form(max_files=1, max_fields=20) as form:
+        yield form
+
+
+Posted = Annotated[FormData, Depends(_form)]
+
+
+def uploaded(form: FormData) -> BinaryIO | None:
+    """The form's file. With none chosen, a browser sends one without a name."""
+    upload = form.get("file")
+    return upload.file if isinstance(upload, UploadFile) and upload.filename else None
+
+
 def filled_in(fields: Mapping[str, object], names: Iterable[str]) -> dict[str, str]:
     """The named text fields that are not blank: a browser sends the blank ones too."""
     texts = ((name, fields.get(name)) for name in names)
@@ -74,6 +89,6 @@ def filled_in(fields: Mapping[str, object], names: Iterable[str]) -> dict[str, s
 def target_choices(targets: Iterable[Target]) -> list[tuple[str, str]]:
     """Options for a menu. The id tells apart two builds that report one version."""
     return [
-        (target.id, f"{target.device_name}, {target.backend} {target.version} ({target.id[:9]})")
+        (target.id, f"{target.device_name} · {target.version} ({target.id[:9]})")
         for target in targets
     ]

@@ -12,7 +12,9 @@ TOKEN_COUNTS = (1, 8, 64, 512)
 
 def evidenced(problem=LAYER, target=MI300X, *, name="Cijk_made_up", **changes):
     """A result of 40 us that beat one other finalist and a default of 50 us."""
-    winner, second, default, broken = (Solution(index=index, name=f"{name}_{index}") for index in range(4))
+    winner, second, default, broken = (
+        Solution(index=index, name=f"{name}_{index}") for index in (1, 2, 3, 4)
+    )
     finalists = [
         Timing(solution=solution, time_us=time_us, samples_us=(time_us - 0.5, time_us, time_us + 1))
         for solution, time_us in ((winner, 40), (second, 43), (default, 50))

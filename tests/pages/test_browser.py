@@ -67,7 +67,7 @@ def test_hostile_names_stay_text_and_inside_the_screen(tab, site, hostile_paths)
 def test_filtering_sorting_and_following_a_dot(tab, site, database):
     tab.goto(f"{site.url}/results")
     tab.get_by_label("Target").select_option(MI300X.id)
-    tab.get_by_label("Least speed-up").fill("1.2")
+    tab.get_by_label("Min. speed-up").fill("1.2")
     tab.get_by_role("button", name="Filter").click()
     tab.get_by_role("link", name="Tuned µs").click()
     expect(tab.locator("tbody a")).to_have_text(["bf16 TN 6144x8x4096", "bf16 TN 6144x1x4096"], **PATIENTLY)
@@ -101,7 +101,7 @@ def test_a_live_page_says_when_the_service_stops_answering(tab, site, database):
     expect(tab.get_by_text("not answering")).to_be_hidden(**PATIENTLY)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("jsonl", "Cijk_made_up_0"), ("hipblaslt-override", "6144")])
+@pytest.mark.parametrize(("name", "expected"), [("jsonl", "Cijk_made_up_1"), ("hipblaslt-override", "6144")])
 def test_an_export_downloads(tab, site, database, name, expected):
     tab.goto(f"{site.url}/jobs?target={MI300X.id}")
     with tab.expect_download() as started:

@@ -59,10 +59,6 @@ def test_a_roofline_stays_inside_its_frame(rows):
         assert -1e-6 <= plot.y.share(y) <= 1 + 1e-6
 
 
-def test_an_empty_problem_has_no_place_on_a_roofline():
-    assert plots.roofline(stored([make_result(square(0))])) is None
-
-
 def test_a_layer_is_plotted_in_order_of_token_count():
     plot = plots.token_plot(stored(reversed(layer_results())))
     assert [dot.at for dot in plot.dots] == [(n, 50 / (40 + rank)) for rank, n in enumerate(TOKEN_COUNTS)]

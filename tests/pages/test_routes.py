@@ -60,7 +60,7 @@ def test_the_overview_weighs_the_gain_by_calls(site, database):
     text = text_of(site.get("/"))
     assert f"Gain weighted by calls {9 * 50 / (8 * 40 + 50):.2f}x" in text
     assert "Hit rate 75.0% 9 of 12 lookups" in text
-    assert "f16 NN 32x32x32 AMD Instinct MI300X not queued 3" in text
+    assert "f16 NN 32x32x32 AMD Instinct MI300X · 100200 not queued 3" in text
     assert "node-7 hip:0" in text
 
 
@@ -102,12 +102,12 @@ def test_a_result_shows_its_evidence_and_history(site, database):
     assert "It was quarantined and is no longer served. made NaNs" in text
     assert "winner, 40.0 µs default, 50.0 µs" in text
     assert "Measured error 0.0031" in text
-    assert "wrong result index 3" in text
+    assert "wrong result index 4" in text
     assert text.partition("History")[2].count(" UTC ") == 2
 
 
 def test_a_result_without_evidence_still_has_a_page(site, database):
-    result = database.results.add(make_result(square(0), verified=False))
+    result = database.results.add(make_result(verified=False))
     assert "--allow-unverified" in text_of(site.get(f"/results/{result.id}"))
 
 
@@ -134,7 +134,7 @@ def test_an_uploaded_log_reports_the_lines_that_it_left_out(site, database):
     log = "hipblaslt-bench -m 64 -n 32 -k 16 -r f16_r\nhipblaslt-bench -m 8 -n 8 -k 8 -r f32_c\n"
     text = text_of(site.post("/jobs", files={"file": ("log.gz", gzip.compress(log.encode()))}))
     assert "f16 NN 64x32x16" in text
-    assert "1 line was not supported" in text
+    assert "complex type" in text
 
 
 @pytest.mark.parametrize(
@@ -164,6 +164,20 @@ def test_the_shape_field_never_names_a_file_of_the_servers(site, database, tmp_p
 def test_an_upload_over_the_limit_is_refused(database):
     response = site_over(database, max_upload_bytes=1024).post("/jobs", files={"file": b"8x8x8\n" * 1000})
     assert "larger than 1 KiB" in text_of(response, 413)
+
+
+def test_a_preview_says_what_an_export_leaves_out(site, database):
+    database.backup.restore([make_result(), make_result(square(64), is_default=True, time_us=50)])
+    text = text_of(site.post(f"/exports/hipblaslt-override/preview?target={MI300X.id}"))
+    assert "1 row for AMD Instinct MI300X" in text
+    assert "f16 NN 64x64x64" in text.partition("Left out")[2]
+
+
+def test_the_jobs_page_offers_the_exports_that_suit_a_target(site, database):
+    database.backup.restore([make_result(), make_result(target=H100)])
+    assert "Download jsonl" in site.get("/jobs").text
+    for target, count in ((MI300X, 5), (H100, 2)):
+        assert site.get(f"/jobs?target={target.id}").text.count('aria-label="Download') == count
 
 
 def test_pages_follow_the_access_rules_of_the_api(database):
