@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from gemmtune.formats.exports import ExportOptions, UsersFile, export_rows
-from gemmtune.model import Choice, Solution
+from gemmtune.model import Choice, Solution, Target
 from gemmtune.model.fleet import StoredResult
 from tests.factories import LAYER, MI300X, make_result
 
@@ -18,6 +18,10 @@ def rocm_validators(version="2.9.1", target=MI300X):
         f"Validator,GCN_ARCH_NAME,{target.arch}\n"
         "Validator,ROCBLAS_VERSION,5.2.0.abc123\n"
     )
+
+
+def amd_target(**changes):
+    return Target(**{**dict(MI300X), "id": "", **changes})
 
 
 def solution(index=7, workspace_bytes=0, name="Cijk_made_up"):
@@ -36,7 +40,11 @@ def fallback(pick, limit_bytes=MIB, time_us=45.0, default_time_us=60.0, is_defau
 
 def exported(name, *results, merge=None, like=(), withdrawn=(), **options):
     """`merge` is a file's text, and `like` a list of texts."""
-    stored = SimpleNamespace(current=lambda *_, **__: iter(results), withdrawn=lambda _: list(withdrawn))
+    stored = SimpleNamespace(
+        current=lambda *_, **__: (result.brief() for result in results),
+        get={result.id: result for result in results}.get,
+        withdrawn=lambda _: list(withdrawn),
+    )
     files = {
         "merge": None if merge is None else UsersFile("theirs", merge),
         "like": [UsersFile("example", text) for text in like],

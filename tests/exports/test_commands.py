@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from gemmtune.atomic import write_atomically
-from gemmtune.model import Target
-from tests.exports.samples import exported, rocm_validators, won
+from tests.exports.samples import amd_target, exported, rocm_validators, won
 from tests.factories import H100, LAYER, MI300X
 
 OVERRIDE = ("export", "--format", "hipblaslt-override")
@@ -34,7 +33,7 @@ def test_without_an_output_the_file_alone_goes_to_standard_output(cli, stored):
 def test_of_several_targets_one_must_be_chosen_unless_only_one_suits(cli, stored):
     stored(won(), won(target=H100))
     cli(*OVERRIDE)
-    stored(won(index=8, target=Target(**{**dict(MI300X), "id": "", "device_name": "MI325X"})))
+    stored(won(index=8, target=amd_target(device_name="MI325X")))
     assert MI300X.id in cli(*OVERRIDE, status=1).stderr
     assert cli(*OVERRIDE, "--target", "mi325").stdout.endswith(",8\n")
 
@@ -66,10 +65,35 @@ def test_a_refused_export_leaves_the_output_as_it_was(cli, stored):
     assert Path("notes.txt").read_text() == "precious"
 
 
-def test_a_pytorch_without_a_gpu_is_no_source_of_validators(cli, stored, monkeypatch):
+@pytest.fixture
+def install_pytorch(tmp_path, monkeypatch):
+    """No PyTorch here has a GPU, so this stands in for the three calls that an export makes of one."""
+
+    def install(validators):
+        pairs = [tuple(line.split(",")[1:]) for line in validators.splitlines()]
+        (tmp_path / "torch.py").write_text(
+            "from types import SimpleNamespace as Names\n"
+            "__version__ = '2.9.1'\n"
+            f"tunable = Names(get_validators=lambda: {pairs})\n"
+            f"cuda = Names(is_available=lambda: {bool(pairs)}, set_device=int, tunable=tunable)\n"
+        )
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return install
+
+
+def test_validators_come_from_the_installed_pytorch(cli, stored, install_pytorch):
     stored(won())
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "--like" in cli("export", "--format", "tunableop", status=1).stderr
+    install_pytorch(rocm_validators())
+    assert cli("export", "--format", "tunableop").stdout.startswith(rocm_validators())
+
+
+def test_a_pytorch_without_a_gpu_is_no_source_of_validators(cli, stored, install_pytorch):
+    stored(won())
+    install_pytorch("")
+    said = cli("export", "--format", "tunableop", status=1).stderr
+    assert "sees no GPU" in said
+    assert "--like" in said
 
 
 @pytest.mark.parametrize(

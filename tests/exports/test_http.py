@@ -4,11 +4,10 @@ import json
 import pytest
 from fastapi.testclient import TestClient
 
-from gemmtune.model import Target
 from gemmtune.service.app import create_app
 from gemmtune.service.settings import ServiceSettings
-from tests.exports.samples import exported, rocm_validators, won
-from tests.factories import LAYER, MI300X
+from tests.exports.samples import amd_target, exported, rocm_validators, won
+from tests.factories import LAYER
 
 LOG = b"hipblaslt-bench -m 64 -n 8 -k 32 -r bf16_r\n" * 3 + b"hipblaslt-bench -m -1 -n 8 -k 32\n"
 THEIRS = rocm_validators() + "GemmTunableOp_Half_NN,nn_8_8_8_ld_8_8_8,Gemm_Hipblaslt_5,0.1\n"
@@ -92,7 +91,7 @@ def test_guesses_need_the_role_submit_and_a_backup_the_role_admin(stored):
 
 
 def test_the_commands_work_through_a_service(cli, stored, server):
-    target = Target(**{**dict(MI300X), "id": "", "revision": "exports", "backend": "hipblaslt"})
+    target = amd_target(revision="exports")
     stored(won(target=target, calls=3))
     backup = cli("export", "--format", "jsonl").stdout
     cli("import", "-", "--server", server.url, stdin=backup)

@@ -2,8 +2,7 @@ import pytest
 
 from gemmtune.formats.exports import NotExportable
 from gemmtune.model import Problem
-from tests.exports.samples import exported, reasons, won
-from tests.factories import MI300X
+from tests.exports.samples import amd_target, exported, reasons, won
 
 OVERRIDE = "hipblaslt-override"
 HEADER = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type,solution_index"
@@ -18,7 +17,7 @@ def test_each_row_has_its_own_header_under_the_revision():
 
 
 def test_an_empty_revision_keeps_its_space():
-    debian = MI300X.model_copy(update={"revision": ""})
+    debian = amd_target(revision="")
     assert exported(OVERRIDE, won(target=debian)).text.startswith("Git Version: \n")
 
 

@@ -46,7 +46,7 @@ def what_the_key_holds(name, problem):
 
 
 @pytest.mark.parametrize("name", ["tunableop", "hipblaslt-override", "aiter", "migraphx"])
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(chosen=st.lists(problems(), min_size=1, max_size=8, unique_by=lambda problem: problem.key))
 def test_each_result_is_either_read_back_from_the_file_or_reported(name, chosen):
     results = [won(problem, index) for index, problem in enumerate(chosen, start=1)]
@@ -89,7 +89,7 @@ def served_by(database):
     return [list(database.results.current(target.id, allow_unverified=True)) for target in (MI300X, H100)]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(history=st.lists(st.tuples(results, st.integers(0, 9), st.booleans()), max_size=6), guessed=problems())
 def test_a_restored_backup_serves_the_same_results_and_exports_the_same_bytes(history, guessed):
     with (

@@ -69,6 +69,16 @@ def test_a_row_that_would_blindly_serve_another_problem_is_left_out_without_a_li
     assert str(fused) in export.left_out[0].detail
 
 
+def test_a_kernel_that_was_wrong_for_a_colliding_problem_gets_no_row():
+    caught = won(BIASED, 8, rejections=[{"solution": solution(7), "reason": "wrong_result"}])
+    assert reasons(exported(OVERRIDE, won(LAYER, 7), caught)) == ["unfit", "collision"]
+
+
+def test_a_kernel_that_is_quarantined_for_a_colliding_problem_gets_no_row():
+    quarantined = won(BIASED, 7).model_copy(update={"standing": "quarantined"})
+    assert reasons(exported(OVERRIDE, won(LAYER, 7), withdrawn=[quarantined])) == ["unfit"]
+
+
 def test_alpha_and_beta_do_not_stand_in_a_rows_way():
     scaled = LAYER.replace(alpha=0.5, beta=1.0, in_place=True)
     export = exported("tunableop", won(LAYER, 7), won(scaled, 8), like=[rocm_validators()])

@@ -7,7 +7,7 @@ import pytest
 from gemmtune.formats.exports import NotExportable, UsersFile
 from gemmtune.formats.readers.tunableop import TYPE_NAMES
 from gemmtune.model import Config, Problem, Solution
-from tests.exports.samples import MIB, exported, fallback, reasons, rocm_validators, solution, won
+from tests.exports.samples import MIB, amd_target, exported, fallback, reasons, rocm_validators, solution, won
 from tests.factories import H100, LAYER, MI300X
 from tests.support import lacking
 
@@ -86,7 +86,7 @@ def test_a_build_that_took_up_the_new_keys_early_is_followed():
 
 
 def test_the_dotted_library_version_of_pytorch_2_4_is_understood():
-    old = MI300X.model_copy(update={"version": "600"})
+    old = amd_target(version="600")
     theirs = rocm_validators("2.4.0").replace("100200", "0.6.0").replace("HIP_VERSION", "ROCM_VERSION")
     assert export(won(target=old), like=[theirs]).rows == 1
 
@@ -163,7 +163,7 @@ def test_a_problem_that_pytorch_never_runs_under_any_key_is_left_out(problem):
 
 
 def test_tf32_is_left_out_on_a_gpu_that_has_no_such_kernels():
-    mi200 = MI300X.model_copy(update={"arch": "gfx90a"})
+    mi200 = amd_target(arch="gfx90a")
     result = won(Problem(m=8, n=8, k=8, dtype="f32", compute_type="tf32"), target=mi200)
     assert reasons(export(result, like=[rocm_validators(target=mi200)])) == ["unfit"]
 

@@ -58,10 +58,8 @@ class Aiter:
     def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
         multiple = _N_MULTIPLE.search(pick.solution.name)
         if multiple and multiple[1] != "1":
-            raise NoRow(
-                "unfit",
-                f"its kernel needs a multiple of {multiple[1]} tokens, but AITER rounds other counts up to a row",
-            )
+            needs = f"its kernel needs a multiple of {multiple[1]} tokens"
+            raise NoRow("unfit", f"{needs}, but AITER also uses a row for smaller counts")
 
     def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         merged = self._users_rows | {key: self._cells(pick) for key, pick in rows.items()}

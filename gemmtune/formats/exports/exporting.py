@@ -100,14 +100,14 @@ def export_rows(
             f"there are no results for {target}; run `gemmtune tune` or `gemmtune retune` there"
         )
     consumer = chosen.consumer(target, options)
-    selection = Selection(consumer, options, library if library and library.target == target else None)
+    own_library = library if library and library.target == target else None
+    selection = Selection(consumer, options, own_library, withdrawn, store.results.get)
     selection.fill(results)
-    selection.review_users_rows(withdrawn)
     replaced = len(selection.rows.keys() & consumer.entries.keys())
     return Export(
         format=name,
         target=target,
-        confirmed=selection.library is not None,
+        confirmed=own_library is not None,
         rows=len(selection.rows),
         kept=len(consumer.entries) - replaced - len(selection.removed),
         replaced=replaced,

@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
-from importlib.util import find_spec
 
 from gemmtune.formats.exports.consumer import ExportOptions, NotExportable, UsersFile
 from gemmtune.formats.readers.tunableop import origin_of, parse_validator
@@ -32,8 +31,6 @@ for key, value in torch.cuda.tunable.get_validators():
 
 def ask_installed_pytorch(device_index: int) -> UsersFile:
     """In a process of its own, so that PyTorch loads the libraries that it would load in the application."""
-    if find_spec("torch") is None:
-        raise NotExportable(f"TunableOp needs PyTorch's validators, and PyTorch is not installed; {_CURE}")
     try:
         answer = subprocess.run(
             [sys.executable, "-P", "-c", _PRINT_VALIDATORS, str(device_index)],
@@ -46,7 +43,9 @@ def ask_installed_pytorch(device_index: int) -> UsersFile:
         raise NotExportable(f"the installed PyTorch did not start in {_IMPORT_LIMIT_S} s; {_CURE}") from error
     if answer.returncode:
         why = answer.stderr.strip().rpartition("\n")[2] or f"exit status {answer.returncode}"
-        raise NotExportable(f"the installed PyTorch gives no TunableOp validators ({why}); {_CURE}")
+        raise NotExportable(
+            f"TunableOp needs validators, and no installed PyTorch gives them ({why}); {_CURE}"
+        )
     return UsersFile("the installed PyTorch", answer.stdout)
 
 
@@ -125,5 +124,5 @@ def _check(validators: Mapping[str, str], target: Target, source: str) -> None:
     if contradictions:
         raise NotExportable(
             f"the validators of {source} contradict the target {target.id}: they have "
-            f"{'; '.join(contradictions)}. Tune where that PyTorch runs, or take them from the target's PyTorch"
+            f"{'; '.join(contradictions)}. Tune where that PyTorch runs, or use the target's own"
         )

@@ -1,7 +1,7 @@
 """Which result becomes the row for each of a consumer's keys, and why the others do not."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ from gemmtune.units import format_bytes
 
 # Neither library considers these when it decides whether a solution supports a problem.
 _NEVER_DECIDE_SUPPORT = ("alpha", "beta", "in_place", "reduction")
+_FAULTS = ("wrong_result", "launch_failed", "crashed", "hung")
 _ANY_WORKSPACE_BYTES = 1 << 40
 
 
@@ -25,12 +26,19 @@ class Selection:
     consumer: Consumer
     options: ExportOptions
     library: Library | None
+    withdrawn: Sequence[StoredResult]
+    with_evidence: Callable[[str], Result]
     rows: dict[str, Result] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)
     left_out: list[Omission] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _withdrawn_by_key: dict[str, list[StoredResult]] = field(default_factory=dict)
 
     def fill(self, results: Iterable[StoredResult]) -> None:
+        for result in self.withdrawn:
+            with suppress(NoRow):
+                for slot in self.consumer.slots(result.problem):
+                    self._withdrawn_by_key.setdefault(slot.key, []).append(result)
         claims: dict[Slot, list[StoredResult]] = defaultdict(list)
         for result in sorted(results, key=lambda result: _by_size(result.problem)):
             try:
@@ -40,19 +48,16 @@ class Selection:
                 self._omit(result, why.reason, str(why))
         for slot, claimants in claims.items():
             self._settle(slot, claimants)
-
-    def review_users_rows(self, withdrawn: Iterable[Result]) -> None:
-        """The merged file may be an earlier export, made before a quarantine or for another build."""
-        for result in withdrawn:
-            solutions = [result.solution, *(choice.solution for choice in result.alternatives)]
-            with suppress(NoRow):
-                for slot in self.consumer.slots(result.problem):
-                    self._remove(slot.key, "its result was withdrawn", only=solutions)
         for key, entry in self.consumer.entries.items():
-            if key in self.rows or key in self.removed or not (entry.problem and entry.solution):
-                continue
-            if why := self._refusal(entry.problem, entry.solution, _ANY_WORKSPACE_BYTES):
-                self.warnings.append(f"kept the file's row for {entry.problem}, but it is unfit here: {why}")
+            if entry.problem and entry.solution and key not in self.rows and key not in self.removed:
+                self._review(key, entry.problem, entry.solution)
+
+    def _review(self, key: str, problem: Problem, solution: Solution) -> None:
+        """The merged file may be an earlier export, made before a quarantine or for another build."""
+        if any(_offers(result, solution) for result in self._withdrawn_by_key.get(key, ())):
+            self._remove(key, "its result was withdrawn")
+        elif why := self._refusal(problem, solution, _ANY_WORKSPACE_BYTES):
+            self.warnings.append(f"kept the file's row for {problem}, but it is unfit here: {why}")
 
     def _settle(self, slot: Slot, claimants: list[StoredResult]) -> None:
         # One row serves all who share the key, so the most called decides, even in favour of the default.
@@ -72,7 +77,7 @@ class Selection:
                 other, "collision", f"it collides on the format's key with {decider.problem}, {outcome}"
             )
 
-    def _pick(self, slot: Slot, stored: Result, others: Sequence[Result]) -> Result:
+    def _pick(self, slot: Slot, stored: Result, others: Sequence[StoredResult]) -> Result:
         if not self._trusted(stored):
             raise NoRow(
                 "unverified", "its numbers were not checked; tune it again, or allow unverified results"
@@ -92,10 +97,26 @@ class Selection:
                 "other_library", f"kept the file's row for {entry.other_library}, which we did not time"
             )
         self.consumer.vet(slot, pick, stored)
+        self._require_no_fault(slot, pick, others)
         served = [pick.problem, *([slot.runs, *(other.problem for other in others)] if slot.runs else [])]
         for problem in {problem.key: problem for problem in served}.values():
             self._require_fit(pick, problem, slot.workspace_bytes)
         return pick
+
+    def _require_no_fault(self, slot: Slot, pick: Result, others: Sequence[StoredResult]) -> None:
+        """A library accepts a kernel that is wrong for another problem with this key. Only we know better."""
+        failed_for = [
+            other.problem
+            for other in others
+            for rejection in self.with_evidence(other.id).rejections
+            if rejection.reason in _FAULTS and _same(rejection.solution, pick.solution)
+        ] + [
+            other.problem
+            for other in self._withdrawn_by_key.get(slot.key, ())
+            if other.standing == "quarantined" and _same(other.solution, pick.solution)
+        ]
+        if failed_for:
+            raise NoRow("unfit", f"its row would also serve {failed_for[0]}, where this solution failed")
 
     def _require_fit(self, pick: Result, problem: Problem, workspace_bytes: int) -> None:
         also = f"its row would also serve {problem}"
@@ -115,12 +136,9 @@ class Selection:
             return str(error)
         return None
 
-    def _remove(self, key: str, why: str, only: Sequence[Solution] | None = None) -> None:
+    def _remove(self, key: str, why: str) -> None:
         entry = self.consumer.entries.get(key)
-        if entry is None or entry.solution is None or key in self.rows or key in self.removed:
-            return
-        theirs = (entry.solution.index, entry.solution.config)
-        if only is None or theirs in [(solution.index, solution.config) for solution in only]:
+        if entry and entry.solution:
             self.removed.add(key)
             self.warnings.append(f"removed the file's row for {entry.problem} ({entry.solution}): {why}")
 
@@ -129,6 +147,16 @@ class Selection:
 
     def _omit(self, result: Result, reason: Reason, detail: str) -> None:
         self.left_out.append(Omission(problem=result.problem, reason=reason, detail=detail))
+
+
+def _same(one: Solution, other: Solution) -> bool:
+    """A file's row has no name to compare."""
+    return (one.index, one.config) == (other.index, other.config)
+
+
+def _offers(result: Result, solution: Solution) -> bool:
+    picks = (result.solution, *(choice.solution for choice in result.alternatives))
+    return any(_same(pick, solution) for pick in picks)
 
 
 def _by_size(problem: Problem) -> tuple[int, int, int, str]:

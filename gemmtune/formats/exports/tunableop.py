@@ -38,7 +38,8 @@ _SAFE_LD_BYTES = 4 << 20
 class TunableOp:
     def __init__(self, target: Target, options: ExportOptions) -> None:
         shown = [row for file in options.files for row in _rows(file)]
-        self._target = target
+        self._on_rocm = target.backend == "hipblaslt"
+        self._has_tf32 = not self._on_rocm or target.arch.startswith(_ARCHS_WITH_TF32)
         self._validators = validators_for(target, options)
         self._version = pytorch_version(self._validators)
         # AMD's builds took up the keys and names of 2.7 early, so the user's rows overrule the version.
@@ -62,7 +63,7 @@ class TunableOp:
         self._workspace_bytes = options.workspace_or(usual_bytes)
         if self._workspace_bytes > usual_bytes:
             self.warnings.append(
-                f"PyTorch allows {format_bytes(usual_bytes)} of workspace and raises at a row that needs more: "
+                f"PyTorch allows {format_bytes(usual_bytes)} of workspace and raises beyond that: "
                 f"run it with {target.backend.upper()}_WORKSPACE_SIZE={ceil(self._workspace_bytes / 1024)}"
             )
 
@@ -75,18 +76,17 @@ class TunableOp:
         meant = meaning(lambda: parse_problem(op, params), problem, unkeyed)
         spellings = {f"{op},{params}": meant, **self._spellings.get(meant.key, {})}
         # On ROCm a kernel has to need less than the workspace; all of it is too much.
-        room_bytes = self._workspace_bytes - (self._target.backend == "hipblaslt")
+        room_bytes = self._workspace_bytes - int(self._on_rocm)
         return [Slot(key, room_bytes, runs) for key, runs in spellings.items()]
 
     def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
-        if self._target.backend == "hipblaslt":
-            if slot.runs and _has_far_single_column(slot.runs):
-                raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
-        elif pick is not stored and not pick.problem.has_bias:
-            # Without a row this goes to cuBLAS, which has a larger workspace than rows get.
-            if pick.time_us * (1 + pick.spread) >= stored.default_time_us:
-                room = format_bytes(slot.workspace_bytes)
-                raise NoRow("workspace", f"nothing within {room} of workspace beats PyTorch's own default")
+        if self._on_rocm and slot.runs and _has_far_single_column(slot.runs):
+            raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
+        # On NVIDIA a GEMM with no row and no bias goes to cuBLAS, which has more workspace than rows get.
+        handicapped = not self._on_rocm and not pick.problem.has_bias and pick is not stored
+        if handicapped and pick.time_us * (1 + pick.spread) >= stored.default_time_us:
+            room = format_bytes(slot.workspace_bytes)
+            raise NoRow("workspace", f"nothing within {room} of workspace beats PyTorch's own default")
 
     def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         choices = {key: _choice(row.solution, row.time_ms) for key, row in self._users_rows.items()}
@@ -111,7 +111,6 @@ class TunableOp:
             self.warnings.append(f"dropped {counted(useless, 'line')} of {file.name} that chose no kernel")
 
     def _kind(self, problem: Problem) -> str:
-        on_rocm = self._target.backend == "hipblaslt"
         if problem.c != problem.d:
             raise NoRow("no_key", "PyTorch keeps C and D in one tensor, but here they differ")
         if not {problem.a_type, problem.b_type, problem.d_type, problem.bias_type or "f32"} <= set(
@@ -120,12 +119,12 @@ class TunableOp:
             raise NoRow("no_key", "TunableOp does not cover integer GEMMs")
         if problem.compute_type == "tf32" and self._version < (2, 8):
             raise NoRow("no_key", "before 2.8 PyTorch does not tell TF32 from f32")
-        if problem.compute_type == "tf32" and on_rocm and not self._target.arch.startswith(_ARCHS_WITH_TF32):
+        if problem.compute_type == "tf32" and not self._has_tf32:
             raise NoRow("unfit", "this GPU runs TF32 with f32 kernels, which TunableOp refuses for it")
-        if problem.a_type == "f64" and on_rocm and self._version < (2, 13):
+        if problem.a_type == "f64" and self._on_rocm and self._version < (2, 13):
             raise NoRow("no_key", "PyTorch is not known to take hipBLASLt's f64 kernels before 2.13")
         if is_fp8(problem.a_type):
-            if not on_rocm or self._version < (2, 4):
+            if not self._on_rocm or self._version < (2, 4):
                 raise NoRow("no_key", "this PyTorch takes no kernels for scaled GEMMs")
             return "ScaledGemm"
         if problem.batch > 1:
