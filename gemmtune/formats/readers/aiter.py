@@ -5,7 +5,7 @@ from typing import Literal
 
 from gemmtune.formats.readers.cells import element_type, truth, whole
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields
+from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
 from gemmtune.formats.readers.findings import Entry, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
@@ -29,19 +29,21 @@ TYPE_NAMES: dict[DType, str] = {
 _ONLY_AITER = {"gfx", "cunum", "scaleab", "kernelname", "kernelid", "qdtypew", "bpreshuffle"}
 _EITHER = {"m", "n", "k", "bias", "dtype", "outdtype", "libtype", "solidx", "soltimes", "splitk", "us"}
 _GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
-_TYPES_IN_FILE_NAMES = {"a4w4": "fp4", "a8w8_blockscale": "f8_r", "a8w8": "i8"}
+_KNOWN = {"b", *_ONLY_AITER, *_EITHER, *_GRADLIB_FP8}
+_TYPES_IN_FILE_NAMES = {"a8w8_blockscale": "f8_r", "a8w8": "i8"}
 
 
 def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
     """The tools that could have written a header with these cells."""
-    names = set(map(bare_name, columns)) - {""}
+    # A column that means nothing to anyone, such as a remark, must not change the answer.
+    names = {name for name in map(bare_name, columns) if name in _KNOWN or field_name(name)}
     capitals = {"M", "N", "K"} <= set(columns)
     if names & _ONLY_AITER or (capitals and names == set("bmnk")):
         return ("aiter",)
     if "solidx" in names and names <= _GRADLIB_FP8:
         return ("gradlib",)
-    untuned = capitals and names <= _EITHER and (len(names) == 3 or "bias" in names)
-    return ("aiter", "gradlib") if untuned or names & {"solidx", "libtype"} else ()
+    untuned = names <= _EITHER and (capitals or "outdtype" in names) and (len(names) == 3 or "bias" in names)
+    return ("aiter", "gradlib") if untuned or names == set("bmnk") or names & {"solidx", "libtype"} else ()
 
 
 def parse_problem(row: Mapping[str, str]) -> Problem:
@@ -64,9 +66,10 @@ def _by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
 def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
     if truth("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
-    features, tokens = ("n", "m") if tool == "aiter" else ("m", "n")
-    columns = {"m": features, "n": tokens, "k": "k", "batch": "b", "bias": "bias", "d_type": "outdtype"}
-    fields = {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
+    m, n, k = (str(whole(size.upper(), cells.get(size, ""))) for size in "mnk")
+    fields = {"m": n, "n": m, "k": k} if tool == "aiter" else {"m": m, "n": n, "k": k}
+    columns = {"batch": "b", "bias": "bias", "d_type": "outdtype"}
+    fields |= {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
     fields |= {"trans": "TN", "arch": cells.get("gfx", ""), "dtype": _input_type(cells, tool, reading)}
     if "scaleab" in cells:
         fields["scale_a"] = fields["scale_b"] = str(truth("scaleAB", cells["scaleab"]))
@@ -81,8 +84,13 @@ def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:
     if tool == "gradlib" and "solidx" in cells:
         reading.note("these are the columns of gradlib's fp8 tuner, so f8e4m3fnuz is assumed; see --dtype")
         return "f8e4m3fnuz"
+    file_name = reading.name.rpartition("/")[2]
+    if "a4w4" in file_name:
+        raise Unsupported(
+            "4-bit inputs, to judge by the file's name; --dtype reads the sizes in another type"
+        )
     for word, dtype in _TYPES_IN_FILE_NAMES.items():
-        if word in reading.name.rpartition("/")[2]:
+        if word in file_name:
             reading.note(
                 f"the type is taken from `{word}` in the file's name, without its scales; see --dtype"
             )

@@ -3,25 +3,28 @@
 import re
 import reprlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from gemmtune.formats.readers.cells import real, whole
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, build_problem, calls_in, collect_fields, field_name
 from gemmtune.formats.readers.findings import Entry, Finding, Reading, attempt
-from gemmtune.model import Problem
+from gemmtune.model import Matrix, Problem
 
 Library = Literal["hipBLASLt", "rocBLAS"]
 
 _COMMAND = re.compile(r"(hipblaslt|rocblas)-bench(?:\.exe)?['\"]?(?=\s)")
-_FLAG = re.compile(r"(?<!\S)(--?[A-Za-z]\w*)(?:=|\s+|$)(?!--?[A-Za-z])(\S*)|(?<!\S)(--?[A-Za-z]\w*)")
-_SHELL = re.compile(r"[|;&<#)]|\s\d?>|>")
+# A value may be a negative number, so only a dash before a letter starts a flag.
+_FLAG = re.compile(r"(?<!\S)(--?[A-Za-z][\w-]*)(?:(?:=|\s++)(?!--?[A-Za-z])(\S+))?")
+_SHELL = re.compile(r"[|;&<>#)]|\s\d>")
 _PAIR = re.compile(r"[\s'\"]*(\w+)['\"]?\s*:(.*)")
 _KERNEL_ARCH = re.compile(r"_ISA(\w{3,4}?)_")
 _ROCBLAS_GEMM = re.compile(r"(?:rocblas_)?([hsdcz]?)gemm(_strided)?(_batched)?(_ex)?(?:_64)?")
 _DEFAULT_SIZE = "128"
 _DEFAULT_TYPES: dict[Library, str] = {"hipBLASLt": "f16_r", "rocBLAS": "f32_r"}
 _DEFAULT_FUNCTIONS: dict[Library, str] = {"hipBLASLt": "matmul", "rocBLAS": "gemv"}
+_LEADING = ("lda", "ldb", "ldc", "ldd")
 _STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
 
 
@@ -31,7 +34,7 @@ def read_commands(line: str, arch: str | None, reading: Reading) -> Iterator[Fin
     if not parts:
         raise ValueError("names a bench program, but is not a command")
     for program, arguments in zip(parts[::2], parts[1::2], strict=True):
-        yield from attempt(lambda: [_read_command(program, arguments, arch, reading)])  # noqa: B023
+        yield from attempt(partial(_read_command, program, arguments, arch, reading))
 
 
 def read_profile(line: str, arch: str | None, reading: Reading) -> Entry:
@@ -69,10 +72,10 @@ def bench_problem(fields: Fields, library: Library, reading: Reading) -> Problem
     return build_problem(defaults | _without_unset_distances(fields, library), reading)
 
 
-def _read_command(program: str, arguments: str, arch: str | None, reading: Reading) -> Entry:
+def _read_command(program: str, arguments: str, arch: str | None, reading: Reading) -> list[Entry]:
     flags = [
-        (flag or switch, value.strip("'\"") if value else "true")
-        for flag, value, switch in _FLAG.findall(_SHELL.split(arguments, maxsplit=1)[0])
+        (flag, value.strip("'\"") if value else "true")
+        for flag, value in _FLAG.findall(_SHELL.split(arguments, maxsplit=1)[0])
     ]
     fields = collect_fields(flags)
     if not fields:
@@ -82,7 +85,7 @@ def _read_command(program: str, arguments: str, arch: str | None, reading: Readi
     if _is_cut_short(flags[0][0], fields):
         raise ValueError("a logged command that is cut short before its types")
     library: Library = "hipBLASLt" if program == "hipblaslt" else "rocBLAS"
-    return Entry(f"{library} bench lines", bench_problem({"arch": arch or "", **fields}, library, reading))
+    return [Entry(f"{library} bench lines", bench_problem({"arch": arch or "", **fields}, library, reading))]
 
 
 def _is_cut_short(first_flag: str, fields: Fields) -> bool:
@@ -110,22 +113,16 @@ def _implied_by_function(function: str, fields: Fields) -> Fields:
 
 def _without_unset_distances(fields: Fields, library: Library) -> Fields:
     """Leave to the Problem those leading dimensions and strides that the bench would work out itself."""
-    rows = {
-        "lda": "m" if fields.get("trans_a", "N").upper() == "N" else "k",
-        "ldb": "k" if fields.get("trans_b", "N").upper() == "N" else "n",
-        "ldc": "m",
-        "ldd": "m",
-    }
+    m, n, k = (whole(size, fields[size]) for size in "mnk")
+    given = {name: whole(name, fields.get(name, 0)) for name in (*_LEADING, *_STRIDES)}
+    plain_a, plain_b = (fields.get(name, "N").upper() == "N" for name in ("trans_a", "trans_b"))
+    rows = dict(zip(_LEADING, (m if plain_a else k, k if plain_b else n, m, m), strict=True))
     # rocblas-bench raises any that is too small, and scripts rely on that.
-    unset = {
-        name
-        for name, size in rows.items()
-        if whole(name, fields.get(name, 0)) < (whole(size, fields[size]) if library == "rocBLAS" else 1)
-    }
-    # 0 broadcasts an input, but on the output it can only mean "not given".
-    zero = {name for name in _STRIDES if whole(name, fields.get(name, 0)) == 0}
-    if zero == set(_STRIDES):
-        unset |= zero
-    elif "stride_d" in zero:
-        unset |= zero & {"stride_c", "stride_d"}
+    unset = {name for name in _LEADING if given[name] < (rows[name] if library == "rocBLAS" else 1)}
+    batch = whole("batch", fields.get("batch", 1))
+    output = Matrix("f32", m, n, max(m, given["ldd"] or given["ldc"]), given["stride_d"], max(batch, 2))
+    if not any(given[name] for name in _STRIDES):
+        unset |= set(_STRIDES)
+    elif output.overlaps_itself:  # 0 broadcasts an input, but both benches move overlapping outputs apart
+        unset |= {"stride_d", "stride_c"} if given["stride_c"] == given["stride_d"] else {"stride_d"}
     return {name: value for name, value in fields.items() if name not in unset}

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import unicodedata
 
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.model import DType, parse_dtype
@@ -59,4 +60,5 @@ def element_type(spelling: str) -> DType:
 def cell_text(name: str, value: object) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError(f"{name}: needs a single value")
-    return str(value).strip()
+    text = str(value)
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip()

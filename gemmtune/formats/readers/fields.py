@@ -105,10 +105,11 @@ def build_problem(fields: Fields, reading: Reading) -> Problem:
             raise Unsupported(what)
     if missing := [name for name in "mnk" if name not in fields]:
         raise ValueError(f"has no {' or '.join(missing)}")
-    values: dict[str, Any] = {name: whole(name, fields[name]) for name in _WHOLE if name in fields}
+    values = _types(fields, reading)
+    values |= {name: whole(name, fields[name]) for name in _WHOLE if name in fields}
     values |= {name: real(name, fields[name]) for name in ("alpha", "beta") if name in fields}
     values |= {name: _scale_mode(fields[name]) for name in ("scale_a", "scale_b") if name in fields}
-    values |= _transposes(fields, reading) | _types(fields, reading) | _epilogue(fields)
+    values |= _transposes(fields, reading) | _epilogue(fields)
     if "in_place" in fields:
         values["in_place"] = truth("in_place", fields["in_place"])
     if "batch_mode" in fields:

@@ -13,6 +13,7 @@ from gemmtune.model import Problem, explain
 # `layers` have their token counts already; `timings` are of rival kernels for one call.
 View = Literal["calls", "profile", "trace", "table", "timings", "layers"]
 
+_MAX_NOTES = 50
 _FNUZ_ARCHITECTURES = ("gfx940", "gfx941", "gfx942")
 
 
@@ -57,7 +58,8 @@ class Reading:
     notes: dict[str, None] = field(default_factory=dict)
 
     def note(self, assumption: str) -> None:
-        self.notes[assumption] = None
+        if len(self.notes) < _MAX_NOTES:
+            self.notes[assumption] = None
 
     def default_dtype(self) -> str:
         if self.options.dtype is None:

@@ -17,21 +17,23 @@ _COMMENTED_OUT = "\n#"
 _MAX_COMMAND_CHARS = 16_384
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
-_BLANK = re.compile(r"sep=.|[-=_.:,;|+\"'\s]*")
-_UNIQ_COUNT = re.compile(r"(?: +|(?=\d{7}))(\d{1,8}) (?:\S*/)?")
+_BLANK = re.compile(r"sep=.|```\w*|[-=_.:,;|+\"'\s]*")
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]{3,7}[!?,;\t])")  # but not a spreadsheet's #N/A or #REF!
+_UNIQ_COUNT = re.compile(r"(?: ++|(?=\d{7}))(\d{1,8}) (?:\S*/|- |\[[-\d :]*\])?")
 _COUNTED = re.compile(r"(\d{1,8}) times (.*)")
 _PROFILE = re.compile(r"\{[^{}]{0,4096}?function['\"]?\s*:")
-_ROCBLAS_TRACE = re.compile(r"(?<![^\s\]])rocblas_\w+(?:,|$)")
-_TUNABLEOP = re.compile(r"(?:Gemm|GemmStridedBatched|GemmAndBias|ScaledGemm)TunableOp_|Validator\"?[,;\t]")
+_ROCBLAS_TRACE = re.compile(r"rocblas_(?<![^\s\]].{8})\w++(?:,|$)")
+_TUNABLEOP = re.compile(r"(?:Gemm|GemmStridedBatched|GemmAndBias|ScaledGemm)TunableOp_|Validator\"? ?[,;\t]")
 _DEVICE = re.compile(r"Device ID \d+ : (.{0,200}?) ?(gfx\S{1,60})")
 _INDEX = re.compile(r"--Solution index: *(-?\d{1,9})")
-_REMARKS = (
-    *("Git Version:", "hipBLASLt git version:", "hipBLASLt version:", "Device ID ", "Winner:", "--Solution "),
-    *("--kernel name", "Query device success", "maxGridDimX", "Is supported ", "rocBLAS version:"),
+_REMARK = re.compile(
+    r"(?:Git Version|hipBLASLt (?:git )?version|rocBLAS (?:version|info)|Winner):|--Solution |--kernel name"
+    r"|Device ID \d|Query device success|with [\d.]{1,9} GB memory|maxGridDimX|Is supported \d"
 )
 _LT_TAGS = ("[cublasLt]", "[HIPBLASLT]")
 _UNSTATED = Origin("hipblaslt")
 _PROGRAMS = ("hipblaslt-bench", "rocblas-bench")
+_MARKS = (*_PROGRAMS, *_LT_TAGS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,7 @@ def essence(line: str, context: Context) -> str:
     if "\x1b" in line or "\ufeff" in line or "\0" in line:
         line = _COLOUR.sub("", line).replace("\ufeff", "").replace("\0", "")
     text = line.strip()
-    if context.command or text.startswith(('{"', '{ "')):
+    if context.command or lists.is_json_line(text):
         return text
     if (start := _start_of_call(text, context)) >= 0:
         if text[0] == "#":
@@ -67,11 +69,11 @@ def essence(line: str, context: Context) -> str:
         call = traces.without_pointers(call)
         count = start and _UNIQ_COUNT.fullmatch(line, 0, line.find(text) + start)
         return f"{count[1]} times {call}" if count else call
-    if context.header and context.header.delimiter in line and not text.startswith("#"):
+    if context.header and context.header.delimiter in line:
         return line  # an empty first cell must keep its tab
     if tables.may_be_header(text):
         return line
-    if text.startswith(_REMARKS) or lists.is_listed(text):
+    if _REMARK.match(text) or lists.is_listed(text):
         return text
     return "" if text.startswith("#") or _BLANK.fullmatch(text) else FOREIGN
 
@@ -91,7 +93,7 @@ def interpret(core: str, context: Context, reading: Reading) -> tuple[list[Findi
         context = replace(context, command="")
     if _BLANK.fullmatch(text):
         return [], context
-    if text.startswith(_REMARKS):
+    if _REMARK.match(text):
         return _read_remark(text, context)
     if text.startswith("Validator") and (validator := tunableop.parse_validator(text)):
         return [], replace(context, origin=tunableop.with_validator(context.origin, *validator))
@@ -103,10 +105,9 @@ def interpret(core: str, context: Context, reading: Reading) -> tuple[list[Findi
 
 def _start_of_call(text: str, context: Context) -> int:
     """Where a logged call begins, after whatever a launcher or logger put before it; -1 if there is none."""
-    if "TunableOp_" in text or "Validator" in text:
-        match = _TUNABLEOP.search(text)
-        return match.start() if match else -1
-    for mark in (*_LT_TAGS, *_PROGRAMS):
+    if ("TunableOp_" in text or "Validator" in text) and (match := _TUNABLEOP.search(text)):
+        return match.start()
+    for mark in _MARKS:
         if mark in text:
             return text.index(mark)
     if "function" in text and (brace := text.find("{")) >= 0 and _PROFILE.match(text, brace):
@@ -119,7 +120,7 @@ def _start_of_call(text: str, context: Context) -> int:
 
 def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[], Iterable[Finding]] | None:
     arch = context.origin.arch
-    if text.startswith(('{"', '{ "')):
+    if lists.is_json_line(text):
         return lambda: lists.read_json_line(text, reading)
     if _start_of_call(text, context) != 0:
         return None
@@ -142,9 +143,10 @@ def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[F
     if header := tables.parse_header(line, reading):
         return [], replace(context, header=header)
     header = context.header
-    if line.lstrip().startswith("#"):
-        return [], context
-    if header is None or header.delimiter not in line:
+    is_row = header is not None and header.delimiter in line
+    if _COMMENT.match(line):
+        return [traces.OTHER_CALL] * is_row, context
+    if header is None or not is_row:
         return attempt(lambda: [lists.read_listed(line.strip(), reading)]), context
     findings = attempt(lambda: [tables.read_row(line, header, context.origin, reading)])
     if context.announcing and isinstance(entry := findings[0], Entry):

@@ -39,13 +39,14 @@ def _entries(document: dict[str, Any], reading: Reading) -> Iterator[Entry]:
     dtype, quantization = _types(config, reading)
     # Transformers stores GPT-2's weights the other way round.
     trans = "NN" if config.model_type == "gpt2" and not options.fused else "TN"
+    typed = [(layer, list(_variants(layer, dtype, quantization))) for layer in layers]
     for tokens in options.tokens or (1,):
-        for layer in layers:
+        for layer, variants in typed:
             rows, copies = _load(layer, tokens, config)
             sizes = {"m": layer.out_features, "n": rows, "k": layer.in_features, "bias": layer.bias}
             fields = {name: str(value) for name, value in sizes.items()}
             fields["trans"] = "TN" if layer.name == "lm_head" else trans
-            for count, types in _variants(layer, dtype, quantization):
+            for count, types in variants:
                 yield Entry(FORMAT, build_problem(fields | types, reading), count * copies, "layers")
 
 

@@ -18,6 +18,7 @@ UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
 _SHAPE = re.compile(r"(-?\d+) ?[xX\u00d7*] ?(-?\d+) ?[xX\u00d7*] ?(-?\d+)")
 _TUPLE = re.compile(r"make_tuple\( *(\d+), *(\d+), *(\d+), *(true|false), *(true|false) *\)")
 _NUMBERS = re.compile(r"\d+[,;\t] *\d+[,;\t] *\d+")
+_MEMBER_M = re.compile(r'"(?:size_?)?m" *:', re.IGNORECASE)
 _SIZES = ("m", "n", "k")
 _MAX_NESTING = 4
 
@@ -49,6 +50,11 @@ def read_listed(line: str, reading: Reading) -> Finding:
     return UNKNOWN
 
 
+def is_json_line(line: str) -> bool:
+    """Whether this could be a problem, and not just a line from a program that logs in JSON."""
+    return line.startswith(('{"', '{ "')) and _MEMBER_M.search(line) is not None
+
+
 def read_json_line(line: str, reading: Reading) -> list[Finding]:
     try:
         value = json.loads(line)
@@ -58,7 +64,7 @@ def read_json_line(line: str, reading: Reading) -> list[Finding]:
         ) from None
     except RecursionError:
         raise ValueError("JSON that is nested too deeply") from None
-    return [finding for _, _, finding in read_json(value, reading)]
+    return [finding for _, _, finding in read_json(value, reading)] or [UNKNOWN]
 
 
 def read_json(value: object, reading: Reading) -> Iterator[Placed]:

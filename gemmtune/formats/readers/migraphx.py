@@ -70,25 +70,19 @@ def parse_key(key: dict[str, Any]) -> Problem:
     if has_c not in (0, 1):
         raise ValueError(f"a {name} key cannot have {len(shapes)} shapes")
     left, right, out = shapes[0], shapes[1], shapes[-1]
-
-    def writing(output: _Shape) -> Problem:
-        types = {"b_type": element_type(left.type), "d_type": element_type(out.type)}
-        operands = (left.lens, left.strides, right.lens, right.strides, element_type(right.type))
+    operands = (left.lens, left.strides, right.lens, right.strides)
+    problem = Problem.from_strides(
+        *operands,
+        element_type(right.type),
+        out_strides=out.strides,
+        b_type=element_type(left.type),
+        d_type=element_type(out.type),
         # MIGraphX scales fp8 outside the GEMM.
-        return Problem.from_strides(
-            *operands, out_strides=output.strides, scale_a="none", scale_b="none", **types
-        )
-
-    problem = writing(out)
+        scale_a="none",
+        scale_b="none",
+    )
     if has_c:
-        c = shapes[2]
-        if len(c.strides) != len(out.strides):
-            raise ValueError("C and the output differ in rank")
-        batch_strides = [stride for size, stride in zip(c.lens[:-2], c.strides, strict=False) if size > 1]
-        stride_c = batch_strides[-1] if batch_strides else 0
-        if problem.n > 1 and c.strides[-2] == 0:
-            raise Unsupported("a C that is broadcast along a matrix dimension")
-        problem = problem.replace(beta=1, ldc=c.strides[-2], stride_c=stride_c)
+        problem = _adding(shapes[2], problem)
     return _folded(problem) if name == "rocblas" else problem
 
 
@@ -111,6 +105,15 @@ def _read_pair(device: dict[str, Any] | None, key: dict[str, Any], solution: obj
         origin = Origin("hipblaslt", gpu.gfx_name, gpu.cu_count, gpu.device_name)
         winner = Winner(problem, Solution(index=solution), origin)
     return [Entry("MIGraphX problem cache", problem, winner=winner)]
+
+
+def _adding(c: _Shape, problem: Problem) -> Problem:
+    if len(c.strides) < 2:
+        raise ValueError("C needs at least two dimensions")
+    if problem.n > 1 and c.strides[-2] == 0:
+        raise Unsupported("a C that is broadcast along a matrix dimension")
+    batch_strides = [stride for size, stride in zip(c.lens[:-2], c.strides, strict=False) if size > 1]
+    return problem.replace(beta=1, ldc=c.strides[-2], stride_c=batch_strides[-1] if batch_strides else 0)
 
 
 def _folded(problem: Problem) -> Problem:

@@ -1,6 +1,6 @@
 """The sizes in a Hugging Face `config.json`, under one set of names."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeGuard
 
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 
@@ -87,7 +87,7 @@ class ModelConfig(BaseModel):
         "decoder_sparse_step", "interleave_moe_layer_step", "expert_layer_period", default=1
     )
     moe_layer_freq: Size | list[int] = 1
-    mlp_only_layers: list[int] = []
+    mlp_only_layers: frozenset[int] = frozenset()
 
     bias: bool | None = _named("use_bias", "bias", "enable_bias", "add_bias_linear")
     no_bias: bool = False
@@ -97,8 +97,7 @@ class ModelConfig(BaseModel):
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> Self:
-        stack = _stack(document) or {}
-        return cls.model_validate(stack)
+        return cls.model_validate(_stack(document) or {})
 
     @property
     def is_gated(self) -> bool:
@@ -119,7 +118,7 @@ class ModelConfig(BaseModel):
         return given
 
 
-def is_model_config(document: object) -> bool:
+def is_model_config(document: object) -> TypeGuard[dict[str, Any]]:
     return isinstance(document, dict) and ("model_type" in document or _stack(document) is not None)
 
 

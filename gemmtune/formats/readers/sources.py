@@ -29,6 +29,10 @@ MAX_JSON_CHARS = 64 << 20
 MAX_YAML_CHARS = 2 << 20
 
 _JSON_START = re.compile(r'\s*(?:\[\s*(?:[{"\]]|\[\s*(?:[\[{]|\d+\s*,))|\{\s*["}])')
+# What a document picks up in a web page or an editor.
+_WRAPPING = re.compile(r"^(?:```\w*|//.*)$", re.MULTILINE)
+# A log may well begin with its program's settings in JSON.
+_LOG_MARKS = ("-bench -", "][Trace][", "call_count: ")
 _JSON_LINE = re.compile(r'\{ ?".*\}\s*')
 _NOT_SPACE = re.compile(r"\S")
 _YAML_FILLER = re.compile(r"\s*(?:#|---|$)")
@@ -106,6 +110,7 @@ def _open(source: Source) -> AbstractContextManager[ByteStream]:
 def _read_text(pieces: Iterator[str], tally: FileTally) -> None:
     head = next(pieces, "")
     pieces = chain([head], pieces)
+    head = _WRAPPING.sub("", head)
     if _is_json(head):
         found = _read_json(_whole(pieces, MAX_JSON_CHARS, "JSON"), tally.reading)
     elif _is_yaml(head):
@@ -119,7 +124,7 @@ def _read_text(pieces: Iterator[str], tally: FileTally) -> None:
 
 def _is_json(head: str) -> bool:
     """Whether this is a JSON document. In JSON Lines, one bad line must not cost the others."""
-    if not _JSON_START.match(head):
+    if not _JSON_START.match(head) or any(mark in head for mark in _LOG_MARKS):
         return False
     first = [line for line in head.lstrip().split("\n", 8)[:8] if line.strip()][:2]
     if len(first) == 1 or first[0].startswith("["):
@@ -144,7 +149,7 @@ def _whole(pieces: Iterable[str], limit_chars: int, language: str) -> str:
             limit = format_bytes(limit_chars)
             raise TooLarge(f"a {language} document can have up to {limit}; write a longer list as JSON Lines")
         kept.append(piece)
-    return "".join(kept)
+    return _WRAPPING.sub("", "".join(kept))
 
 
 def _read_json(text: str, reading: Reading) -> Iterator[Placed]:

@@ -1,9 +1,7 @@
 """The YAML that hipblaslt-bench and rocblas-bench take: `Tests:` whose lists multiply out."""
 
 import re
-import reprlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import yaml
@@ -11,9 +9,10 @@ import yaml
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.findings import Entry, Placed, Reading, attempt, skip_for
+from gemmtune.formats.readers.findings import Entry, Finding, Placed, Reading, skip_for
 
-_MAX_STEPS = 200_000
+_MAX_STEPS = 100_000
+_KEYS_PER_STEP = 50
 # Keys whose values are mappings, or lists of mappings, to be merged into the test.
 _GROUPS = ("<<", "arguments", "transA_transB", "alpha_beta", "matrix_size", "precision")
 _ONLY_GFX94X = re.compile(r"94[^|]*")
@@ -29,6 +28,7 @@ _PRECISION = re.compile(
 _PRECISION_LISTS = {
     "*real_precisions": ["*half_precision", "*bf16_precision", "*single_precision"],
     "*single_double_precisions": ["*single_precision", "*double_precision"],
+    "*single_double_precisions_complex_real": ["*single_precision", "*double_precision", "f32_c", "f64_c"],
 }
 
 Test = dict[str, Any]
@@ -37,7 +37,7 @@ Test = dict[str, Any]
 class _Loader(yaml.BaseLoader):
     """Keeps every scalar as text, and an alias that only an included file defines as `*name`."""
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if isinstance(event, yaml.AliasEvent) and event.anchor not in self.anchors:
             self.get_event()  # type: ignore[no-untyped-call]
@@ -46,17 +46,13 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_suite(text: str, reading: Reading) -> Iterator[Placed]:
-    expansion = _Expansion()
+    expansion = _Expansion(reading)
     for number, test in enumerate(_tests(text), start=1):
-        place = f"test {number}"
         try:
-            for case in expansion.cases(test):
-                for finding in attempt(partial(_read_case, case, reading)):
-                    yield place, "", finding
-        except ValueError as error:
-            yield place, "", skip_for(error)
+            for finding in expansion.findings(test):
+                yield f"test {number}", "", finding
         except RecursionError:
-            raise Unreadable(f"{place} is nested too deeply") from None
+            raise Unreadable(f"test {number} is nested too deeply") from None
 
 
 def _tests(text: str) -> Iterator[object]:
@@ -80,19 +76,23 @@ def _tests(text: str) -> Iterator[object]:
 class _Expansion:
     """Multiplies lists out, within one budget for the file: a few lines can stand for billions of cases."""
 
-    def __init__(self) -> None:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         self._steps = 0
 
-    def cases(self, test: object) -> Iterator[Test]:
-        variants = _variants(_mapping("a test", test))
-        if variants is None:
-            yield _mapping("a test", test)
-            return
-        for variant in variants:
-            self._steps += 1 + len(variant) // 50
+    def findings(self, test: object) -> Iterator[Finding]:
+        try:
+            case = _mapping("a test", test)
+            self._steps += 1 + len(case) // _KEYS_PER_STEP
             if self._steps > _MAX_STEPS:
-                raise TooLarge(f"its lists multiply out to over {_MAX_STEPS:,} cases; split the suite")
-            yield from self.cases(variant)
+                raise TooLarge("its lists multiply out to too many cases; split the suite")
+            variants = _variants(case)
+            if variants is None:
+                yield _read_case(case, self._reading)
+            for variant in variants or ():
+                yield from self.findings(variant)
+        except ValueError as error:
+            yield skip_for(error)
 
 
 def _variants(test: Test) -> Iterator[Test] | None:
@@ -123,9 +123,7 @@ def _is_plain(value: object) -> bool:
 
 def _refuse_alias(value: object) -> None:
     if isinstance(value, str) and value.startswith("*") and value != "*":
-        raise ValueError(
-            f"{reprlib.repr(value)} is defined in an included file; write its value in its place"
-        )
+        raise ValueError(f"{value[:60]!r} is defined in an included file; write its value in its place")
 
 
 def _mapping(what: str, value: object) -> Test:
@@ -149,11 +147,11 @@ def _precision(value: object) -> Test:
     return {"a_type": a, "b_type": b, "c_type": d, "d_type": d, "compute_type": compute}
 
 
-def _read_case(case: Test, reading: Reading) -> list[Entry]:
+def _read_case(case: Test, reading: Reading) -> Entry:
     fields = collect_fields(case.items())
     if isinstance(pattern := case.get("gpu_arch"), str) and _ONLY_GFX94X.fullmatch(pattern):
         fields["arch"] = "gfx942"
     if "function" not in fields:
-        return [Entry("YAML list", build_problem(fields, reading), calls_in(fields))]
+        return Entry("YAML list", build_problem(fields, reading), calls_in(fields))
     library = library_of(fields)
-    return [Entry(f"{library} suite", bench_problem(fields, library, reading), calls_in(fields))]
+    return Entry(f"{library} suite", bench_problem(fields, library, reading), calls_in(fields))

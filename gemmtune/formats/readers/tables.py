@@ -77,7 +77,7 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Ent
     if header.kind == "blas":
         if batch := row.get("B") or row.get("b"):
             fields.setdefault("batch", batch)
-        return Entry("table", build_problem(fields, reading), calls_in(fields))
+        return Entry("table in BLAS terms", build_problem(fields, reading), calls_in(fields))
     if "function" in fields:
         problem = bench_problem(fields, library_of(fields), reading)
     else:
@@ -109,7 +109,7 @@ def _kind(columns: tuple[str, ...], reading: Reading) -> Kind:
     has_transposes = {"trans", "trans_a", "trans_b"} & set(map(field_name, columns))
     tools = () if has_transposes else aiter.tools_with(columns)
     # A list of one's own can be headed B,M,N,K too, so only there does the user overrule the columns.
-    if len(tools) == 1 and not (asked and len(names - {""}) == 4 and "b" in names):
+    if len(tools) == 1 and not (asked and "b" in names):
         return tools[0]
     if tools and not asked:
         raise Unreadable(

@@ -13,7 +13,6 @@ from gemmtune.model.value import INT64_MAX
 EXAMPLES_PER_REASON = 3
 QUOTED_CHARS = 100
 _MAX_SKIPPED = 200
-_MAX_NOTES = 20
 _MAX_MESSAGE_CHARS = 400
 
 
@@ -86,12 +85,14 @@ class FileTally:
     def close(self) -> None:
         if not self._calls:
             self.reading.note("it holds no GEMM that can be tuned")
+        to_expand = sum("layers" not in calls.by_view for calls in self._calls.values())
+        self._whole.check_room(to_expand * len(self.reading.options.tokens))
         for calls in self._distinct_calls():
             # A rival kernel's row shows that its problem exists, but is no further call.
             count = max(min(n, 1) if view == "timings" else n for view, n in calls.by_view.items())
             for problem in self._at_each_token_count(calls):
                 self._whole.add(problem, count)
-        for note in list(self.reading.notes)[:_MAX_NOTES]:
+        for note in self.reading.notes:
             self._whole.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
 
     def _count(self, entry: Entry, times: int) -> None:

@@ -12,7 +12,7 @@ from gemmtune.formats.readers.findings import Entry, Finding, Reading, Skip
 
 OTHER_CALL = Skip("passed over", "comments and library calls that are not GEMMs")
 
-_POINTER = re.compile(r"0[xX][0-9a-fA-F]{3,}")
+_POINTER = re.compile(r"0[xX][0-9a-fA-F]{3,}+")
 _SAME_C_AND_D = re.compile(r" C=(\w{4,20}) Cdesc=\[[^\]]{0,300}\] D=\1 ")
 _MATMUL = re.compile(r"\[Trace\]\[(cublasLt[A-Z0-9]*Matmul|rocblaslt_matmul)\]")
 _GROUP = re.compile(r"\b(\w+)=\[([^\[\]]*)\]")
@@ -23,7 +23,9 @@ _SMALLEST_NORMAL_F32 = 2.0**-126
 
 def without_pointers(line: str) -> str:
     """The line as every repeat of its call would write it. Whether C is D is all that pointers tell us."""
-    same = "outOfPlace=" not in line and _SAME_C_AND_D.search(line)
+    if "0x" not in line and "0X" not in line:
+        return line
+    same = "Cdesc=" in line and "outOfPlace=" not in line and _SAME_C_AND_D.search(line)
     return _POINTER.sub("0x1", line) + (" outOfPlace=0" if same else "")
 
 
