@@ -143,7 +143,7 @@ def _traced(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     """An operator of ours hides the product from the compiler, so it is used only where it may pay."""
     tensors = [x for x in (a, b, bias) if x is not None]
     plain = all(x.layout is torch.strided and not x.is_nested for x in tensors)
-    if plain and not torch.compiler.is_exporting() and _may_be_tuned(kind, *map(_static_layout, tensors)):
+    if plain and _may_be_tuned(kind, *map(_static_layout, tensors)):
         return _opaque_product(kind, a, b, bias)  # type: ignore[no-any-return]
     return PYTORCH[kind](a, b, bias)
 
@@ -160,7 +160,8 @@ def _static_layout(x: Tensor) -> tuple[Any, ...]:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
     a, b, *bias = layouts = [Layout(*x) for x in tensors]
-    client = client_for(a.device)
+    # An exported graph must run without gemmtune. Asked in traced code, PyTorch 2.11 always says yes.
+    client = None if torch.compiler.is_exporting() else client_for(a.device)
     if client is None:
         return False
     if any(None in (*x.shape, *x.strides) for x in layouts):
