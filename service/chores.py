@@ -11,11 +11,9 @@ from gemmtune.service.memory import STALE_AFTER_S
 from gemmtune.service.replica import Replica
 
 _WATCH_S = STALE_AFTER_S / 4
-_WAKE_S = 0.05
+_WAKE_S = 0.1
 _SAVE_COUNTS_S = 1.0
 _SWEEP_S = 10.0
-# However many requests wait, asking after their jobs takes about a tenth of the time at most.
-_REST_PER_WAKE = 9
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +62,7 @@ class _Chores:
 
     async def wake_waiters(self) -> None:
         if job_ids := self._replica.waiters.job_ids:
-            asked_at = monotonic()
-            jobs = await asyncio.to_thread(self._database.jobs.get_many, job_ids)
-            self._replica.waiters.wake(job.id for job in jobs if job.is_finished)
-            await asyncio.sleep(min((monotonic() - asked_at) * _REST_PER_WAKE, STALE_AFTER_S))
+            self._replica.waiters.wake(await asyncio.to_thread(self._database.jobs.finished, job_ids))
 
     async def save_counts(self) -> None:
         await self._replica.usage.save()

@@ -43,9 +43,8 @@ def check_database(database: Database, *, needs_tokens: bool) -> None:
     """Refuse a database that can never work. One that is only down may come up later."""
     try:
         has_tokens = database.tokens.any_active()
-    except DatabaseUnavailable as error:
-        logger.warning("starting without the database", extra={"cause": str(error)})
-        return
+    except DatabaseUnavailable:
+        return  # the service logs the outage, and admits nobody until it can check a token
     if needs_tokens and not has_tokens:
         raise GemmtuneError(
             "off loopback, or with --require-token, the service needs tokens, and this database has none; "

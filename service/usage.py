@@ -51,4 +51,5 @@ class Usage:
         for target_id, counts in unsaved:
             with suppress(NotFound):  # a lookup that may not tune does not register its target
                 self._database.demand.record(target_id, counts.misses, "miss")
-                self._database.demand.record_hits(target_id, counts.hits)
+                if counts.hits:
+                    self._database.demand.record_hits(target_id, counts.hits)

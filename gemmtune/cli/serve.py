@@ -63,7 +63,6 @@ def serve(
     from gemmtune.service.app import create_app
     from gemmtune.service.settings import ServiceSettings
 
-    configure_logging(log_level)
     with stoppable(), ExitStack() as stack:
         listener = stack.enter_context(server.bind(host, port))
         url, (bound_host, bound_port, *_) = server.url_of(listener), listener.getsockname()
@@ -74,6 +73,7 @@ def serve(
         )
         database = stack.enter_context(Database(db, max_queued=settings.max_queued, lazy=True))
         server.check_database(database, needs_tokens=settings.require_token)
+        configure_logging(log_level)
         app = create_app(database, settings)
         replica: Replica = app.state.replica
         if not no_worker:
