@@ -126,14 +126,16 @@ def measure(
     }
 
 
+def _print_mean(label: str, ratios: list[float]) -> None:
+    print(f"{label}: geometric mean {geometric_mean(ratios):.3f}, worst {min(ratios):.3f}")
+
+
 def summarize(rows: list[Row]) -> None:
     for pick in ("nvmath", "gemmtune", "best"):
         if speedups := [row[pick] for row in rows if pick in row]:
-            print(
-                f"{_COLUMNS[pick]} over PyTorch: mean {geometric_mean(speedups):.3f}, worst {min(speedups):.3f}"
-            )
+            _print_mean(f"{_COLUMNS[pick]} over PyTorch", speedups)
     if shares := [row["gemmtune"] / row["best"] for row in rows if "best" in row]:
-        print(f"share of the exhaustive best: mean {geometric_mean(shares):.3f}, worst {min(shares):.3f}")
+        _print_mean("share of the exhaustive best", shares)
     seconds = [row["tuning_s"] for row in rows]
     print(f"tuning time: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
     drift = median(abs(row["reported"] / row["retimed"] - 1) for row in rows)

@@ -1,4 +1,4 @@
-"""An exhaustive recording in the place of a GPU. Its clock advances by what each call cost on the real one."""
+"""An exhaustive recording in the place of a GPU. Its clock advances by what calls cost on the real one."""
 
 import csv
 import lzma

@@ -45,6 +45,7 @@ class Child:
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         self._connection = Connection(ours.detach())
+        self._killed = False
         try:
             self.target: Target = self.call("start", device.kind, device.index)
         except BaseException as error:
@@ -55,7 +56,7 @@ class Child:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._killed and self._process.poll() is None
 
     def call(self, method: str, *arguments: object, timeout_s: float = _SETUP_TIMEOUT_S) -> Any:
         try:
@@ -81,6 +82,7 @@ class Child:
 
     def kill(self) -> None:
         """Safe from any thread."""
+        self._killed = True
         self._process.kill()
 
     def close(self) -> None:
@@ -95,7 +97,7 @@ class Child:
             self._process.wait(timeout=5)
         self.close()
         status = self._process.returncode or 0
-        return f"the process ended with {signal.strsignal(-status) if status < 0 else f'status {status}'}"
+        return f"the process ended ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
 
 
 class Supervisor:

@@ -30,8 +30,8 @@ class Surrogate:
         self._explained[self.observations] = row
         self.observations += 1
 
-    def exclude(self, position: int) -> None:
-        self._taken[position] = np.inf
+    def exclude(self, members: int | NDArray[np.bool_]) -> None:
+        self._taken[members] = np.inf
 
     def take_most_promising(self) -> int:
         """The member with the lowest plausible value, never the same twice; -1 when none is left."""

@@ -5,6 +5,7 @@ each timing how wrong that guess is for similar configurations, and proposes the
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -35,6 +36,7 @@ class GuidedSpace:
         self._exhaustive = exhaustive
         self._positions: dict[Config | None, int] = {}
         self._reference_us: float | None = None
+        self._times_us: defaultdict[int, list[float]] = defaultdict(list)
 
     def propose(self) -> Solution | None:
         config = next(self._proposals, None)
@@ -47,6 +49,15 @@ class GuidedSpace:
         self._reference_us = self._reference_us or time_us
         value = _flatten(np.array(math.log(time_us / self._reference_us)))
         self._model.observe(position, float(value), self._likeness(position))
+        algorithm_id = int(self._pool["id"][position])
+        self._times_us[algorithm_id].append(time_us)
+        if algorithm_id not in self._favoured and self._is_outclassed(algorithm_id):
+            self._model.exclude(self._pool["id"] == algorithm_id)
+
+    def _is_outclassed(self, algorithm_id: int) -> bool:
+        """The model sees all losers as alike, so it would keep trying a far slower algorithm."""
+        own_us, best_us = self._times_us[algorithm_id], min(map(min, self._times_us.values()))
+        return min(own_us) > best_us * (1.15 + 2 / len(own_us) ** 2)
 
     @cached_property
     def _proposals(self) -> Iterator[Config]:

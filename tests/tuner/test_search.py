@@ -1,0 +1,178 @@
+"""The search over a scripted bench with a clock of its own."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+from benchmarks.problems import RECORDINGS
+from benchmarks.recording import Recording
+from gemmtune.errors import Untunable
+from gemmtune.model import Settings, Solution
+from gemmtune.tuner.bench import Checked, Rejected, Screened
+from gemmtune.tuner.budget import Budget
+from gemmtune.tuner.search import Search
+from gemmtune.tuner.space import ListedSpace
+from tests.factories import LAYER, MI300X
+
+MIB = 1 << 20
+
+
+def kernel(index, workspace_bytes=0, lossy=False):
+    return Solution(index=index, name=f"k{index}", workspace_bytes=workspace_bytes, lossy_reduction=lossy)
+
+
+class Scripted:
+    """The first solution that fits a workspace is the default for it."""
+
+    def __init__(self, times_us, *, noise=0.002, wrong=(), crashing=(), seed=0):
+        self.times_us, self.noise, self.wrong, self.crashing = times_us, noise, wrong, crashing
+        self.rng, self.now_s, self.screens, self.checks = Random(seed), 0.0, Counter(), []
+
+    def default(self, workspace_bytes):
+        return next(solution for solution in self.times_us if solution.workspace_bytes <= workspace_bytes)
+
+    def space(self, hints, exhaustive):
+        return ListedSpace(self.times_us)
+
+    def screen(self, solution, best_us, allow_lossy):
+        self.screens[solution] += 1
+        if solution.index in self.crashing:
+            self.now_s += 30
+            raise Rejected("hung", "no answer")
+        if solution.lossy_reduction and not allow_lossy:
+            raise Rejected("lossy_reduction", "lossy")
+        return Screened(solution, self.time_us(solution))
+
+    def time_us(self, solution):
+        self.now_s += max(0.001, self.times_us[solution] / 1e6)
+        return self.times_us[solution] * self.rng.lognormvariate(0, self.noise)
+
+    def check(self, solution):
+        self.checks.append(solution)
+        if solution.index in self.wrong:
+            raise Rejected("wrong_result", "D[0, 0] is off")
+        return Checked(solution, 1e-3, 1e-2)
+
+    def tune(self, problem=LAYER, incumbent=None, avoid=(), **settings):
+        settings = Settings(**settings)
+        budget = Budget(None if settings.exhaustive else settings.budget_s, lambda: self.now_s)
+        return Search(self, problem, MI300X, settings, budget, self.rng, avoid).run(incumbent=incumbent)
+
+
+def field(*times_us):
+    return {kernel(index): time_us for index, time_us in enumerate(times_us)}
+
+
+def test_the_fastest_wins_and_is_checked():
+    bench = Scripted(field(100, 120, 80, 81.5, 300))
+    result = bench.tune()
+    assert (result.solution.index, result.is_default, result.verified) == (2, False, True)
+    assert result.speedup == pytest.approx(1.25, rel=0.01)
+    assert (result.error, result.candidates_timed) == (1e-3, 5)
+    assert kernel(2) in bench.checks
+
+
+def test_the_luckiest_of_many_equals_seldom_displaces_the_default():
+    results = [Scripted(field(*[100] * 200), noise=0.05, seed=seed).tune() for seed in range(100)]
+    assert sum(not result.is_default for result in results) <= 3
+    assert all(result.speedup == 1 for result in results if result.is_default)
+
+
+def test_a_noisy_device_is_noted():
+    assert "something else may be using" in Scripted(field(100, 101), noise=0.2).tune().notes[0]
+
+
+def test_an_equal_rival_does_not_displace_the_current_winner():
+    winners = {
+        Scripted(field(100, *[80] * 30), seed=s).tune(incumbent=kernel(17)).solution.index for s in range(9)
+    }
+    assert winners == {17}
+
+
+def test_a_faster_rival_does():
+    assert Scripted(field(100, 80, 70)).tune(incumbent=kernel(1)).solution.index == 2
+
+
+def test_a_wrong_kernel_gives_way_to_the_next_and_keeps_its_reason():
+    result = Scripted(field(100, 50, 60, 90), wrong={1, 2}).tune()
+    assert result.solution.index == 3
+    assert [(r.solution.index, r.reason) for r in result.rejections] == [
+        (1, "wrong_result"),
+        (2, "wrong_result"),
+    ]
+
+
+def test_a_wrong_default_loses_even_to_a_slower_kernel():
+    result = Scripted(field(50, 90), wrong={0}).tune()
+    assert (result.solution.index, result.is_default, result.speedup) == (1, False, 1)
+    assert "default was rejected" in result.notes[0]
+
+
+def test_there_is_no_result_when_every_kernel_is_wrong():
+    with pytest.raises(Untunable, match=r"D\[0, 0\] is off") as refusal:
+        Scripted(field(50, 90), wrong={0, 1}).tune()
+    assert refusal.value.reason == "wrong_result"
+
+
+def test_a_hang_costs_one_candidate_and_none_of_the_budget():
+    bench = Scripted(field(100, 10, 90, 70), crashing={1})
+    result = bench.tune()
+    assert (result.solution.index, result.rejections[0].reason) == (3, "hung")
+    assert set(bench.screens.values()) == {1}
+
+
+def test_without_verifying_nothing_is_checked_and_the_result_says_so():
+    bench = Scripted(field(100, 50))
+    result = bench.tune(verify=False)
+    assert (result.verified, result.error, bench.checks) == (False, None, [])
+
+
+def test_smaller_workspaces_get_checked_picks_against_their_own_defaults():
+    times_us = {
+        kernel(0, 9 * MIB): 100,
+        kernel(1): 200,
+        kernel(2, 8 * MIB): 50,
+        kernel(3, MIB): 120,
+        kernel(4): 160,
+    }
+    bench = Scripted(times_us)
+    result = bench.tune()
+    assert [result.within(size).solution.index for size in (None, MIB, 0)] == [2, 3, 4]
+    assert result.within(0).speedup == pytest.approx(1.25, rel=0.01)
+    assert {kernel(3, MIB), kernel(4)} <= set(bench.checks)
+
+
+@pytest.mark.parametrize(
+    ("policy", "lossy_default", "winner"),
+    [("default", False, 2), ("default", True, 1), ("any", False, 1), ("precise", True, 2)],
+)
+def test_lossy_sums_need_asking_for_or_a_default_that_has_them(policy, lossy_default, winner):
+    bench = Scripted({kernel(0, lossy=lossy_default): 100, kernel(1, lossy=True): 50, kernel(2): 80})
+    assert bench.tune(LAYER.replace(reduction=policy)).solution.index == winner
+
+
+def test_a_quarantined_solution_cannot_win():
+    assert Scripted(field(100, 50, 80)).tune(avoid=[kernel(1)]).solution.index == 2
+
+
+@pytest.mark.parametrize("launch_us", [10, 1_000, 20_000, 70_000, 150_000, 600_000])
+def test_the_budget_holds_however_long_a_launch_is(launch_us):
+    improving = field(*(launch_us * 0.998**index for index in range(3000)))
+    result = Scripted(improving).tune(budget_s=2)
+    assert result.tuning_s <= 2 + max(0.2, launch_us / 1e6)
+    assert (result.candidates_timed == 1) == any("no time to try" in note for note in result.notes)
+
+
+def test_an_exhaustive_search_times_everything():
+    assert Scripted(field(*[100] * 4000, 90)).tune(exhaustive=True).solution.index == 4000
+
+
+@pytest.mark.parametrize("name", ["bf16_TN_4096_1100_4096", "f16_TN_50257_64_768"])
+def test_the_guided_search_beats_the_heuristics_picks_on_a_recording(name):
+    recording = Recording(RECORDINGS / f"{name}.csv.xz")
+    result = recording.tune(Settings(verify=False))
+    found_us = recording.recorded_us(result.solution)
+    assert found_us < min(map(recording.recorded_us, recording.heuristic()))
+    assert found_us < 1.03 * recording.best_us
+    assert result.candidates_timed < 300
