@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Result, Solution
+    from gemmtune.model import Rejection, Result, Solution
     from gemmtune.model.fleet import StoredResult
 
 Facts = dict[str, str]
+
+_FAULTS = ("wrong_result", "crashed", "hung")
 
 
 def verdict(result: Result) -> str:
@@ -35,6 +37,14 @@ def role(result: Result, solution: Solution) -> str:
 
 def kernel_name(solution: Solution) -> str:
     return str(solution) if solution.index is None else f"{solution} {solution.name}".rstrip()
+
+
+def rejections_by_reason(result: Result) -> dict[str, list[Rejection]]:
+    """Faults of the library first, so that the many routine rejections do not bury them."""
+    groups: dict[str, list[Rejection]] = {}
+    for rejection in sorted(result.rejections, key=lambda rejection: rejection.reason not in _FAULTS):
+        groups.setdefault(rejection.reason.replace("_", " "), []).append(rejection)
+    return groups
 
 
 def moment(time: datetime) -> str:

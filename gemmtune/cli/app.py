@@ -64,3 +64,7 @@ app.add_typer(token.app, name="token")
 app.command("report")(report.report)
 app.command("verify")(verify.verify)
 app.command("doctor")(doctor.doctor)
+
+# Left to itself, the list in `--help` cuts a long first sentence short instead of wrapping it.
+for _command in app.registered_commands:
+    _command.short_help = (_command.callback.__doc__ or "").partition("\n")[0]

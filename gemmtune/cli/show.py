@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _ID = re.compile("[0-9a-f]+")
 _MOST_MATCHES = 50
-_MOST_REJECTIONS = 10
+_REJECTIONS_A_REASON = 3
 
 
 def show(
@@ -87,9 +87,8 @@ def _print_evidence(result: "StoredResult", history: Sequence["StoredResult"]) -
         print_facts(facts)
     _section("Finalists", [_finalist_row(result, timing) for timing in result.runners_up])
     _section("With less workspace", [_alternative_row(choice) for choice in result.alternatives])
-    _section("Rejections", [_rejection_row(rejection) for rejection in result.rejections[:_MOST_REJECTIONS]])
-    if len(result.rejections) > _MOST_REJECTIONS:
-        say(f"and {len(result.rejections) - _MOST_REJECTIONS:,} more, which --json lists")
+    for reason, rejections in evidence.rejections_by_reason(result).items():
+        _print_rejections(reason, rejections)
     _section("History", [_history_row(entry) for entry in history])
 
 
@@ -104,6 +103,16 @@ def _section(title: str, rows: Sequence[Row]) -> None:
         print_table(
             rows, right=("median us", "range us", "default us", "tuned us", "speed-up"), clip="kernel"
         )
+
+
+def _print_rejections(reason: str, rejections: Sequence["Rejection"]) -> None:
+    _heading(f"Rejected: {reason}")
+    for rejection in rejections[:_REJECTIONS_A_REASON]:
+        say(rejection.solution)
+        if rejection.detail:
+            say(f"  {rejection.detail}", "dim")
+    if len(rejections) > _REJECTIONS_A_REASON:
+        say(f"and {len(rejections) - _REJECTIONS_A_REASON:,} more, which --json lists")
 
 
 def _finalist_row(result: "StoredResult", timing: "Timing") -> Row:
@@ -123,11 +132,6 @@ def _alternative_row(choice: "Choice") -> Row:
         "tuned us": figure(choice.time_us),
         "kernel": "default" if choice.is_default else evidence.kernel_name(choice.solution),
     }
-
-
-def _rejection_row(rejection: "Rejection") -> Row:
-    why = rejection.reason.replace("_", " ")
-    return {"solution": rejection.solution, "why": f"{why}: {rejection.detail}" if rejection.detail else why}
 
 
 def _history_row(entry: "StoredResult") -> Row:

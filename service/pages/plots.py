@@ -12,8 +12,10 @@ from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
 from gemmtune.units import counted, figure, ratio, tflops
 
 _SERIES_COLOURS = 5
-_MOST_FINALISTS = 16
+_MOST_FINALISTS = 12
 _MOST_SAMPLES = 60
+# The slowest candidates take 20 times as long as the default, and would squeeze it onto the winner.
+_SLOWEST_OVER_DEFAULT = 2
 
 Point = tuple[float, float]
 
@@ -112,11 +114,12 @@ def candidates_plot(result: Result) -> Plot | None:
     if not times_us:
         return None
     x = linear_axis("Share of candidates, fastest first", (0, 100), suffix="%")
-    y = log_axis("Time (µs, log)", [*times_us, result.time_us, result.default_time_us])
     dots = [
         Dot((100 * (rank + 0.5) / len(times_us), time_us), "plain small", f"{figure(time_us)} µs")
         for rank, time_us in enumerate(times_us)
+        if time_us <= _SLOWEST_OVER_DEFAULT * max(result.default_time_us, times_us[0])
     ]
+    y = linear_axis("Time (µs)", [*(dot.at[1] for dot in dots), result.time_us, result.default_time_us])
     marked = [("winner", result.time_us, "winner"), ("default", result.default_time_us, "default dashed")]
     if result.is_default:
         marked = [("winner and default", result.time_us, "winner")]
@@ -124,6 +127,8 @@ def candidates_plot(result: Result) -> Plot | None:
     legend = [Key(f"{name}, {figure(time_us)} µs", look, is_line=True) for name, time_us, look in marked]
     legend.append(Key("candidate", "plain small"))
     caption = "Dots are the quick first timings, which are rougher than the final ones that the lines mark."
+    if len(dots) < len(times_us):
+        caption += f" The slowest {1 - len(dots) / len(times_us):.0%} lie above the plot."
     subject = f"{result.candidates_timed:,} timed" if result.candidates_timed else ""
     return Plot("Candidates", subject, caption, x, y, lines, dots, legend)
 
@@ -152,7 +157,9 @@ def finalists_plot(result: Result) -> Plot | None:
     legend += [] if result.is_default else [Key("default", "default")]
     legend.append(Key("other finalist", "plain"))
     caption = "Each dot is one round of the race, and each bar a median."
-    return Plot("Finalists' spread", "", caption, x, y, lines, dots, legend)
+    return Plot(
+        "Finalists' spread", f"{len(ranked)} of {len(result.runners_up)}", caption, x, y, lines, dots, legend
+    )
 
 
 def layers(results: Sequence[StoredResult]) -> list[list[StoredResult]]:

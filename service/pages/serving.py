@@ -88,7 +88,4 @@ def filled_in(fields: Mapping[str, object], names: Iterable[str]) -> dict[str, s
 
 def target_choices(targets: Iterable[Target]) -> list[tuple[str, str]]:
     """Options for a menu. The id tells apart two builds that report one version."""
-    return [
-        (target.id, f"{target.device_name} · {target.version} ({target.id[:9]})")
-        for target in targets
-    ]
+    return [(target.id, f"{target.device_name} · {target.version} ({target.id[:9]})") for target in targets]

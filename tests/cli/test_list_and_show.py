@@ -2,7 +2,7 @@ import pytest
 
 from gemmtune.cache import Database
 from gemmtune.client.api import Api
-from gemmtune.model import Target
+from gemmtune.model import Rejection, Solution, Target
 from gemmtune.model.fleet import MAX_PAGE, StoredResult, result_id
 from tests.factories import H100, LAYER, make_result
 from tests.pages.samples import TOKEN_COUNTS, evidenced, hostile_result, layer_results, square
@@ -76,6 +76,13 @@ def test_show_gives_the_evidence_by_id_and_by_shape(cli, stored):
     assert text == cli("show", "6144x64x4096").stdout
     for expected in ("0.0031 of the output's RMS; 0.02 allowed", "39.5-41.0  winner", "left rows unwritten"):
         assert expected in text
+
+
+def test_routine_rejections_do_not_bury_a_fault(cli, stored):
+    routine = [Rejection(solution=Solution(index=index), reason="workspace") for index in range(100, 120)]
+    result = stored.results.add(evidenced(rejections=[*routine, *evidenced().rejections]))
+    text = cli("show", result.id).stdout
+    assert text.index("left rows unwritten") < text.index("Rejected: workspace") < text.index("and 17 more")
 
 
 def test_show_has_the_history(cli, stored):

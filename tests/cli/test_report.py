@@ -17,5 +17,5 @@ def test_a_report_that_is_cut_short_keeps_the_most_called_and_says_so(cli, tmp_p
     assert outcome.objects == [{"path": str(path), "targets": 1, "results": 2}]
     html = path.read_text()
     assert "The 2 most called of 4 results" in html
-    assert html.count("<summary>") == html.count("<summary>bf16 TN 6144x8x4096") == 1
+    assert html.count('id="result-') == html.count("<summary>bf16 TN 6144x8x4096") == 1
     assert "H100" not in html

@@ -73,6 +73,12 @@ def test_the_winner_and_the_default_are_marked_among_the_candidates():
     assert [(line.look, line.start[1]) for line in lines] == [("winner", 40), ("default dashed", 50)]
 
 
+def test_hopeless_candidates_are_counted_instead_of_flattening_the_plot():
+    plot = plots.candidates_plot(evidenced(screened_us=[41, 52, 99, 4000]))
+    assert [dot.at for dot in plot.dots] == [(12.5, 41), (37.5, 52), (62.5, 99)]
+    assert "The slowest 25% lie above" in plot.caption
+
+
 def test_a_slow_default_is_still_plotted_among_many_finalists():
     crowd = [Timing(solution=Solution(index=100 + rank), time_us=45) for rank in range(40)]
     winner, _, default = evidenced().runners_up

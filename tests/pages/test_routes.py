@@ -102,7 +102,7 @@ def test_a_result_shows_its_evidence_and_history(site, database):
     assert "It was quarantined and is no longer served. made NaNs" in text
     assert "winner, 40.0 µs default, 50.0 µs" in text
     assert "Measured error 0.0031" in text
-    assert "wrong result index 4" in text
+    assert "wrong result 1 candidate index 4" in text
     assert text.partition("History")[2].count(" UTC ") == 2
 
 
