@@ -34,10 +34,13 @@ class Sql:
 
     def prepare(self) -> None:
         """Check the format, and create or upgrade the schema if that is needed."""
-        self._prepared = False
-        with self._execute(text("SELECT 1")) as (connection, probe):
-            probe.close()
-            migrations.bring_up_to_date(connection, self.location)
+        try:
+            with self._execute(text("SELECT 1")) as (connection, probe):
+                probe.close()
+                migrations.bring_up_to_date(connection, self.location)
+        except DatabaseUnusable:
+            self._prepared = False  # a newer release has upgraded it, so from now on every call is refused
+            raise
         self._prepared = True
 
     def read(self, statement: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
