@@ -14,7 +14,8 @@ struct Window {
 
 // Fills to[i + p * PITCH], with p along K, for a matrix that is stored either way round.
 template <class T>
-void pack(const Matrix& m, bool depth_is_rows, int64_t entry, int64_t at, int64_t size, int64_t k, int64_t depth, T* to) {
+void pack(const Matrix& m, bool depth_is_rows, int64_t entry, int64_t at, int64_t size, int64_t k, int64_t depth,
+          T* to) {
     if (depth_is_rows)
         for (int64_t i = 0; i < size; i++) load(m.type, m.data + m.offset(k, at + i, entry), depth, to + i, PITCH);
     else
@@ -64,7 +65,8 @@ private:
     void write(Window all) {
         for (int64_t j = 0; j < all.cols; j += BLOCK)
             for (int64_t i = 0; i < all.rows; i += BLOCK) {
-                Window w{all.entry, all.row + i, all.col + j, std::min(BLOCK, all.rows - i), std::min(BLOCK, all.cols - j)};
+                int64_t rows = std::min(BLOCK, all.rows - i), cols = std::min(BLOCK, all.cols - j);
+                Window w{all.entry, all.row + i, all.col + j, rows, cols};
                 sum(w);
                 finish(w);
             }

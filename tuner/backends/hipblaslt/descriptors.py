@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 from rocm.bindings import hip, hipblas
@@ -10,6 +11,7 @@ from rocm.bindings import hipblaslt as lt
 
 from gemmtune.errors import LibraryError, Untunable
 from gemmtune.model import DType, Matrix, Problem
+from gemmtune.tuner.backends.hipblaslt.binding import bind
 from gemmtune.tuner.backends.hipblaslt.status import call, failure
 
 _TYPES = {
@@ -59,6 +61,7 @@ class Descriptors:
     def __init__(self, handle: int, problem: Problem) -> None:
         self.handle = handle
         self._problem = problem
+        self._matmul = _bare_matmul()
         # The library wants one type for C and D. With beta 0 nothing reads C, so its type is free.
         c = problem.c if problem.beta else problem.d
         if c.dtype != problem.d_type:
@@ -125,27 +128,11 @@ class Descriptors:
     ) -> None:
         if self._lacks_vectors:
             raise LibraryError("this GEMM has a bias or scales, and their pointers have not been set")
-        layout_a, layout_b, layout_c, layout_d = self.layouts
-        (status,) = lt.hipblasLtMatmul(
-            self.handle,
-            self.operation,
-            self.alpha,
-            a,
-            layout_a,
-            b,
-            layout_b,
-            self.beta,
-            c,
-            layout_c,
-            d,
-            layout_d,
-            ctypes.addressof(algo),
-            workspace,
-            workspace_bytes,
-            stream,
-        )
-        if status:
-            raise failure("hipblasLtMatmul", status)
+        la, lb, lc, ld = self.layouts
+        operands = (self.alpha, a, la, b, lb, self.beta, c, lc, d, ld)
+        how = (ctypes.addressof(algo), workspace, workspace_bytes, stream)
+        if status := self._matmul(self.handle, self.operation, *operands, *how):
+            raise failure("hipblasLtMatmul", hipblas.hipblasStatus_t(status))
 
     def close(self) -> None:
         self._owned.close()
@@ -182,6 +169,13 @@ class Descriptors:
     def _set(self, name: str, value: Any) -> None:
         attribute = lt.hipblasLtMatmulDescAttributes_t[f"HIPBLASLT_MATMUL_DESC_{name}"]
         _set_attribute(lt.hipblasLtMatmulDescSetAttribute, self.operation, attribute, value)
+
+
+@cache
+def _bare_matmul() -> Any:
+    """hip-python wraps each of its 16 arguments, which triples the cost of calling it."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 14, ctypes.c_size_t, ctypes.c_void_p)
+    return signature(("hipblasLtMatmul", bind().library))
 
 
 def _set_layout(layout: int, name: str, value: Any) -> None:
