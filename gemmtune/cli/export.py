@@ -97,7 +97,13 @@ def export(
     For another tool it takes the results for this machine's GPU and library, and has that library confirm
     each row. Every result that gives no row is reported.
     """
-    from gemmtune.formats.exports import ExportOptions, export_backup, export_rows, format_named
+    from gemmtune.formats.exports import (
+        ExportOptions,
+        UnsuitableFile,
+        export_backup,
+        export_rows,
+        format_named,
+    )
     from gemmtune.formats.exports.pytorch import ask_installed_pytorch
 
     format_name = format_name.lower()
@@ -132,7 +138,12 @@ def export(
             environ=os.environ,
             ask_pytorch=partial(ask_installed_pytorch, index),
         )
-        made = export_rows(store, format_name, wanted, options, library)
+        try:
+            made = export_rows(store, format_name, wanted, options, library)
+        except UnsuitableFile as error:
+            if merge != output:
+                raise
+            raise UnsuitableFile(f"{error}. The output is merged into unless you add --overwrite") from error
     _write([made.text], output)
     if as_json:
         print_json({"file": str(output), **made.model_dump(exclude={"text"})})

@@ -37,6 +37,11 @@ def test_merging_replaces_our_keys_and_keeps_other_rows_with_their_columns():
     assert (export.kept, export.replaced) == (1, 1)
 
 
+def test_a_users_later_row_for_a_key_stays_as_the_librarys_second_choice():
+    theirs = "Git Version: abc123\n" + "".join(f"{HEADER}\nN{OURS[1:]},{index}\n" for index in (5, 6))
+    assert exported(OVERRIDE, won(), merge=theirs).text.startswith(theirs)
+
+
 @pytest.mark.parametrize(
     ("theirs", "why"),
     [

@@ -84,7 +84,8 @@ class Aiter:
             with suppress(ValueError):
                 read = read_row(cells, "aiter", Reading())
                 library = cells["libtype"] if cells["libtype"].lower() != "hipblaslt" else ""
-                return read.problem.key, Entry(read.problem, read.winner and read.winner.solution, library)
+                solution = read.winner.solution if read.winner else None
+                return read.problem.key, Entry(read.problem, solution, library)
         return ",".join(cells.values()), Entry()  # another GPU's, or a kind that we never write
 
     def _key_cells(self, problem: Problem) -> Cells:

@@ -16,6 +16,10 @@ class NotExportable(GemmtuneError):
     """No file can be written."""
 
 
+class UnsuitableFile(NotExportable):
+    """A file of the user's is of another format or for another target."""
+
+
 class NoRow(Exception):
     """One result gives no row."""
 
@@ -38,8 +42,8 @@ class UsersFile:
         """Those that hold more than the separators which a spreadsheet leaves in an empty row."""
         return [line for line in self.text.split("\n") if line.strip(",;\t\xa0 ")]
 
-    def refusal(self, why: str) -> NotExportable:
-        return NotExportable(f"{self.name} {why}; name another file, or discard the output with --overwrite")
+    def refusal(self, why: str) -> UnsuitableFile:
+        return UnsuitableFile(f"{self.name} {why}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The file that HIPBLASLT_TUNING_OVERRIDE_FILE names. hipBLASLt checks a row's index before it uses it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, NotExportable, Slot, UsersFile
@@ -8,7 +9,6 @@ from gemmtune.formats.readers.findings import Reading
 from gemmtune.formats.readers.tables import Header, parse_header, read_row, split_row
 from gemmtune.formats.readers.workload import Origin
 from gemmtune.model import Problem, Result, Settings, Target
-from gemmtune.units import counted
 
 _FIRST_LINE = "Git Version:"
 _HEADER = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type,solution_index"
@@ -29,7 +29,7 @@ class Override:
             raise NotExportable(f"the revision of the target {target.id} is not one line of text")
         self._target = target
         self._workspace_bytes = options.workspace_or(Settings().workspace_on(target))
-        self._users_rows: dict[str, str] = {}
+        self._users_rows: dict[str, str] = defaultdict(str)
         self.entries: dict[str, Entry] = {}
         self.warnings: list[str] = []
         if target.version.isdecimal() and int(target.version) < _VERSION_1_0:
@@ -61,18 +61,16 @@ class Override:
         if others := sorted(revisions - {self._target.revision}):
             raise file.refusal(f"is for the hipBLASLt revision {others[0]!r}, not {self._target.revision!r}")
         reading = Reading(options=ReadOptions(target=self._target))
-        rows = list(_rows(file, reading))
-        for header, line in rows:
+        for header, line in _rows(file, reading):
             cells = split_row(line, header.delimiter)
             by_name = {column: cell for column, cell in zip(header.columns, cells, strict=False) if column}
             try:
                 key = ",".join(by_name[column] for column in _HEADER.split(",")[:-1])
             except KeyError as missing:
                 raise file.refusal(f"has a row without {missing} ({line.strip()[:60]!r})") from None
-            self._users_rows.setdefault(key, f"{','.join(by_name)}\n{','.join(by_name.values())}\n")
+            # The library turns to a later row for a key if an earlier one's index does not exist.
+            self._users_rows[key] += f"{','.join(by_name)}\n{','.join(by_name.values())}\n"
             self.entries.setdefault(key, _entry(line, header, reading))
-        if repeats := len(rows) - len(self.entries):
-            self.warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
 
 
 def _key(problem: Problem) -> str:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
-from gemmtune.formats.exports.consumer import ExportOptions, NotExportable, UsersFile
+from gemmtune.formats.exports.consumer import ExportOptions, NotExportable, UnsuitableFile, UsersFile
 from gemmtune.formats.readers.tunableop import origin_of, parse_validator
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Settings, Target
 
@@ -62,8 +62,8 @@ def validators_for(target: Target, options: ExportOptions) -> dict[str, str]:
     for source in sources:
         for key, value in filter(None, map(parse_validator, source.lines)):
             if validators.setdefault(key, value) != value:
-                raise NotExportable(
-                    f"{source.name} has the validator {key} {value!r} after {validators[key]!r}; "
+                raise source.refusal(
+                    f"has the validator {key} {value!r} after {validators[key]!r}; "
                     "one file can only serve one build of PyTorch"
                 )
     _check(validators, target, " and ".join(source.name for source in sources))
@@ -107,7 +107,7 @@ def _check(validators: Mapping[str, str], target: Target, source: str) -> None:
     if target.backend == "hipblaslt" and not validators.keys() & {"HIP_VERSION", "ROCM_VERSION"}:
         missing.append("HIP_VERSION")
     if missing:
-        raise NotExportable(
+        raise UnsuitableFile(
             f"{source} lacks the validators {', '.join(missing)}, so it is incomplete or not for {target}"
         )
     origin = origin_of(validators)
@@ -122,7 +122,7 @@ def _check(validators: Mapping[str, str], target: Target, source: str) -> None:
         if theirs != ours
     ]
     if contradictions:
-        raise NotExportable(
+        raise UnsuitableFile(
             f"the validators of {source} contradict the target {target.id}: they have "
             f"{'; '.join(contradictions)}. Tune where that PyTorch runs, or use the target's own"
         )
