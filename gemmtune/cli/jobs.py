@@ -31,12 +31,11 @@ from gemmtune.cli.reading import (
     TransOption,
     read_arguments,
 )
-from gemmtune.cli.store import choose_target, open_store
+from gemmtune.cli.store import Store, choose_target, open_store
 from gemmtune.cli.tables import print_table
+from gemmtune.cli.tuning import warn_untuned
 
 if TYPE_CHECKING:
-    from gemmtune.cache import Database
-    from gemmtune.client.api import Api
     from gemmtune.model.fleet import Job
 
 _POLL_S = 0.5
@@ -171,7 +170,7 @@ def cancel(
     _print_jobs([job], as_json)
 
 
-def _all_jobs(store: "Database | Api", state: _State | None, target_id: str | None) -> Iterator["Job"]:
+def _all_jobs(store: Store, state: _State | None, target_id: str | None) -> Iterator["Job"]:
     cursor = None
     while True:
         page = store.jobs.page(state=state.value if state else None, target_id=target_id, cursor=cursor)
@@ -180,7 +179,7 @@ def _all_jobs(store: "Database | Api", state: _State | None, target_id: str | No
             return
 
 
-def _watch(store: "Database | Api", job: "Job", as_json: bool) -> None:
+def _watch(store: Store, job: "Job", as_json: bool) -> None:
     from gemmtune.worker.patience import OUTAGE_S, persist
 
     job_id, shown = job.id, None
@@ -197,7 +196,7 @@ def _watch(store: "Database | Api", job: "Job", as_json: bool) -> None:
             bar.update(task, completed=job.done + job.failed)
     for item in store.jobs.items(job_id) if job.failed else ():
         if item.state == "failed":
-            warn(f"cannot tune {item.problem}: {item.error}")
+            warn_untuned(item.problem, item.error or "", job.target)
     _print_jobs([job], as_json)
     if job.state != "done":
         raise Exit(1)

@@ -125,7 +125,7 @@ def tune(
 
 
 def _guesses(workload: "Workload") -> dict[tuple[str, str], list["Solution"]]:
-    guesses = defaultdict(list)
+    guesses: dict[tuple[str, str], list[Solution]] = defaultdict(list)
     for winner in workload.winners:
         guesses[winner.origin.backend, winner.problem.key].append(winner.solution)
     return guesses

@@ -18,7 +18,7 @@ from gemmtune.units import counted, ratio
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from gemmtune.model import Demand
+    from gemmtune.model import Demand, Problem
     from gemmtune.worker.agenda import Effort
     from gemmtune.worker.outcome import Failed, Solved
     from gemmtune.worker.protocols import DeviceTuner
@@ -46,6 +46,9 @@ def effort_from(
     from gemmtune.worker.agenda import Effort
 
     settings = settings_from(budget_s, exhaustive, workspace, no_verify)
+    # Otherwise no result of such a run would count as cached for the next one like it.
+    if total_budget_s and total_budget_s < settings.budget_s:
+        settings = settings_from(total_budget_s, exhaustive, workspace, no_verify)
     return Effort(settings, force=force, quick_sweeps=budget_s is None, total_budget_s=total_budget_s)
 
 
@@ -86,10 +89,15 @@ def follow(
         if summary and run.solved:
             summary(run.solved)
         if run.unfinished:
-            note(f"Stopped with {counted(run.unfinished, 'problem')} to go; the same command continues.")
+            note(f"Stopped with {counted(run.unfinished, 'problem')} to go; every finished result is stored.")
     if run.failed:
         fail(f"{counted(len(run.failed), 'problem')} could not be tuned; the reasons are above")
         raise Exit(1)
+
+
+def warn_untuned(problem: "Problem", why: str, where: str) -> None:
+    named = why if why.startswith(str(problem)) else f"{problem}: {why}"
+    warn(f"not tuned on {where}: {named}")
 
 
 class _Display:
@@ -115,7 +123,7 @@ class _Display:
         done = self._total - self._run.unfinished
         self._bar.update(self._task, completed=done, left_s=self._run.left_s)
         if isinstance(outcome, Failed):
-            warn(f"cannot tune {outcome.demand.problem} on {outcome.target.device_name}: {outcome.why}")
+            warn_untuned(outcome.demand.problem, outcome.why, outcome.target.device_name)
             return
         result = outcome.result
         if self._by_lines:

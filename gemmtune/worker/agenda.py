@@ -49,14 +49,14 @@ class Agenda:
         self.cached: list[tuple[Demand, Result]] = []
         self.waiting: deque[Demand] = deque()
         self._full = self._quick = effort.settings
-        if effort.quick_sweeps:
+        if effort.quick_sweeps and self._full.budget_s > SWEEP_BUDGET_S:
             self._quick = self._full.model_copy(update={"budget_s": SWEEP_BUDGET_S})
         self._sizes = Counter(demand.problem.family for demand in demands)
         self._tuned_n: dict[str, list[int]] = defaultdict(list)
 
         usable = [None if effort.force else self._usable(result) for result in stored]
-        for result in filter(None, usable):
-            self.note_tuned(result.problem)
+        for neighbour in filter(None, usable):
+            self.note_tuned(neighbour.problem)
         for demand, result in zip(demands, usable, strict=True):
             if result and result.settings.covers(self.settings_for(demand.problem), target):
                 self.cached.append((demand, result))

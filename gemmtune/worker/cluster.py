@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable
 from gemmtune.model import Problem, Result, Settings, Target
@@ -121,7 +121,7 @@ class _RayTuner:
             actor = self._pool.borrow(self._aborted)
             try:
                 return self._tune_on(actor, problem, settings, guidance)
-            except (RayActorError, DeviceUnavailable) as error:
+            except (RayError, DeviceUnavailable) as error:
                 log.warning("a Ray worker was lost (%s); %s goes to another", _reason(error), problem)
                 self._pool.await_restart(actor)
         raise Untunable("device_lost", f"{MAX_ATTEMPTS} Ray workers were lost while tuning it")
@@ -172,7 +172,8 @@ def _place_actors(*, on_cpu: bool) -> list[Handle]:
     if not on_cpu:
         log.warning("the Ray cluster has no GPU, so this run tunes its CPUs")
     # The CPU backend times threads, so it takes a whole node.
-    cores = [node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"]]
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    cores = [node["Resources"].get("CPU") for node in nodes if node["Alive"]]
     return [
         actor.options(num_cpus=count).remote("cpu") for count in sorted(filter(None, cores), reverse=True)
     ]
@@ -182,6 +183,10 @@ def _await_ready(actors: Sequence[Handle]) -> list[tuple[Handle, Target]]:
     starting = {actor.target.remote(): actor for actor in actors}
     ready: list[tuple[Handle, Target]] = []
     why = "it has no free GPU or node"
+    if starting and not ray.wait([*starting], timeout=_STRAGGLERS_S)[0]:
+        log.warning(
+            "Ray has not started a tuner yet; waiting up to %d s for a free GPU or node", _PLACEMENT_S
+        )
     while starting and (
         answers := ray.wait([*starting], timeout=_STRAGGLERS_S if ready else _PLACEMENT_S)[0]
     ):

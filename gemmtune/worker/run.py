@@ -18,6 +18,8 @@ from gemmtune.worker.protocols import DeviceTuner, ResultStore
 from gemmtune.worker.tuners import abandon
 
 _RECENT_PROBLEMS = 15
+# A budget that is cut at all makes the next run tune that problem again.
+_NEARLY_ALL = 0.95
 # A sick GPU fails at once, and would otherwise race through the problems ahead of the healthy ones.
 _LOSSES_IN_A_ROW = 2
 
@@ -156,9 +158,11 @@ class Run:
     def _before_deadline(self, settings: Settings) -> Settings | None:
         """With the budget cut to the time that is left; None if that is too little to be of use."""
         left_s = self._deadline - time.monotonic()
-        if left_s >= settings.budget_s:
+        if settings.exhaustive:
+            return settings if left_s > 0 else None
+        if left_s >= settings.budget_s * _NEARLY_ALL:
             return settings
-        if left_s < min(settings.budget_s, self._effort.total_budget_s or 0) / 2:
+        if left_s < settings.budget_s / 2:
             return None
         return settings.model_copy(update={"budget_s": left_s})
 

@@ -49,4 +49,4 @@ def test_waiting_follows_a_job_to_its_end_and_explains_failures(cli, tuning_serv
     watched = cli("jobs", "submit", "-", *options, stdin=table, status=1)
     [job] = watched.objects
     assert (job["state"], job["done"], job["failed"]) == ("failed", 1, 1)
-    assert "cannot tune bf16 NN 21x5x21" in watched.stderr
+    assert "bf16 NN 21x5x21 is not supported" in watched.stderr

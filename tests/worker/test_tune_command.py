@@ -31,7 +31,7 @@ def test_a_workload_is_tuned_stored_and_then_cached(cli, tmp_path):
     assert [Result(**line).problem.m for line in first.objects] == [24, 32]
     assert {result.problem.m: result.calls for result in stored(tmp_path / "db")} == {24: 500, 32: 1}
     assert "1 empty problem" in first.stderr
-    assert "cannot tune bf16 NN 8x8x8" in first.stderr
+    assert "bf16 NN 8x8x8 is not supported" in first.stderr
     assert "[1/3] f32 NN 24x8x24" in first.stderr
     assert " s left" in first.stderr
 

@@ -11,12 +11,12 @@ from tests.support.cli import GEMMTUNE
 PATIENCE_S = 180
 
 
-def eventually(condition):
+def eventually(condition, poll_s=0.02):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(poll_s)
     return value
 
 
