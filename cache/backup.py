@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.demand import add_calls
-from gemmtune.cache.dialects import Unindexed, chunks, to_us
+from gemmtune.cache.dialects import chunks, to_us, unindexed
 from gemmtune.cache.history import check_storable, elect, parse_stored, result_row, select_stored
 from gemmtune.cache.problems import ensure_problems
 from gemmtune.cache.schema import problems, results
@@ -26,7 +26,7 @@ class Backup:
     def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
         """Whole histories with all evidence, in an order that depends only on what they hold."""
         for each in [target_id] if target_id else sorted(Targets(self._sql).revisions()):
-            keys = select(problems.c.id, problems.c.key).where(Unindexed(problems.c.target_id) == each)
+            keys = select(problems.c.id, problems.c.key).where(unindexed(problems.c.target_id) == each)
             keys = keys.order_by(problems.c.key).limit(_PROBLEMS_AT_ONCE)
             last_key = ""
             while found := self._sql.read(keys.where(problems.c.key > last_key)):

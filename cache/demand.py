@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import Unindexed, chunks
+from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.problems import ensure_problems, has_key, parse_problem, update_problems
 from gemmtune.cache.schema import problems, targets, tasks
 from gemmtune.cache.targets import lock_target
@@ -29,7 +29,7 @@ from gemmtune.model.value import INT64_MAX
 Outcome = Literal["hit", "miss"] | None
 
 _more = bindparam("more", type_=BigInteger)
-_countable = has_key & (Unindexed(problems.c.calls) <= bindparam("room"))
+_countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
 # A problem without calls already weighs as one (see Totals.of).
 _added_us = problems.c.time_us * case((problems.c.calls == 0, _more - 1), else_=_more)
@@ -49,6 +49,10 @@ class DemandLog:
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
                 record_calls(connection, target_id, dict(chunk), outcome)
+
+    def record_misses(self, target_id: str, demands: Iterable[Demand]) -> None:
+        """Count lookups that found nothing. The most missed problems are tuned first."""
+        self.record(target_id, demands, "miss")
 
     def record_hits(self, target_id: str, calls_by_key: Mapping[str, int]) -> None:
         """Count lookups that were served. These come in their thousands, so the database does the sums."""

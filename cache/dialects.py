@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Dialect, Table, Text, TypeDecorator
+from sqlalchemy import BigInteger, ColumnElement, Connection, Dialect, Table, Text, TypeDecorator, func
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -70,21 +70,10 @@ def now_us(plus_s: float = 0) -> ColumnElement[int]:
     return _Now() + round(plus_s * 1e6)
 
 
-class Unindexed(FunctionElement[Any]):
-    """A column whose index SQLite must not use here.
+def unindexed(column: ColumnElement[T]) -> ColumnElement[T]:
+    """The column's value, in a form that none of its indexes serves.
 
-    Without statistics it takes any equality to be selective, and would walk a million rows of one target
-    rather than look up a thousand keys. PostgreSQL keeps statistics and is left to choose.
+    A planner without statistics (SQLite's, or PostgreSQL's just after an import) takes any equality to be
+    selective, and would walk a million rows of one target rather than look up one key.
     """
-
-    inherit_cache = True
-
-    def __init__(self, column: ColumnElement[Any]) -> None:
-        super().__init__(column)
-        self.type = column.type
-
-
-@compiles(Unindexed)
-def _unindexed(element: Unindexed, compiler: SQLCompiler, **options: Any) -> str:
-    column = compiler.process(element.clauses, **options)
-    return f"+{column}" if compiler.dialect.name == "sqlite" else column
+    return func.coalesce(column, column)

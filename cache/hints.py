@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, select, tuple_, union_all
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import Unindexed
+from gemmtune.cache.dialects import unindexed
 from gemmtune.cache.history import parse_result, quarantined_solutions, select_stored
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import guesses, problems, results, targets
@@ -39,7 +39,7 @@ def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
 
 def family_neighbours(sql: Sql, target_id: str, problem: Problem, *, evidence: bool) -> Sequence[Row]:
     """The current results of the same layer at the nearest token counts, below and above."""
-    alike = (problems.c.family == problem.family) & (Unindexed(problems.c.target_id) == target_id)
+    alike = (problems.c.family == problem.family) & (unindexed(problems.c.target_id) == target_id)
     return sql.read(
         select_stored(evidence=evidence).where(_around(problem, alike, ["n"])).add_columns(*_SIZES)
     )

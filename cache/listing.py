@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.cursors import check_limit, decode_cursor, encode_cursor
-from gemmtune.cache.dialects import Unindexed
+from gemmtune.cache.dialects import unindexed
 from gemmtune.cache.history import parse_stored, select_stored
 from gemmtune.cache.problems import is_current, is_tuned
 from gemmtune.cache.schema import problems, targets
@@ -32,7 +32,7 @@ def page(sql: Sql, where: ResultFilter, cursor: str | None, limit: int) -> Page[
     leading = _leading(sql, tests, sorted_by) if sql.is_sqlite else set(tests)
 
     def operand(name: str) -> ColumnElement[Any]:
-        return problems.c[name] if name in (leading or {sorted_by}) else Unindexed(problems.c[name])
+        return problems.c[name] if name in (leading or {sorted_by}) else unindexed(problems.c[name])
 
     chosen: Select[Any] = select(problems.c.id)
     chosen = chosen.where(is_tuned, *(test(operand(name)) for name, test in tests.items()))

@@ -35,6 +35,9 @@ _SESSION_SETTINGS = {
         # A replica that freezes in a transaction must not hold its locks against the others.
         "SET idle_in_transaction_session_timeout = '60s'",
         "SET default_transaction_isolation = 'read committed'",
+        # Every query has an index. A plan that was cached while a table was small must use it too.
+        "SET enable_seqscan = off",
+        "SET jit = off",
     ),
 }
 

@@ -6,13 +6,13 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from gemmtune.cache.connection import Row
-from gemmtune.cache.dialects import Unindexed, chunks
+from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.schema import problems, results
 from gemmtune.model import Problem
 
 # Takes the parameters `target` and `keys`.
 has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=True)) & (
-    Unindexed(problems.c.target_id) == bindparam("target")
+    unindexed(problems.c.target_id) == bindparam("target")
 )
 is_tuned = problems.c.result_seq.is_not(None)
 is_current = results.c.seq == problems.c.result_seq

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, literal_column, select, true
 
 from gemmtune.cache import hints, listing, misses, standing, work
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import Unindexed, chunks
+from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.history import append, elect, parse_result, parse_stored, result_body, select_stored
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import problems, results, targets
@@ -16,7 +16,7 @@ from gemmtune.cache.targets import insert_target, lock_target
 from gemmtune.model import Problem, Result, Target
 from gemmtune.model.fleet import Guidance, Miss, NotFound, Page, Refused, ResultFilter, StoredResult
 
-_CHECKED = Unindexed(problems.c.verified) == true()
+_CHECKED = unindexed(problems.c.verified) == true()
 _MOST_USED = (problems.c.calls.desc(), problems.c.key)
 _LOOKUP = (
     select(problems.c.key, *results.c["brief", "verified", "workspace_bytes"])
