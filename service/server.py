@@ -1,5 +1,6 @@
 """Listening on an address until SIGTERM or Ctrl-C."""
 
+import gc
 import logging
 import socket
 from collections.abc import Callable
@@ -78,6 +79,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        # A large batch sets off full collections, which need not walk the imported modules each time.
+        gc.freeze()
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
