@@ -97,7 +97,7 @@ class Solver:
 
     def _queue(self, missed: Sequence[Question]) -> list[Question]:
         """Return those that tuning again would not help."""
-        self._replica.register_target(self._options.target or self._target)
+        self._replica.register_target(self._target)
         outcomes = self._database.jobs.request(
             self._target.id,
             [each.problem for each in missed],

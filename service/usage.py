@@ -50,6 +50,6 @@ class Usage:
     def _write(self, unsaved: Iterable[tuple[str, _Counts]]) -> None:
         for target_id, counts in unsaved:
             with suppress(NotFound):  # a lookup that may not tune does not register its target
-                self._database.demand.record(target_id, counts.misses, "miss")
+                self._database.demand.record_misses(target_id, counts.misses)
                 if counts.hits:
                     self._database.demand.record_hits(target_id, counts.hits)
