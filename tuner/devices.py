@@ -66,13 +66,9 @@ def _named(text: str) -> Device:
     word, index = match[1], int(match[2] or 0)
     if word == "cpu":
         return Device("cpu")
-    if word in ("hip", "rocm"):
-        present = _of_kind("hip")
-    elif word == "cuda" and not _seems_present("hip"):
-        present = _of_kind("cuda")
-    else:  # PyTorch calls AMD GPUs `cuda` too
-        present = sorted(_gpus(), key=lambda device: word == "cuda" and device.kind != "cuda")
-        present = [device for device in present if device.kind == present[0].kind]
+    present = _of_kind("hip") if word in ("hip", "rocm") else _gpus()
+    if word == "cuda" and (not present or present[-1].kind == "cuda"):
+        present = _of_kind("cuda")  # otherwise there are AMD GPUs alone, which PyTorch calls `cuda` too
     if index >= len(present):
         raise DeviceUnavailable(f"there is no device {text}: this process sees {len(present)} such GPU(s)")
     return present[index]

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+# The bindings for the GPU that is present. NVIDIA's must match the driver's major version.
+CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/\1/p')
+CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(CUDA_MAJOR).*')
+FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
+FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
+
+.PHONY: run test lint rig hardware-report dev
+
+run: $(VENV)/.base  ## Tune the example workload on the best device present
+	$(BIN)/gemmtune tune examples/workload.csv
+
+test: dev  ## A test that needs a missing part (GPU, rig, PostgreSQL, Chromium, PyTorch) skips and says so
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: dev  ## mypy needs PyTorch in the environment
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+rig:  ## Two real hipBLASLt builds over a stand-in runtime; needs Debian
+	tests/rig/setup.sh .rig/sid sid
+	tests/rig/setup.sh .rig/experimental experimental
+
+hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis and PyTorch for the GPU
+	$(PYTHON) -m benchmarks.hardware_report
+
+dev: $(VENV)/.dev
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gemmtune needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e . $(FOR_NVIDIA) $(FOR_AMD)
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[cuda,rocm,postgres,ray,test,lint]' $(FOR_NVIDIA)
+	@touch $@ $(VENV)/.base
