@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.demand import add_calls
@@ -17,6 +17,7 @@ from gemmtune.model import Result
 from gemmtune.model.fleet import StoredResult
 
 _PROBLEMS_AT_ONCE = 200
+_MANY = 10_000
 
 
 class Backup:
@@ -49,6 +50,10 @@ class Backup:
             for group in by_target.values():
                 with self._sql.write() as connection:
                     added += _merge(connection, group)
+        if added >= _MANY and not self._sql.is_sqlite:
+            # Until autovacuum comes by, PostgreSQL would plan for the tables as they were.
+            with self._sql.write() as connection:
+                connection.execute(text("ANALYZE problems, results"))
         return added
 
 

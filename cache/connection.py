@@ -101,7 +101,9 @@ class Sql:
             or getattr(error.orig, "sqlstate", None) == _READ_ONLY_STANDBY
         ):
             check = (
-                "its folder is writable and has room" if self.is_sqlite else "it is up and the URL is right"
+                "it and its folder are writable, with room"
+                if self.is_sqlite
+                else "it is up and the URL is right"
             )
             return DatabaseUnavailable(
                 f"the database {self.location} is unavailable ({cause}); check that {check}"

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _CHUNK = 1000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST, _LATEST = (end.replace(tzinfo=UTC) - _EPOCH for end in (datetime.min, datetime.max))
 _MICROSECOND = timedelta(microseconds=1)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -37,7 +38,8 @@ def to_us(moment: datetime) -> int:
 
 
 def from_us(epoch_us: int) -> datetime:
-    return _EPOCH + epoch_us * _MICROSECOND
+    # A time zone can put a valid time of year 1 or 9999 outside what UTC can hold.
+    return _EPOCH + min(max(epoch_us * _MICROSECOND, _EARLIEST), _LATEST)
 
 
 class UserText(TypeDecorator[str]):

@@ -27,7 +27,7 @@ _POSTGRES_DEFAULTS = {
 _SESSION_SETTINGS = {
     "sqlite": (
         "PRAGMA foreign_keys = ON",
-        "PRAGMA cache_size = -32000",
+        "PRAGMA cache_size = -16000",
         "PRAGMA journal_size_limit = 67108864",
     ),
     "postgresql": (
@@ -72,7 +72,8 @@ def make_engine(url: URL) -> Engine:
     """An engine in autocommit, so that a read is one round trip. Writers say BEGIN themselves."""
     options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_timeout": 10}
     if url.drivername == "sqlite":
-        engine = create_engine(url, connect_args={"timeout": LOCK_WAIT_S}, max_overflow=-1, **options)
+        waiting = {"timeout": LOCK_WAIT_S}
+        engine = create_engine(url, connect_args=waiting, pool_size=16, max_overflow=-1, **options)
     else:
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
         try:

@@ -34,6 +34,13 @@ def test_a_long_dump_has_each_result_of_its_target_once(db):
     assert sorted(each.problem.n for each in found if each.problem.n >= 1000) == list(range(2000, 2300))
 
 
+def test_times_at_the_ends_of_the_calendar_can_be_read_back(db):
+    ends = {"decided_at": "0001-01-01T00:00:00+10:00", "ranked_at": "9999-12-31T23:59:59-10:00"}
+    db.backup.restore([StoredResult(**dict(won_by(1)), **ends)])
+    db.results.add(won_by(2))
+    assert [each.ranked_at.year for each in db.backup.dump()] == [9999, 9999]
+
+
 def test_an_older_backup_does_not_displace_a_newer_result(db):
     db.results.add(won_by(2, day=5))
     assert db.backup.restore([won_by(1, day=1)]) == 1
