@@ -52,10 +52,10 @@ def test_a_winner_belongs_to_the_validators_above_it():
 
 
 def test_a_cublaslt_winner_keeps_its_nine_numbers():
-    name = "Gemm_Cublaslt_id_66_tile_1_stages_2_splitk_3_red_4_swizzle_5_custom_6_inner_7_cluster_8"
+    name = "Gemm_Cublaslt_id_66_tile_1_stages_2_splitk_-1_red_4_swizzle_5_custom_6_inner_7_cluster_8"
     (winner,) = read("Validator,CUDA_DEVICE,9.0:H100", TUNED.replace("Gemm_Hipblaslt_41", name)).winners
     assert winner.solution.config == Config(
-        id=66, tile=1, stages=2, split_k=3, reduction=4, swizzle=5, custom=6, inner_shape=7, cluster=8
+        id=66, tile=1, stages=2, split_k=-1, reduction=4, swizzle=5, custom=6, inner_shape=7, cluster=8
     )
     assert winner.origin == Origin("cublaslt", "sm_90", device_name="H100")
 

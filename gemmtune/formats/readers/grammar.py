@@ -10,8 +10,8 @@ from gemmtune.formats.readers.text import MAX_LINE_CHARS
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Problem, Solution
 
-# Stands for every line that is in no format. No real line can equal it.
-FOREIGN = "\n"
+# Essences that stand for whole classes of lines. No real line can equal one.
+FOREIGN = "\n"  # in no format
 _TOO_LONG = "\n\n"
 _COMMENTED_OUT = "\n#"
 _MAX_COMMAND_CHARS = 16_384
@@ -20,6 +20,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 _BLANK = re.compile(r"sep=.|```\w*|[-=_.:,;|+\"'\s]*")
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]{3,7}[!?,;\t])")  # but not a spreadsheet's #N/A or #REF!
 _UNIQ_COUNT = re.compile(r"(?: ++|(?=\d{7}))(\d{1,8}) (?:\S*/|- |\[[-\d :]*\])?")
+# How an essence carries that count.
 _COUNTED = re.compile(r"(\d{1,8}) times (.*)")
 _PROFILE = re.compile(r"\{[^{}]{0,4096}?function['\"]?\s*:")
 _ROCBLAS_TRACE = re.compile(r"rocblas_(?<![^\s\]].{8})\w++(?:,|$)")
@@ -64,8 +65,9 @@ def essence(line: str, context: Context) -> str:
             return _COMMENTED_OUT
         call = text[start:]
         if call.startswith(_LT_TAGS):
-            level = call.find("[Trace]")
-            call = call[: call.index("]") + 1] + call[level:] if level >= 0 else _LT_TAGS[0]
+            # The process id stands between the tag and the level, and only traces need more than the tag.
+            tag, level = call[: call.index("]") + 1], call.find("[Trace]")
+            call = tag + call[level:] if level >= 0 else tag
         call = traces.without_pointers(call)
         count = start and _UNIQ_COUNT.fullmatch(line, 0, line.find(text) + start)
         return f"{count[1]} times {call}" if count else call

@@ -19,7 +19,7 @@ Kind = Literal["blas", "aiter", "gradlib", "hipblaslt", "rocblas"]
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _MAX_HEADER_CHARS = 8192
 # Quick to search for, as every line of other output must pass it.
-_K_COLUMN = re.compile(r"[kK](?:(?<![a-zA-Z].)|(?<=[sS]ize.))\b")
+_K_COLUMN = re.compile(r"""[kK](?:(?<![^\s,;|"':#].)|(?<=[sS]ize.)|(?<=[sS]ize_.))(?![^\s,;|"'])""")
 _RIVAL = re.compile(r"\[(\d+)\]:")
 
 

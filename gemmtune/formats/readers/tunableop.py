@@ -47,7 +47,7 @@ _PARAMS = re.compile(
 )
 _TYPE_NAME = re.compile(r"Float[48]_[^_]+(?:_x2)?|[^_]+")
 _HIPBLASLT_SOLUTION = re.compile(r"Gemm_Hipblaslt_(?:[NT]{2}_)?(-?\d{1,10})")
-_CUBLASLT_SOLUTION = re.compile(r"Gemm_Cublaslt(?:_[a-z]+_\d{1,10}){1,9}")
+_CUBLASLT_SOLUTION = re.compile(r"Gemm_Cublaslt(?:_[a-z]+_-?\d{1,10}){1,9}")
 # PyTorch writes commas; the others are what a spreadsheet makes of them.
 _DELIMITER = re.compile(r"[,;\t]")
 
