@@ -14,9 +14,9 @@ class Catalog:
     def __init__(self, snapshot: Snapshot, target: Target) -> None:
         self.snapshot = snapshot
         self._target = target
-        # Another target's result is kept only to say that it is stale, so ours overwrites it.
-        ours_last = sorted(snapshot.results, key=lambda result: result.target == target)
-        self._by_key = {result.problem.key: result for result in ours_last}
+        # A file may hold histories, oldest first. Another target's result is kept only to call it stale.
+        best_last = sorted(snapshot.results, key=lambda result: (result.target == target, result.verified))
+        self._by_key = {result.problem.key: result for result in best_last}
         self._by_family: dict[str, list[Result]] = defaultdict(list)
         for result in self._by_key.values():
             if result.target == target:

@@ -69,8 +69,8 @@ def _parse(line: str) -> dict[str, object]:
 
 
 def _served(row: dict[str, object]) -> bool:
-    """A backup also holds call counts, guesses, and results that were replaced or withdrawn."""
-    return row.get("kind", "result") == "result" and row.get("current", True) is True
+    """A backup also holds withdrawn results, and guesses, which name a backend in place of a target."""
+    return row.get("standing", "active") == "active" and "backend" not in row
 
 
 def _digest(lines: list[str]) -> str:

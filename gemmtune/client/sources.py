@@ -114,14 +114,13 @@ class _Database:
         self._target = target
 
     def fetch(self, etag: str | None) -> Snapshot | None:
-        # Read before the results, so that a change in between is fetched again and not missed.
-        revision = str(self._db.targets.revisions().get(self._target.id, 0))
-        if revision == etag:
+        if etag == str(self._db.targets.revisions().get(self._target.id, 0)):
             return None
-        stored = self._db.results.current(self._target.id, allow_unverified=True)
-        if self._options.borrow:
-            stored = (each for each in self._db.backup.dump(self._target.id) if each.current)
-        return Snapshot(tuple(each.result for each in stored), revision)
+        stored = self._db.results.snapshot(
+            self._target.id, allow_unverified=True, evidence=self._options.borrow
+        )
+        results = (Result.model_validate_json(each, extra="ignore") for each in stored.results_json)
+        return Snapshot(tuple(results), str(stored.revision))
 
     def report(self, misses: Sequence[Problem]) -> str | None:
         reasons = self._db.results.explain_misses(self._target.id, misses)
