@@ -100,11 +100,10 @@ def _candidates(problem):
 
 
 def test_solutions_made_for_another_compute_unit_count_are_refused(rig):
-    problem = small(dtype="f16", d_type="f32", trans_b="N")
     with rig.process(cus=110) as call:
-        own = {solution.name for solution in call(_candidates, problem)}
-        foreign = [solution for solution in rig.call(_candidates, problem) if solution.name not in own]
-        assert set(call(_verdicts, problem, foreign)) == {"unsupported"}
+        own = {solution.name for solution in call(_candidates, LAYER)}
+        foreign = [solution for solution in rig.call(_candidates, LAYER) if solution.name not in own]
+        assert set(call(_verdicts, LAYER, foreign)) == {"unsupported"}
 
 
 def test_another_builds_solution_is_refused(newer_rig, stored):
