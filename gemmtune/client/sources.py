@@ -125,7 +125,7 @@ class _Database:
     def report(self, misses: Sequence[Problem]) -> str | None:
         reasons = self._db.results.explain_misses(self._target.id, misses)
         self._db.targets.add(self._target)
-        self._db.demand.record(self._target.id, [Demand(problem=problem) for problem in misses], "miss")
+        self._db.demand.record_misses(self._target.id, [Demand(problem=problem) for problem in misses])
         return next((miss.detail for miss in reasons if miss.reason == "other_targets"), None)
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:
