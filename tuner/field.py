@@ -8,17 +8,22 @@ from gemmtune.tuner.bench import Bench, Checked, Rejected, Screened
 from gemmtune.tuner.budget import Budget
 
 T = TypeVar("T")
+Samples = dict[Solution, list[float]]
+
+_SHORTEST_SAMPLE_S = 0.0013
+_CHECK_SHARE = 0.05  # of the budget
 
 
 class Field:
     """Passes calls to the bench once, keeps the answers, and turns a rejection into None."""
 
     def __init__(self, bench: Bench, budget: Budget, avoid: Iterable[Solution]) -> None:
-        self._bench, self._budget = bench, budget
+        self._bench, self.budget = bench, budget
         self._avoided = {solution.name or _identity(solution) for solution in avoid}  # twins share a name
         self._readings: dict[object, Screened | None] = {}
         self._checks: dict[Solution, Checked | None] = {}
         self.screened_us: dict[Solution, float] = {}
+        self.samples_us: Samples = {}
         self.rejections: dict[Solution, Rejection] = {}
         self.best_us: float | None = None
         self.allow_lossy = False
@@ -44,17 +49,26 @@ class Field:
 
     def check(self, solution: Solution) -> Checked | None:
         if solution not in self._checks and solution not in self.rejections:
-            began_s = self._budget.elapsed_s
+            began_s, spent_before_s = self.budget.elapsed_s, self.budget.spent_s
             self._checks[solution] = self._attempt(solution, lambda: self._bench.check(solution))
-            self.checking_s += self._budget.elapsed_s - began_s
+            self.checking_s += self.budget.elapsed_s - began_s
+            # A very large output must not eat the rounds that confirm its winner.
+            self.budget.excuse(self.budget.spent_s - spent_before_s - _CHECK_SHARE * self.budget.limit_s)
         return None if solution in self.rejections else self._checks[solution]
+
+    def sample_s(self, time_us: float) -> float:
+        """About what one call of `time_us` costs for a kernel of that speed."""
+        return max(_SHORTEST_SAMPLE_S, 1.2e-6 * time_us)
+
+    def round_s(self, runners: Iterable[Solution]) -> float:
+        return sum(self.sample_s(self.screened_us.get(runner, 0)) for runner in runners)
 
     def fastest_first(self) -> list[Solution]:
         running = (solution for solution in self.screened_us if solution not in self.rejections)
         return sorted(running, key=self.screened_us.__getitem__)
 
     def _attempt(self, solution: Solution, call: Callable[[], T]) -> T | None:
-        began_s = self._budget.elapsed_s
+        began_s = self.budget.elapsed_s
         try:
             if self._avoided & {solution.name, _identity(solution)}:
                 raise Rejected("quarantined", "an administrator took it out of use")
@@ -64,7 +78,7 @@ class Field:
             self.rejections[solution] = Rejection(solution=solution, reason=rejected.reason, detail=detail)
             if rejected.reason in ("crashed", "hung"):
                 self.restarts += 1
-                self._budget.excuse(self._budget.elapsed_s - began_s)
+                self.budget.excuse(self.budget.elapsed_s - began_s)
             return None
 
 

@@ -1,13 +1,13 @@
 """Telling close candidates apart, in shuffled rounds."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from random import Random
 from statistics import median, quantiles
 
 from gemmtune.model import Solution
-
-Samples = dict[Solution, list[float]]
+from gemmtune.tuner.field import Field, Samples
 
 # The fewest rounds in which always winning is unlikely enough to be luck.
 FEWEST_TELLING_ROUNDS = 6
@@ -15,26 +15,59 @@ _CHANCE_OF_LUCK = 0.02
 # Where the operands happen to lie in memory moves a time by about this much.
 _SMALLEST_GAIN = 1.004
 
+_RACE_SHARE = 0.2  # of the budget
+_FINALISTS, _FINALIST_MARGIN = 24, 1.12
+_HEAT_ROUNDS, _FINAL_ROUNDS = 2, 10
+
 
 def run_rounds(
-    time_us: Callable[[Solution], float | None],
-    runners: Iterable[Solution],
-    rounds: int,
-    rng: Random,
-    has_time: Callable[[], bool],
+    field: Field, runners: Iterable[Solution], rng: Random, *, least: int, most: int, until_s: float
 ) -> Samples:
-    """Each runner's time in each round that there was time for. One that fails is left out."""
+    """Each runner's time in each round. One that fails is left out."""
     samples: Samples = {runner: [] for runner in runners}
-    for _ in range(rounds):
-        if not has_time():
+    for done in range(most):
+        if done >= least and field.budget.spent_s + field.round_s(samples) > until_s:
             break
         # Clocks sag as the GPU warms, so a fixed order would favour whoever runs first.
         for runner in rng.sample(list(samples), len(samples)):
-            if (sample := time_us(runner)) is None:
+            if (sample := field.time_us(runner)) is None:
                 del samples[runner]
             else:
                 samples[runner].append(sample)
     return {runner: times for runner, times in samples.items() if times}
+
+
+def rank(field: Field, seeded: Sequence[Solution], limits: Sequence[int], rng: Random) -> list[Solution]:
+    """All candidates, best first. Heats halve the finalists, keeping some for each workspace limit."""
+
+    def leaders(order: Sequence[Solution], places: int) -> list[Solution]:
+        fitting = ([each for each in order if each.workspace_bytes <= limit] for limit in limits)
+        return [solution for group in fitting for solution in islice(group, places)]
+
+    budget, ranking = field.budget, field.fastest_first()
+    if not ranking:
+        return []
+    best_us = field.screened_us[ranking[0]]
+    confirming_s = 2 * (FEWEST_TELLING_ROUNDS + 1) * field.sample_s(best_us)
+    allowed_s = min(_RACE_SHARE * budget.limit_s, budget.left_s - confirming_s)
+    until_s = budget.spent_s + allowed_s
+    # The heats together cost about three times the first one.
+    places = int(max(2, min(_FINALISTS, allowed_s / (3 * _HEAT_ROUNDS * field.sample_s(best_us)))))
+    close = [each for each in ranking[:places] if field.screened_us[each] <= _FINALIST_MARGIN * best_us]
+    runners = unique([*close, *leaders(ranking, 3), *seeded])
+    while len(runners) > 1:
+        final = len(runners) <= 3 or not close
+        rounds = _FINAL_ROUNDS if final else _HEAT_ROUNDS
+        heat = run_rounds(field, runners, rng, least=0, most=rounds, until_s=until_s)
+        for runner, samples in heat.items():
+            field.samples_us.setdefault(runner, []).extend(samples)
+        order = sorted(heat, key=lambda runner: median(field.samples_us[runner]))
+        ranking = unique([*order, *ranking])
+        if final:
+            break
+        close = order[: len(close) // 2] if len(close) > 5 else []
+        runners = unique([*close, *order[:3], *leaders(order, 2)])
+    return ranking
 
 
 def beats(challenger_us: Sequence[float], holder_us: Sequence[float]) -> bool:
@@ -50,3 +83,7 @@ def spread(samples_us: Sequence[float]) -> float:
         return 0.0
     low, middle, high = quantiles(samples_us, n=4, method="inclusive")
     return (high - low) / middle
+
+
+def unique(solutions: Iterable[Solution]) -> list[Solution]:
+    return list(dict.fromkeys(solutions))

@@ -103,6 +103,16 @@ def test_a_wrong_kernel_gives_way_to_the_next_and_keeps_its_reason():
     ]
 
 
+def test_fast_wrong_kernels_do_not_crowd_the_right_ones_out_of_the_race():
+    for seed in range(5):
+        bench = Scripted(
+            field(100, 10, 10, 10, 10, *[83] * 12, 80), wrong={1, 2, 3, 4}, noise=0.01, seed=seed
+        )
+        result = bench.tune()
+        assert result.solution.index == 17
+        assert len(result.runners_up) >= 13
+
+
 def test_a_wrong_default_loses_even_to_a_slower_kernel():
     result = Scripted(field(50, 90), wrong={0}).tune()
     assert (result.solution.index, result.is_default, result.speedup) == (1, False, 1)
@@ -158,10 +168,11 @@ def test_a_quarantined_solution_cannot_win():
 
 @pytest.mark.parametrize("launch_us", [10, 1_000, 20_000, 70_000, 150_000, 600_000])
 def test_the_budget_holds_however_long_a_launch_is(launch_us):
-    improving = field(*(launch_us * 0.998**index for index in range(3000)))
+    improving = {kernel(index, 2 * MIB): launch_us * 0.998**index for index in range(3000)}
+    improving[kernel(3000)] = 2 * launch_us
     result = Scripted(improving).tune(budget_s=2)
     assert result.tuning_s <= 2 + max(0.2, launch_us / 1e6)
-    assert (result.candidates_timed == 1) == any("no time to try" in note for note in result.notes)
+    assert (result.candidates_timed <= 2) == any("no time to try" in note for note in result.notes)
 
 
 def test_an_exhaustive_search_times_everything():
