@@ -37,7 +37,7 @@ def replica(url, number):
         claimed = []
         while assignment := db.queue.claim(Worker(id=str(number), target=MI300X), lease_s=600):
             db.queue.finish(assignment.lease, won_by(number, assignment.problem))
-            db.demand.record(TARGET, demands(128), "hit")
+            db.demand.record_hits(TARGET, {LAYER.key: 1})
             claimed.append(assignment.problem.n)
         return job_ids, claimed
 

@@ -10,28 +10,28 @@ def test_lookups_add_up_but_a_workload_counts_once(db):
     for _ in range(2):
         db.demand.record(TARGET, demands(128, 128, calls=5))
     for _ in range(2):
-        db.demand.record(TARGET, demands(128, calls=3), "hit")
+        db.demand.record_hits(TARGET, {LAYER.key: 3})
     assert next(db.results.current(TARGET)).calls == 16
 
 
 def test_a_problem_is_wanted_until_it_has_a_checked_result(db):
-    db.demand.record(TARGET, [*demands(1, 0), *demands(2, calls=9)], "miss")
+    db.demand.record_misses(TARGET, [*demands(1, 0), *demands(2, calls=9)])
     db.jobs.request(TARGET, [LAYER.with_n(1)])
     wanted = [(each.problem.n, each.misses, each.queued) for each in db.demand.most_wanted()]
     assert wanted == [(2, 9, False), (1, 1, True)]
     db.results.add(won_by(1, LAYER.with_n(2)))
-    db.demand.record(TARGET, demands(2), "miss")
+    db.demand.record_misses(TARGET, demands(2))
     assert [each.problem.n for each in db.demand.most_wanted()] == [1]
 
 
 def test_the_summary_weights_the_gain_by_calls_and_follows_every_change(db):
     assert db.targets.summaries()[0].weighted_speedup is None
-    db.demand.record(TARGET, demands(1, calls=6), "miss")
+    db.demand.record_misses(TARGET, demands(1, calls=6))
     db.results.add(won_by(1, LAYER.with_n(1), time_us=40, default_time_us=40, is_default=True))
     db.results.add(won_by(2, LAYER.with_n(1), time_us=10, default_time_us=40, day=1))
     db.results.add(won_by(3, LAYER.with_n(2), time_us=100, default_time_us=100, is_default=True))
     db.results.quarantine(db.results.add(won_by(4, LAYER.with_n(3))).id)
-    db.demand.record(TARGET, demands(1, calls=4), "hit")
+    db.demand.record_hits(TARGET, {LAYER.with_n(1).key: 4})
     db.jobs.submit(TARGET, demands(4, 5, 6))
     db.queue.claim(WORKER)
     [summary] = db.targets.summaries()

@@ -30,11 +30,11 @@ def test_work_goes_only_to_a_matching_target(db, job):
 
 
 def test_priority_goes_first_then_misses_then_age(db):
-    db.demand.record(TARGET, demands(3, calls=2), "miss")
+    db.demand.record_misses(TARGET, demands(3, calls=2))
     db.jobs.submit(TARGET, demands(5, 4, 3, 2, 1))
     db.jobs.submit(TARGET, demands(6), priority=-1)
     db.jobs.submit(TARGET, demands(1), priority=1)
-    db.demand.record(TARGET, demands(2, 6, calls=7), "miss")
+    db.demand.record_misses(TARGET, demands(2, 6, calls=7))
     assert [db.queue.claim(WORKER).problem.n for _ in range(6)] == [1, 2, 3, 5, 4, 6]
 
 

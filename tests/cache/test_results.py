@@ -104,7 +104,7 @@ def test_a_snapshot_has_one_targets_results_and_its_revision(db):
     db.results.add(won_by(1, **EVIDENCE))
     first = db.results.snapshot(TARGET)
     db.results.add(won_by(9, target=H100))
-    db.demand.record(TARGET, demands(128), "hit")
+    db.demand.record_hits(TARGET, {LAYER.key: 1})
     assert db.results.snapshot(TARGET) == first
     assert json.loads(db.results.snapshot(TARGET, evidence=True).results_json[0])["runners_up"]
     db.results.add(won_by(2, day=1))
@@ -123,7 +123,8 @@ def test_the_largest_problem_and_counts_fit_the_columns(db):
     huge = Problem(m=2**31 - 1, n=2**31 - 1, k=2**31 - 1, dtype="i8", d_type="i8")
     db.results.add(won_by(1, huge))
     for _ in range(2):
-        db.demand.record(TARGET, [Demand(problem=huge, calls=2**63 - 1)] * 2, "hit")
+        db.demand.record_hits(TARGET, {huge.key: 2**64})
+        db.demand.record_misses(TARGET, [Demand(problem=huge, calls=2**63 - 1)] * 2)
     assert next(db.results.current(TARGET)).calls == db.targets.summaries()[0].hits == 2**63 - 1
 
 
