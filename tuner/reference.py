@@ -9,7 +9,7 @@ or writes the wrong place gets a wrong number.
 import math
 from collections.abc import Iterator, Mapping
 from itertools import permutations
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -60,7 +60,7 @@ class Reference:
 
     def pattern(self, name: str) -> NDArray[Any]:
         """What to repeat over an input's memory."""
-        dtype = getattr(self._problem, f"{name}_type", "f32")
+        dtype = cast(DType, getattr(self._problem, f"{name}_type", "f32"))
         return self._values[name].astype(NUMPY_TYPES[dtype])
 
     def expected(
