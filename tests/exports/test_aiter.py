@@ -42,6 +42,17 @@ def test_rows_for_other_gpus_and_shuffled_weights_are_kept_beside_ours():
     assert (made.text, made.kept, made.replaced) == (table(*others, OURS), 3, 1)
 
 
+def test_cells_that_a_spreadsheet_respelled_are_recognised_and_written_as_aiter_reads_them():
+    other = OURS.replace(",128,", ",2048,")
+    saved = (
+        table(OURS, other)
+        .replace(",304,", ",304.0,")
+        .replace(",4096,", ',"4,096",')
+        .replace("False", "FALSE")
+    )
+    assert exported("aiter", won(), merge=saved).text == table(OURS, other)
+
+
 def test_a_row_for_aiters_own_kernel_is_kept_unless_replacing_is_asked_for():
     theirs = table(f"{KEY},asm,5,13,7.9,_ZN5aiter,0.0,21.1,417.9")
     kept = exported("aiter", won(), merge=theirs)
@@ -91,6 +102,7 @@ def test_a_kernel_name_cannot_become_a_formula():
         ("M,N,K,bias,dtype,outdtype,libtype,solidx,soltimes\n", "gradlib"),
         ("M,N,K,bias,dtype,outdtype,scaleAB\n", "no libtype and solidx"),
         (table(KEY), "does not match its header"),
+        (table(OURS.replace(",4096,", ",4.096,")), "thousands or a fraction"),
         ("my notes\n", "not an AITER table"),
     ],
 )

@@ -97,6 +97,13 @@ def test_a_cublaslt_row_spells_out_its_configuration():
     ]
 
 
+def test_a_split_that_the_library_chooses_is_written_and_merged_as_minus_one():
+    result = won(target=H100, solution=Solution(config=Config(id=66, split_k=-1)))
+    first = export(result, like=[CUDA])
+    assert "_splitk_-1_" in first.text
+    assert export(result, like=[], merge=first.text).replaced == 1
+
+
 def greedy_on_h100(fallback_us):
     small = fallback(configured(21, MIB), time_us=fallback_us)
     return won(target=H100, solution=configured(20, 8 * MIB), alternatives=[small])
@@ -186,6 +193,13 @@ def test_the_installed_pytorch_is_asked_only_when_no_file_has_validators():
     installed = UsersFile("the installed PyTorch", rocm_validators("2.11.0"))
     assert "2.11.0" in export(won(), like=[f"{KEY}\n"], ask_pytorch=lambda: installed).text
     assert "2.9.1" in export(won(), ask_pytorch=lambda: installed).text
+
+
+@pytest.mark.parametrize(("installed", "warned"), [("2.9.1+rocm7.2", False), ("2.10.0+rocm7.2", True)])
+def test_validators_of_another_release_than_the_installed_one_get_a_warning(monkeypatch, installed, warned):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: installed)
+    made = export(won(), ask_pytorch=lambda: None)
+    assert any("would ignore it" in warning for warning in made.warnings) == warned
 
 
 @pytest.mark.parametrize(

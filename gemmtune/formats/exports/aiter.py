@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
 from gemmtune.formats.readers import Unreadable
 from gemmtune.formats.readers.aiter import TYPE_NAMES, parse_problem, read_row
+from gemmtune.formats.readers.cells import truth, whole
 from gemmtune.formats.readers.fields import bare_name
 from gemmtune.formats.readers.findings import Reading
 from gemmtune.formats.readers.tables import parse_header, split_row
@@ -72,7 +73,11 @@ class Aiter:
     def _keep_rows_of(self, file: UsersFile, table: _Table) -> None:
         if not {"libtype", "solidx"} <= set(table.columns):
             raise file.refusal("has no libtype and solidx columns, so it is not a tuned table of tuned_gemm")
-        for cells in table.rows:
+        for typed in table.rows:
+            try:
+                cells = {column: _as_aiter_writes(column, cell) for column, cell in typed.items()}
+            except ValueError as error:
+                raise file.refusal(f"has a cell that AITER cannot use ({error})") from error
             key, entry = self._entry(cells)
             self._users_rows.setdefault(key, cells)
             self.entries.setdefault(key, entry)
@@ -80,10 +85,10 @@ class Aiter:
             self.warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
 
     def _entry(self, cells: Cells) -> tuple[str, Entry]:
-        if all(cells.get(column, ours).lower() == ours for column, ours in self._gpu.items()):
+        if all(cells.get(column, ours) == ours for column, ours in self._gpu.items()):
             with suppress(ValueError):
                 read = read_row(cells, "aiter", Reading())
-                library = cells["libtype"] if cells["libtype"].lower() != "hipblaslt" else ""
+                library = cells["libtype"] if cells["libtype"] != "hipblaslt" else ""
                 solution = read.winner.solution if read.winner else None
                 return read.problem.key, Entry(read.problem, solution, library)
         return ",".join(cells.values()), Entry()  # another GPU's, or a kind that we never write
@@ -114,6 +119,15 @@ class Aiter:
             "tflops": f"{tflops(pick.problem.flops, pick.time_us):.2f}",
             "bw": f"{pick.problem.traffic_bytes / pick.time_us / 1e3:.2f}",
         }
+
+
+def _as_aiter_writes(column: str, cell: str) -> str:
+    """One `4,096` from a spreadsheet would make AITER read that column as text, and miss every row."""
+    if cell and column in ("cu_num", "M", "N", "K", "solidx"):
+        return str(whole(column, cell))
+    if cell and column in ("bias", "scaleAB", "bpreshuffle"):
+        return str(truth(column, cell))
+    return cell.lower() if column in ("gfx", "libtype") else cell
 
 
 def _read_table(file: UsersFile) -> _Table:

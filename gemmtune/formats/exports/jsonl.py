@@ -1,12 +1,15 @@
 """Our own format, for backups: every result with its evidence and standing, then the imported guesses."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from pydantic_core import from_json
 
 from gemmtune.formats.readers import Unreadable
 from gemmtune.model import explain
 from gemmtune.model.fleet import Guess, StoredResult
+
+_JUDGED_LINES = 5
 
 
 def format_records(records: Iterable[StoredResult | Guess]) -> Iterator[str]:
@@ -16,13 +19,8 @@ def format_records(records: Iterable[StoredResult | Guess]) -> Iterator[str]:
 
 
 def holds_records(lines: Iterable[str]) -> bool:
-    """Judged by the first line, even if that is cut short."""
-    first = next((line.strip() for line in lines if line.strip()), "")
-    try:
-        fields = from_json(first, allow_partial=True)
-    except ValueError:
-        return False
-    return isinstance(fields, dict) and "problem" in fields and bool(fields.keys() & {"target", "solution"})
+    """Judged by the first few lines, so that a damaged backup is still reported as one."""
+    return any(map(_resembles_record, islice(filter(str.strip, lines), _JUDGED_LINES)))
 
 
 def parse_records(lines: Iterable[str], name: str) -> Iterator[StoredResult | Guess]:
@@ -34,6 +32,14 @@ def parse_records(lines: Iterable[str], name: str) -> Iterator[StoredResult | Gu
                 raise Unreadable(
                     f"{name}, line {number}: not a result ({explain(error)[:300]}); nothing was imported"
                 ) from error
+
+
+def _resembles_record(line: str) -> bool:
+    try:
+        fields = from_json(line, allow_partial=True)
+    except ValueError:
+        return False
+    return isinstance(fields, dict) and "problem" in fields and bool(fields.keys() & {"target", "solution"})
 
 
 def _parse_record(line: str) -> StoredResult | Guess:

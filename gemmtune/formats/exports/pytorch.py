@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
+from importlib import metadata
 
 from gemmtune.formats.exports.consumer import ExportOptions, NotExportable, UnsuitableFile, UsersFile
 from gemmtune.formats.readers.tunableop import origin_of, parse_validator
@@ -75,6 +76,15 @@ def pytorch_version(validators: Mapping[str, str]) -> tuple[int, int]:
     if not match:
         raise NotExportable("the validator PT_VERSION is missing, or is not a version such as 2.9.1")
     return int(match[1]), int(match[2])
+
+
+def other_installed_release(validators: Mapping[str, str]) -> str | None:
+    """The installed PyTorch's release, if the validators are not for it. Imports nothing."""
+    try:
+        installed = metadata.version("torch")
+    except metadata.PackageNotFoundError:
+        return None
+    return None if re.findall(r"\d+", installed)[:3] == validators["PT_VERSION"].split(".") else installed
 
 
 def workspace_bytes(target: Target, version: tuple[int, int], environ: Mapping[str, str]) -> int:

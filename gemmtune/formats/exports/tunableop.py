@@ -2,12 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from math import ceil
 
 from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
-from gemmtune.formats.exports.pytorch import pytorch_version, validators_for, workspace_bytes
+from gemmtune.formats.exports.pytorch import (
+    other_installed_release,
+    pytorch_version,
+    validators_for,
+    workspace_bytes,
+)
 from gemmtune.formats.readers.tunableop import (
     CONFIG_WORDS,
     TYPE_NAMES,
@@ -42,19 +47,17 @@ class TunableOp:
         self._has_tf32 = not self._on_rocm or target.arch.startswith(_ARCHS_WITH_TF32)
         self._validators = validators_for(target, options)
         self._version = pytorch_version(self._validators)
-        # AMD's builds took up the keys and names of 2.7 early, so the user's rows overrule the version.
+        # A fork may have the keys and names of 2.7 earlier, so the user's rows overrule the version.
         self._has_ld = self._version >= (2, 7) or any("_ld_" in row.params for row in shown)
         named = [row.solution for row in shown if row.solution and "Hipblaslt" in row.solution]
         self._names_trans = bool(re.search("_[NT]{2}_", named[0])) if named else not self._has_ld
-        self._spellings: dict[str, dict[str, Problem]] = defaultdict(dict)
-        for row in shown:
-            with suppress(ValueError):
-                problem = parse_problem(row.op, row.params)
-                if ("_ld_" in row.params) == self._has_ld:
-                    self._spellings[problem.key][_key(row)] = problem
+        self._spellings = _spellings(row for row in shown if ("_ld_" in row.params) == self._has_ld)
 
         self._users_rows: dict[str, Row] = {}
         self.warnings: list[str] = []
+        if options.ask_pytorch and (installed := other_installed_release(self._validators)):
+            theirs = self._validators["PT_VERSION"]
+            self.warnings.append(f"the file is for PyTorch {theirs}; the {installed} here would ignore it")
         if options.merge:
             self._keep_rows_of(options.merge)
         self.entries = {key: _entry(row) for key, row in self._users_rows.items()}
@@ -170,6 +173,16 @@ def _rows(file: UsersFile) -> Iterator[Row]:
             row = parse_row(line)
             if re.fullmatch(r"\w+TunableOp_\S+", row.op):
                 yield row
+
+
+def _spellings(rows: Iterable[Row]) -> dict[str, dict[str, Problem]]:
+    """Under each of our keys, the keys of PyTorch's that stand for it. A one-token layer can have dozens."""
+    spellings: dict[str, dict[str, Problem]] = defaultdict(dict)
+    for row in rows:
+        with suppress(ValueError):
+            problem = parse_problem(row.op, row.params)
+            spellings[problem.key][_key(row)] = problem
+    return spellings
 
 
 def _key(row: Row) -> str:
