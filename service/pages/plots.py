@@ -46,6 +46,8 @@ class Key:
 
 @dataclass(frozen=True, slots=True)
 class Plot:
+    """Positions are percentages, so a plot follows the page's width while its text keeps its size."""
+
     title: str
     subject: str
     caption: str
@@ -54,6 +56,12 @@ class Plot:
     lines: Sequence[Line]
     dots: Sequence[Dot]
     legend: Sequence[Key]
+
+    def across(self, value: float) -> str:
+        return f"{self.x.share(value):.2%}"
+
+    def down(self, value: float) -> str:
+        return f"{1 - self.y.share(value):.2%}"
 
 
 def roofline(shown: Sequence[StoredResult]) -> Plot:
@@ -104,7 +112,7 @@ def token_plot(layer: Sequence[StoredResult]) -> Plot | None:
         Key("default kept", "winner hollow"),
         Key("library default", "plain dashed", is_line=True),
     ]
-    caption = f"Tuned at {len(counts):,} token counts. The sizes in between were not measured."
+    caption = f"{len(counts):,} tuned token counts are plotted. The sizes in between were not measured."
     subject = layer_name(ordered[0].problem.family)
     return Plot("Speed-up by token count", subject, caption, x, y, lines, dots, legend)
 

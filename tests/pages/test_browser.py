@@ -32,7 +32,7 @@ def hostile_paths(database):
     """Every page, with hostile text in each name, reason and note that it shows."""
     result = database.results.add(hostile_result())
     demands = [Demand(problem=square(64))]
-    database.demand.record(HOSTILE_TARGET.id, demands, "miss")
+    database.demand.record_misses(HOSTILE_TARGET.id, demands)
     job = database.jobs.submit(HOSTILE_TARGET.id, demands, created_by=HOSTILE)
     work = database.queue.claim(Worker(id="w", host=HOSTILE, device=HOSTILE, target=HOSTILE_TARGET))
     database.queue.fail(work.lease, HOSTILE, permanent=True)

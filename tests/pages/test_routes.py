@@ -54,8 +54,8 @@ def test_an_empty_page_gives_the_next_command(site, path, command):
 def test_the_overview_weighs_the_gain_by_calls(site, database):
     database.results.add(make_result())
     database.results.add(make_result(square(64), is_default=True, time_us=50))
-    database.demand.record(MI300X.id, [Demand(problem=LAYER, calls=8), Demand(problem=square(64))], "hit")
-    database.demand.record(MI300X.id, [Demand(problem=square(32), calls=3)], "miss")
+    database.demand.record_hits(MI300X.id, {LAYER.key: 8, square(64).key: 1})
+    database.demand.record_misses(MI300X.id, [Demand(problem=square(32), calls=3)])
     database.workers.register(Worker(id="w", host="node-7", device="hip:0", target=MI300X))
     text = text_of(site.get("/"))
     assert f"Gain weighted by calls {9 * 50 / (8 * 40 + 50):.2f}x" in text
@@ -83,7 +83,7 @@ def test_a_result_leads_to_its_layer_at_all_token_counts(site, database):
     result = database.results.add(evidenced())
     layer = site.get(link_to(site.get(f"/results/{result.id}"), "All token counts"))
     assert listed_shapes(layer) == [f"6144x{n}x4096" for n in (1, 8, 64, 128, 512)]
-    assert "Tuned at 5 token counts" in text_of(layer)
+    assert "5 tuned token counts" in text_of(layer)
 
 
 @pytest.mark.parametrize("query", ["m=many", "sort=luck", "limit=0", "min_speedup=nan", "cursor=x"])
