@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -34,7 +35,7 @@ from gemmtune.units import counted, ratio
 
 if TYPE_CHECKING:
     from gemmtune.formats.readers import Workload
-    from gemmtune.model import Solution, Target
+    from gemmtune.model import Solution
     from gemmtune.worker.outcome import Solved
 
 _REMARKS = {"tuned": "", "cached": "cached", "outranked": "not current"}
@@ -138,10 +139,8 @@ def _print_result(solved: "Solved") -> None:
 def _print_summary(solved: Sequence["Solved"]) -> None:
     from gemmtune.worker.outcome import weighted_speedup
 
-    by_target: dict[Target, list[Solved]] = defaultdict(list)
-    for entry in solved:
-        by_target[entry.result.target].append(entry)
-    for number, entries in enumerate(by_target.values()):
+    for number, (_, on_target) in enumerate(groupby(solved, key=lambda entry: entry.result.target)):
+        entries = list(on_target)
         if number:
             say()
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])

@@ -128,7 +128,8 @@ class _Display:
         result = outcome.result
         if self._by_lines:
             gain = "the default is best" if result.is_default else ratio(result.speedup)
-            line = f"[{done}/{self._total}] {result.problem}: {gain} ({result.tuning_s:.1f} s)"
+            where = f" on {result.target.device_name}" if len(self._run.targets) > 1 else ""
+            line = f"[{done}/{self._total}] {result.problem}{where}: {gain} ({result.tuning_s:.1f} s)"
             note(line + self._time_left())
         if self._each:
             self._each(outcome)

@@ -40,7 +40,10 @@ def _estimated_us(problem: Problem) -> float:
 
 
 class Agenda:
-    """One target's problems, split into `cached` and `waiting`, both in the order given."""
+    """One target's problems, split into `cached` and `waiting`, both in the order given.
+
+    `unfinished` and `planned_s`, the sum of their likely budgets, also count what is being tuned.
+    """
 
     def __init__(
         self, target: Target, demands: Sequence[Demand], stored: Sequence[Result | None], effort: Effort
@@ -56,18 +59,28 @@ class Agenda:
 
         usable = [None if effort.force else self._usable(result) for result in stored]
         for neighbour in filter(None, usable):
-            self.note_tuned(neighbour.problem)
+            self._note_tuned(neighbour.problem)
         for demand, result in zip(demands, usable, strict=True):
             if result and result.settings.covers(self.settings_for(demand.problem), target):
                 self.cached.append((demand, result))
             else:
                 self.waiting.append(demand)
+        self.unfinished = len(self.waiting)
+        self.planned_s = sum(self._least_for(demand.problem).budget_s for demand in self.waiting)
 
     def settings_for(self, problem: Problem) -> Settings:
-        in_sweep = self._sizes[problem.family] >= SWEEP_SIZES
-        return self._quick if in_sweep and self._has_close_neighbour(problem) else self._full
+        return self._least_for(problem) if self._has_close_neighbour(problem) else self._full
 
-    def note_tuned(self, problem: Problem) -> None:
+    def strike_off(self, problem: Problem, *, tuned: bool) -> None:
+        self.unfinished -= 1
+        self.planned_s -= self._least_for(problem).budget_s
+        if tuned:
+            self._note_tuned(problem)
+
+    def _least_for(self, problem: Problem) -> Settings:
+        return self._quick if self._sizes[problem.family] >= SWEEP_SIZES else self._full
+
+    def _note_tuned(self, problem: Problem) -> None:
         insort(self._tuned_n[problem.family], problem.n)
 
     def _usable(self, result: Result | None) -> Result | None:

@@ -52,8 +52,7 @@ class Run:
         self._guesses = guesses or {}
         self._lock = RLock()
         self._stopping = Event()
-        self._deadline = math.inf
-        self._recent_s: deque[float] = deque(maxlen=_RECENT_PROBLEMS)
+        self._paces: deque[float] = deque(maxlen=_RECENT_PROBLEMS)  # time taken over time allowed
         self._tuner_counts = Counter(tuner.target for tuner in tuners)
         real = [demand for demand in demands if not demand.problem.is_empty]
         self._places = {demand.problem.key: place for place, demand in enumerate(real)}
@@ -63,41 +62,47 @@ class Run:
             for agenda in self._agendas.values()
             for demand, result in agenda.cached
         ]
-        self._unfinished = {target: len(agenda.waiting) for target, agenda in self._agendas.items()}
+        self._deadline = time.monotonic() + (effort.total_budget_s or math.inf)
         self.failed: list[Failed] = []
 
     @property
     def solved(self) -> list[Solved]:
-        """So far, in the workload's order."""
-        return sorted(self._solved, key=lambda entry: self._places[entry.demand.problem.key])
+        """So far, by target and in the workload's order."""
+        return sorted(
+            self._solved, key=lambda entry: (entry.result.target.id, self._places[entry.demand.problem.key])
+        )
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(self._agendas)
 
     @property
     def unfinished(self) -> int:
-        return sum(self._unfinished.values())
+        return sum(agenda.unfinished for agenda in self._agendas.values())
 
     @property
     def left_s(self) -> float | None:
         """An estimate; None until an exhaustive run has finished a problem."""
-        settings = self._effort.settings
-        if settings.exhaustive and not self._recent_s:
+        if not self.unfinished:
+            return 0
+        if self._effort.settings.exhaustive and not self._paces:
             return None
-        each_s = median(self._recent_s or [settings.budget_s])
-        rounds = max(
-            math.ceil(left / self._tuner_counts[target]) for target, left in self._unfinished.items()
+        planned_s = max(
+            agenda.planned_s / min(agenda.unfinished, self._tuner_counts[target])
+            for target, agenda in self._agendas.items()
+            if agenda.unfinished
         )
-        return max(0, min(rounds * each_s, self._deadline - time.monotonic()))
+        return max(0, min(planned_s * median(self._paces or [1]), self._deadline - time.monotonic()))
 
     def execute(self, watcher: Watcher) -> None:
         """However this ends, Ctrl-C included, every finished result is stored and every tuner is idle."""
-        total_s = self._effort.total_budget_s
-        self._deadline = time.monotonic() + (total_s or math.inf)
         with ThreadPoolExecutor(len(self._tuners)) as pool:
             shifts = []
             try:
                 for tuner in self._tuners:
                     shifts.append((tuner, pool.submit(self._work, tuner, watcher)))
                 # Other searches keep to their own budgets, which never reach past the deadline.
-                limit_s = total_s if self._effort.settings.exhaustive else None
+                limit_s = self._effort.total_budget_s if self._effort.settings.exhaustive else None
                 wait([shift for _, shift in shifts], limit_s, FIRST_EXCEPTION)
             finally:
                 self._stopping.set()
@@ -133,7 +138,7 @@ class Run:
                 losses = 0
                 solved = self._commit(demand, result)
                 with self._lock:
-                    self._recent_s.append(time.monotonic() - began)
+                    self._paces.append((time.monotonic() - began) / settings.budget_s)
                     self._end(agenda, solved, watcher)
 
     def _retire(self, tuner: DeviceTuner) -> bool:
@@ -178,12 +183,11 @@ class Run:
 
     def _end(self, agenda: Agenda, outcome: Solved | Failed, watcher: Watcher) -> None:
         with self._lock:
-            self._unfinished[agenda.target] -= 1
+            agenda.strike_off(outcome.demand.problem, tuned=isinstance(outcome, Solved))
             if isinstance(outcome, Failed):
                 self.failed.append(outcome)
             else:
                 self._solved.append(outcome)
-                agenda.note_tuned(outcome.demand.problem)
             watcher.ended(outcome)
 
     def _patiently(self, call: Callable[[], Answer]) -> Answer:

@@ -166,6 +166,14 @@ def test_the_total_budget_shortens_the_last_search_and_leaves_the_rest(store, mo
     assert (run.unfinished, run.failed) == (2, [])
 
 
+@pytest.mark.parametrize(
+    ("tuners", "effort", "left_s"), [(1, {}, 102), (2, {}, 51), (1, {"quick_sweeps": True}, 20.4)]
+)
+def test_the_first_estimate_of_the_time_left_comes_from_the_budgets(store, tuners, effort, left_s):
+    run = Run(store, [ScriptedTuner() for _ in range(tuners)], SWEEP, Effort(Settings(), **effort))
+    assert run.left_s == pytest.approx(left_s)
+
+
 def test_the_total_budget_ends_an_exhaustive_search(store):
     tuner = ScriptedTuner(before=lambda tuner, _: tuner.hang())
     run = execute(store, [tuner], SWEEP[:2], settings=Settings(exhaustive=True), total_budget_s=0.05)
