@@ -108,6 +108,11 @@ def test_qwen2_has_a_bias_on_qkv_alone():
     assert biased == [384]
 
 
+def test_gptj_has_biases_everywhere_but_in_attention():
+    config = {"model_type": "gptj", "n_embd": 64, "n_head": 4, "vocab_size": 128}
+    assert [d.problem.has_bias for d in model(config).demands] == [False, False, True, True, True]
+
+
 def test_gemma_is_gated_although_it_uses_gelu():
     assert (1408, 256) in sizes({**DENSE, "model_type": "gemma2", "hidden_act": "gelu_pytorch_tanh"})
 

@@ -9,9 +9,10 @@ _VOCABULARY_PADDING = 64  # as in vLLM and SGLang
 _MAX_LAYERS = 10_000
 # Families whose checkpoints hold these as one matrix, so that Transformers runs them as one too.
 _ONE_QKV = ("gpt2", "gpt_neox", "gpt_bigcode", "falcon", "bloom", "mpt", "phi3", "chatglm", "modernbert")
-_ONE_GATE_UP = ("phi3", "chatglm", "modernbert", "glm", "glm4", "gpt_oss", "llama4_text", "dinov2")
+_ONE_GATE_UP = ("phi3", "chatglm", "modernbert", "glm", "glm4", "gpt_oss", "dinov2")
 _QKV_BIAS_ONLY = ("qwen2", "glm", "chatglm")
 _NO_BIAS = ("t5", "mt5", "umt5", "falcon", "mpt")
+_BIASED_HEAD = ("phi", "gptj", "bert", "distilbert", "roberta", "xlm-roberta")
 _GATED_ATTENTION = ("qwen3_next", "qwen3_5")
 
 
@@ -57,7 +58,7 @@ class Transformer:
         width = self._share(config.heads, "attention heads") * head_dim
         gated = config.attn_output_gate or config.model_type.startswith(_GATED_ATTENTION)
         q, kv = width * (2 if gated else 1), max(1, kv_heads // self._tp) * head_dim
-        bias = self._bias(config.attention_bias)
+        bias = self._bias(config.attention_bias) and config.model_type != "gptj"
         qkv_only = config.model_type.startswith(_QKV_BIAS_ONLY)
         qkv_bias = config.qkv_bias
         if qkv_bias is None:
@@ -127,7 +128,9 @@ class Transformer:
         if config.vocabulary and predicts_tokens:
             padding = _VOCABULARY_PADDING if self._fused else 1
             padded = -(-config.vocabulary // padding) * padding
-            yield Layer("lm_head", -(-padded // self._tp), config.hidden, 1)
+            yield Layer(
+                "lm_head", -(-padded // self._tp), config.hidden, 1, config.model_type in _BIASED_HEAD
+            )
 
     def _bias(self, stated: bool | None) -> bool:
         """Where the config is silent, the older, ungated design has biases and the newer one has none."""
