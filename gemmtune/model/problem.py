@@ -212,9 +212,10 @@ class Problem(Value):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        if isinstance(data, dict) and None in data.values():
-            return {name: value for name, value in data.items() if value is not None}
+    def _drop_extras(cls, data: Any) -> Any:
+        """A null takes the default. `calls` is passed over, so a workload's line reads as a problem."""
+        if isinstance(data, dict) and ("calls" in data or None in data.values()):
+            return {name: value for name, value in data.items() if value is not None and name != "calls"}
         return data
 
     @model_validator(mode="after")

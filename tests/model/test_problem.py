@@ -142,6 +142,10 @@ def test_another_token_count_keeps_padding_but_not_a_one_column_spelling():
     assert problem(trans_b="T", batch=2).with_n(7).key == problem(n=7, trans_b="T", batch=2).key
 
 
+def test_a_line_of_a_workload_is_a_problem():
+    assert problem(calls=12) == problem()
+
+
 def test_json_round_trips():
     odd = problem(dtype="fp8", scale_a="row", batch=3, stride_a=0, alpha=2.5)
     assert Problem.model_validate_json(odd.model_dump_json()) == odd
