@@ -43,9 +43,10 @@ def is_lossy(problem: Problem, split_k: int, reduction: int) -> bool:
 
 def describe(problem: Problem, config: Config, workspace_bytes: int = 0) -> Solution:
     """cuBLASLt has no kernel names, so the name spells out the configuration."""
+    unusual = config.model_dump(exclude={"id"}, exclude_defaults=True)
     return Solution(
         config=config,
-        name=f"algo{config.id}_" + "_".join(f"{field}{value}" for field, value in config if field != "id"),
+        name=f"algo{config.id}" + "".join(f"_{field}{value}" for field, value in unusual.items()),
         workspace_bytes=workspace_bytes,
         lossy_reduction=is_lossy(problem, config.split_k, config.reduction),
     )
