@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select, text
 
 from gemmtune.cache.connection import Sql
-from gemmtune.cache.demand import add_calls
+from gemmtune.cache.demand import raise_calls
 from gemmtune.cache.dialects import chunks, to_us, unindexed
 from gemmtune.cache.history import check_storable, elect, parse_stored, result_row, select_stored
 from gemmtune.cache.problems import ensure_problems
@@ -64,7 +64,7 @@ def _merge(connection: Connection, group: Sequence[Result]) -> int:
     keyed = [(result.problem.key, result) for result in group]
     states = ensure_problems(connection, target.id, ((key, result.problem) for key, result in keyed))
     calls = {key: result.calls for key, result in keyed if isinstance(result, StoredResult) and result.calls}
-    add_calls(connection, target.id, [(states[key], count) for key, count in calls.items()], None)
+    raise_calls(connection, target.id, [(states[key], count) for key, count in calls.items()])
 
     rows = sorted((_row(result, states[key].id) for key, result in keyed), key=_decided_at_us)
     by_id = {row["id"]: row for row in rows}

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
 
 from sqlalchemy import (
     BigInteger,
@@ -26,8 +25,6 @@ from gemmtune.model import Demand, Problem
 from gemmtune.model.fleet import Wanted
 from gemmtune.model.value import INT64_MAX
 
-Outcome = Literal["hit", "miss"] | None
-
 _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
@@ -40,19 +37,22 @@ class DemandLog:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def record(self, target_id: str, demands: Iterable[Demand], outcome: Outcome = None) -> None:
-        """Count lookups, or with no outcome a workload's calls.
-
-        Lookups add up. A workload only raises a count to its own, so that tuning it twice changes nothing.
-        """
+    def record(self, target_id: str, demands: Iterable[Demand]) -> None:
+        """Count a workload's calls. They only raise a count to their own, so a second run changes nothing."""
         for chunk in chunks(merge_demands(demands).items()):
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
-                record_calls(connection, target_id, dict(chunk), outcome)
+                raise_calls(connection, target_id, counted_rows(connection, target_id, dict(chunk)))
 
     def record_misses(self, target_id: str, demands: Iterable[Demand]) -> None:
         """Count lookups that found nothing. The most missed problems are tuned first."""
-        self.record(target_id, demands, "miss")
+        for chunk in chunks(merge_demands(demands).items()):
+            with self._sql.write() as connection:
+                lock_target(connection, target_id)
+                counts = counted_rows(connection, target_id, dict(chunk))
+                raise_calls(connection, target_id, [(state, state.calls + more) for state, more in counts])
+                _add_misses(connection, counts)
+                _count_lookups(connection, target_id, targets.c.misses, sum(more for _, more in counts))
 
     def record_hits(self, target_id: str, calls_by_key: Mapping[str, int]) -> None:
         """Count lookups that were served. These come in their thousands, so the database does the sums."""
@@ -105,35 +105,31 @@ def merge_demands(demands: Iterable[Demand]) -> dict[str, tuple[Problem, int]]:
     return {key: (problem, calls[key]) for key, problem in spellings.items()}
 
 
-def record_calls(
-    connection: Connection, target_id: str, merged: dict[str, tuple[Problem, int]], outcome: Outcome
-) -> list[Row]:
-    """Returns the problems' rows, in order. Needs the target's lock."""
+def counted_rows(
+    connection: Connection, target_id: str, merged: dict[str, tuple[Problem, int]]
+) -> list[tuple[Row, int]]:
+    """Each problem's row with its count, in order. Needs the target's lock, as do the functions below."""
     states = ensure_problems(connection, target_id, ((key, problem) for key, (problem, _) in merged.items()))
-    add_calls(connection, target_id, [(states[key], calls) for key, (_, calls) in merged.items()], outcome)
-    return [states[key] for key in merged]
+    return [(states[key], calls) for key, (_, calls) in merged.items()]
 
 
-def add_calls(
-    connection: Connection, target_id: str, counts: Sequence[tuple[Row, int]], outcome: Outcome
-) -> None:
-    changes, shares, wanted = {}, [], []
-    for state, count in counts:
-        calls = min(state.calls + count if outcome else max(state.calls, count), INT64_MAX)
-        misses = state.misses
-        if outcome == "miss" and not state.verified:  # a report may arrive after the result
-            misses = min(misses + count, INT64_MAX)
-            wanted.append({"row_id": state.id, "misses": misses})
-        if (calls, misses) != (state.calls, state.misses):
-            changes[state.id] = {"calls": calls, "misses": misses}
-            shares.append((Totals.of(state, state.calls), Totals.of(state, calls)))
-    update_problems(connection, changes)
+def raise_calls(connection: Connection, target_id: str, counts: Sequence[tuple[Row, int]]) -> None:
+    raised = [(state, min(calls, INT64_MAX)) for state, calls in counts if calls > state.calls]
+    update_problems(connection, {state.id: {"calls": calls} for state, calls in raised})
+    shares = ((Totals.of(state, state.calls), Totals.of(state, calls)) for state, calls in raised)
     adjust_totals(connection, target_id, shares)
-    if wanted:
-        connection.execute(tasks.update().where(tasks.c.problem_id == bindparam("row_id")), wanted)
-    if outcome:
-        counter = targets.c.hits if outcome == "hit" else targets.c.misses
-        _count_lookups(connection, target_id, counter, sum(count for _, count in counts))
+
+
+def _add_misses(connection: Connection, counts: Sequence[tuple[Row, int]]) -> None:
+    changes = {
+        state.id: {"misses": min(state.misses + more, INT64_MAX)}
+        for state, more in counts
+        if not state.verified  # a report may arrive after the result
+    }
+    if changes:
+        update_problems(connection, changes)
+        rows = [{"row_id": row_id, **values} for row_id, values in changes.items()]
+        connection.execute(tasks.update().where(tasks.c.problem_id == bindparam("row_id")), rows)
 
 
 def _count_lookups(connection: Connection, target_id: str, counter: ColumnElement[int], lookups: int) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from gemmtune.cache import misses, work
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.cursors import check_limit, decode_cursor, encode_cursor
-from gemmtune.cache.demand import merge_demands, record_calls
+from gemmtune.cache.demand import counted_rows, merge_demands, raise_calls
 from gemmtune.cache.dialects import chunks, now_us
 from gemmtune.cache.problems import ensure_problems, has_key
 from gemmtune.cache.progress import job_state, parse_job, read_items, select_jobs
@@ -49,7 +49,9 @@ class Jobs:
         job = _job_row(target_id, title, settings, created_by, priority=priority, force=force)
         with self._sql.write() as connection:
             target = lock_target(connection, target_id)
-            states = record_calls(connection, target_id, merged, None)
+            counts = counted_rows(connection, target_id, merged)
+            raise_calls(connection, target_id, counts)
+            states = [state for state, _ in counts]
             cached = {} if force else _covering_results(connection, target, states, settings)
             items = [
                 _item_row(job["id"], state.id, position, cached.get(state.id))
