@@ -13,10 +13,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+
+import psutil
 
 from gemmtune.cache import Database
 from gemmtune.client.api import Api
@@ -25,7 +27,7 @@ from gemmtune.model.fleet import LEASE_S
 from gemmtune.worker.patience import OUTAGE_S, persist
 from tests.support.database import Cluster
 from tests.support.server import running_server
-from tests.worker.waiting import eventually, is_tuner, started
+from tests.support.waiting import eventually, is_tuner, started
 
 REPLICAS = 2
 SETTINGS = Settings(budget_s=0.02)
@@ -90,11 +92,15 @@ class Fleet:
         tuners = [tuner for worker in self.workers for tuner in worker.tuners()]
         for tuner in tuners:
             tuner.suspend()
-        self.submit(problems)
-        self._wait_until(lambda: all(worker.working_on for worker in self.database.workers.all()))
-        yield
-        for tuner in (tuner for worker in self.survivors for tuner in worker.tuners()):
-            tuner.resume()
+        try:
+            self.submit(problems)
+            self._wait_until(lambda: all(worker.working_on for worker in self.database.workers.all()))
+            yield
+        finally:
+            # Also those of killed workers, which cannot notice that and end while they are suspended.
+            for tuner in tuners:
+                with suppress(psutil.NoSuchProcess):
+                    tuner.resume()
 
     @property
     def survivors(self):

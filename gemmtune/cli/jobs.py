@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, Typer
+from typer.core import TyperGroup
 
 from gemmtune.cli.effort import BudgetOption, ExhaustiveOption, ForceOption, NoVerifyOption, settings_from
 from gemmtune.cli.options import (
@@ -41,8 +41,6 @@ if TYPE_CHECKING:
 _POLL_S = 0.5
 _SHOWN_JOBS = 50
 
-app = typer.Typer()
-
 JobArgument = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
 
 
@@ -54,21 +52,19 @@ class _State(StrEnum):
     cancelled = "cancelled"
 
 
-@app.callback(invoke_without_command=True)
-def _jobs(
-    context: typer.Context,
-    db: DbOption = None,
-    server: ServerOption = None,
-    token: TokenOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """List, submit, watch and cancel jobs. Alone, it lists them."""
-    if context.invoked_subcommand is None:
-        list_jobs(db=db, server=server, token=token, as_json=as_json)
-    else:
-        # These options mean the same before the subcommand as after it.
-        typed = {name: value for name, value in context.params.items() if value}
-        context.default_map = {context.invoked_subcommand: typed}
+class _ListsByDefault(TyperGroup):
+    """Also lets options such as --server stand before the subcommand."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        place = next((place for place, word in enumerate(args) if word in self.commands), None)
+        if place is not None:
+            args = [args[place], *args[:place], *args[place + 1 :]]
+        elif not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+app = Typer(cls=_ListsByDefault, help="List, submit, watch and cancel jobs. Alone, it lists them.")
 
 
 @app.command("list")

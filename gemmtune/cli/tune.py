@@ -97,14 +97,14 @@ def tune(
     effort = effort_from(budget, total_budget, exhaustive, workspace, no_verify, force)
     fields = {
         "batch": batch,
-        "epilogue": epilogue,
+        "epilogue": _keyword(epilogue),
         "d_type": out_dtype,
         "compute_type": "tf32" if tf32 else None,
-        "scale_a": scales,
-        "scale_b": scales,
+        "scale_a": _keyword(scales),
+        "scale_b": _keyword(scales),
         "alpha": alpha,
         "beta": beta,
-        "reduction": reduction,
+        "reduction": _keyword(reduction),
     }
     with open_store(db, server, token) as store, open_tuners(device, ray) as tuners:
         workload = read_arguments(
@@ -123,6 +123,10 @@ def tune(
             note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
         run = Run(store, tuners, demands, effort, _guesses(workload))
         follow(run, each=_print_result if as_json else None, summary=None if as_json else _print_summary)
+
+
+def _keyword(typed: str | None) -> str | None:
+    return typed and typed.lower().replace("-", "_")
 
 
 def _guesses(workload: "Workload") -> dict[tuple[str, str], list["Solution"]]:

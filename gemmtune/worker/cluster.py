@@ -122,7 +122,7 @@ class _RayTuner:
             try:
                 return self._tune_on(actor, problem, settings, guidance)
             except (RayError, DeviceUnavailable) as error:
-                log.warning("a Ray worker was lost (%s); %s goes to another", _reason(error), problem)
+                log.warning("a Ray worker was lost (%s); %s goes to another", type(error).__name__, problem)
                 self._pool.await_restart(actor)
         raise Untunable("device_lost", f"{MAX_ATTEMPTS} Ray workers were lost while tuning it")
 
@@ -147,6 +147,8 @@ class _RayTuner:
 
 def _connect(address: str) -> None:
     cure = "give the HOST:PORT that `ray start --head` printed, or auto"
+    # Ray has no public way to keep its notices of lost nodes off stdout, where they would break --json.
+    ray._private.worker._worker_logs_enabled = False
     try:
         if address != "auto":
             _knock(address)

@@ -6,7 +6,7 @@ from threading import Event
 from gemmtune.errors import Untunable
 from gemmtune.model import Demand, Problem, Settings, Solution
 from tests.factories import MI300X, make_result
-from tests.worker.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S
 
 
 def layer(tokens, out_features=4096):

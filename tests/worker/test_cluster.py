@@ -11,7 +11,7 @@ import pytest
 from gemmtune.model import Problem, Settings
 from tests.support import lacking
 from tests.support.cli import run_gemmtune
-from tests.worker.waiting import eventually, is_gone, is_tuner
+from tests.support.waiting import eventually, is_gone, is_tuner
 
 QUICK = Settings(budget_s=0.02)
 
@@ -65,7 +65,7 @@ def tune_three(tuner):
     assert [tuner.tune(problem, QUICK).problem for problem in problems] == problems
 
 
-def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(cluster, caplog):
+def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(cluster, caplog, capsys):
     from gemmtune.worker.cluster import ray_tuners
 
     with nodes(cluster, 2, num_cpus=1) as (lost, kept):
@@ -83,6 +83,7 @@ def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(clust
             tune_three(tuner)
             [restarted] = tuner_processes(kept)
         eventually(lambda: is_gone(restarted))
+    assert capsys.readouterr().out == ""
 
 
 def test_the_command_tunes_on_the_clusters_gpus(cluster, rig, monkeypatch):

@@ -13,8 +13,8 @@ from gemmtune.worker.agenda import SWEEP_BUDGET_S, Effort, by_importance
 from gemmtune.worker.outcome import Solved, change, weighted_speedup
 from gemmtune.worker.run import Run
 from tests.factories import H100, MI300X, make_result
+from tests.support.waiting import PATIENCE_S
 from tests.worker.scripted import ScriptedTuner, demands, layer
-from tests.worker.waiting import PATIENCE_S
 
 SWEEP = by_importance(demands(*map(layer, GRAPH_TOKENS)))
 

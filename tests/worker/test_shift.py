@@ -11,8 +11,8 @@ from gemmtune.errors import Untunable
 from gemmtune.model.fleet import DatabaseUnavailable, Refused, Worker
 from gemmtune.worker.shift import Shift
 from tests.factories import MI300X
+from tests.support.waiting import PATIENCE_S, eventually
 from tests.worker.scripted import ScriptedTuner, demands, layer
-from tests.worker.waiting import PATIENCE_S, eventually
 
 WORKER = Worker(id="ours", target=MI300X)
 

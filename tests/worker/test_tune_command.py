@@ -13,7 +13,7 @@ from gemmtune.client.api import Api
 from gemmtune.model import Problem, Result
 from tests.support.cli import run_gemmtune
 from tests.support.rig import read_launches
-from tests.worker.waiting import PATIENCE_S, is_gone, is_tuner, started
+from tests.support.waiting import PATIENCE_S, is_gone, is_tuner, started
 
 QUICK = ("--device", "cpu", "--budget", "0.02")
 

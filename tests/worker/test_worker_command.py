@@ -7,7 +7,7 @@ import pytest
 from gemmtune.cache import Database
 from gemmtune.model import Demand, Problem, Settings
 from tests.support.server import running_server
-from tests.worker.waiting import PATIENCE_S, eventually, is_gone, is_tuner, started
+from tests.support.waiting import PATIENCE_S, eventually, is_gone, is_tuner, started
 
 
 @pytest.fixture(scope="module")
