@@ -1,5 +1,6 @@
-"""Reading a request's body within the limits on its size and nesting."""
+"""Reading a request's body within the limits on its size and structure."""
 
+import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -11,9 +12,11 @@ from gemmtune.service.refusal import Refusal
 from gemmtune.units import format_bytes
 
 MAX_NESTING = 16
+MAX_FIELDS = 64
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[]{}:"))
+_INNERMOST = re.compile(rb"\[:{0,%d}\]" % MAX_FIELDS)
 
 
 class LimitedRequest(Request):
@@ -36,10 +39,7 @@ class LimitedRequest(Request):
 
     async def json(self) -> Any:
         body = (await self.body()).removeprefix(b"\xef\xbb\xbf")
-        if _nests_too_deeply(body):
-            raise Refusal(
-                422, f"the body nests more than {MAX_NESTING} levels deep; flatten it", field="body"
-            )
+        _check_structure(body)
         try:
             return from_json(body)
         except ValueError as error:
@@ -58,12 +58,18 @@ class LimitedRequest(Request):
             raise Refusal(413, f"the body is larger than {limit}; send it in parts", field="body")
 
 
-def _nests_too_deeply(body: bytes) -> bool:
-    if body.count(b"{") + body.count(b"[") <= MAX_NESTING:
-        return False
+def _check_structure(body: bytes) -> None:
+    """Without parsing, since describing each of 100,000 unknown fields would stall all other requests."""
+    if body.count(b"{") + body.count(b"[") <= MAX_NESTING and body.count(b":") <= MAX_FIELDS:
+        return
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     outside_strings = b"".join(unescaped.split(b'"')[::2])
-    brackets = outside_strings.translate(_BRACES_AS_BRACKETS, _ALL_BUT_BRACKETS)
+    skeleton = outside_strings.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     for _ in range(MAX_NESTING):
-        brackets = brackets.replace(b"[]", b"")  # peels the innermost level
-    return b"[]" in brackets
+        skeleton = _INNERMOST.sub(b"", skeleton)
+    if _INNERMOST.search(skeleton):
+        raise Refusal(422, f"the body nests more than {MAX_NESTING} levels deep; flatten it", field="body")
+    if b":" * (MAX_FIELDS + 1) in skeleton:
+        raise Refusal(
+            422, f"an object has more than {MAX_FIELDS} fields; see /docs for its own", field="body"
+        )

@@ -15,7 +15,7 @@ MAX_BATCH = 1000
 MAX_JOB_PROBLEMS = 10_000
 MAX_WAIT_S = 300
 
-_EXAMPLE = {"m": 1024, "n": 128, "k": 1024, "dtype": "f32"}
+_EXAMPLE: dict[str, Any] = {"m": 1024, "n": 128, "k": 1024, "dtype": "f32"}
 
 WaitSeconds = Annotated[float, Field(ge=0, le=MAX_WAIT_S, description="How long to wait for tuning to end.")]
 # The tags appear in the path of a validation error, where the service leaves them out.
@@ -23,6 +23,11 @@ TargetRef = Annotated[
     Annotated[Label, Tag("<id>")] | Annotated[Target, Tag("<object>")],
     Discriminator(lambda given: "<object>" if isinstance(given, dict | Target) else "<id>"),
 ]
+
+
+def _list_of_at_most(count: int, min_length: int = 0) -> Any:
+    """Refused at its first bad item, so that refusing is never slower than accepting."""
+    return Field(min_length=min_length, max_length=count, fail_fast=True)
 
 
 def _absent_when_none(description: str) -> Any:
@@ -36,9 +41,9 @@ class Targeted(Value):
 
 
 class Workload(Targeted):
-    problems: list[Problem] = Field(max_length=MAX_BATCH)
-    calls: list[BigCount] | None = Field(
-        default=None, max_length=MAX_JOB_PROBLEMS, description="How often each problem ran. Default: once."
+    problems: list[Problem] = _list_of_at_most(MAX_BATCH)
+    calls: Annotated[list[BigCount], _list_of_at_most(MAX_JOB_PROBLEMS)] | None = Field(
+        default=None, description="How often each problem ran. Default: once."
     )
 
     @classmethod
@@ -84,14 +89,14 @@ class BatchRequest(SolveOptions, Workload):
 class JobRequest(Workload):
     model_config = ConfigDict(json_schema_extra={"examples": [{"problems": [_EXAMPLE]}]})
 
-    problems: list[Problem] = Field(min_length=1, max_length=MAX_JOB_PROBLEMS)
+    problems: list[Problem] = _list_of_at_most(MAX_JOB_PROBLEMS, min_length=1)
     settings: Settings | None = Field(default=None, description="Default: the service's.")
     priority: Priority = 0
     force: bool = Field(default=False, description="Also tune what is cached.")
 
 
 class LookupRequest(Targeted):
-    problems: list[Problem] = Field(max_length=MAX_BATCH)
+    problems: list[Problem] = _list_of_at_most(MAX_BATCH)
     workspace_bytes: BigCount | None = None
     allow_unverified: bool = False
 
@@ -106,11 +111,11 @@ class GuidanceRequest(Value):
 
 
 class GuessesRequest(Value):
-    guesses: list[Guess] = Field(max_length=MAX_BATCH)
+    guesses: list[Guess] = _list_of_at_most(MAX_BATCH)
 
 
 class RestoreRequest(Value):
-    results: list[StoredResult] = Field(max_length=MAX_BATCH)
+    results: list[StoredResult] = _list_of_at_most(MAX_BATCH)
 
 
 class Withdrawal(Value):

@@ -1,6 +1,5 @@
 """What the service's tests share besides fixtures."""
 
-import time
 import uuid
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -8,9 +7,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from gemmtune.model import Target
 from gemmtune.model.fleet import Worker
 from tests.factories import LAYER, MI300X
-
-# Only a test that is failing anyway waits this long.
-PATIENCE_S = 60
 
 
 def own_target():
@@ -45,12 +41,3 @@ def metric(http, name, **labels):
         s for family in text_string_to_metric_families(http.get("/metrics").text) for s in family.samples
     )
     return next((s.value for s in samples if s.name == name and labels.items() <= s.labels.items()), None)
-
-
-def eventually(condition):
-    """The condition's first true value."""
-    deadline = time.monotonic() + PATIENCE_S
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value

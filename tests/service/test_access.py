@@ -6,7 +6,8 @@ from fastapi.testclient import TestClient
 from gemmtune.service.app import ROUTERS
 from gemmtune.service.routing import GuardedRoute
 from tests.factories import make_result
-from tests.service.helpers import bearer, eventually, refusal, solve
+from tests.service.helpers import bearer, refusal, solve
+from tests.support.waiting import eventually
 
 ROLES = ("read", "submit", "worker", "admin")
 

@@ -18,7 +18,8 @@ from gemmtune.model import Demand, Settings, Solution, Timing
 from gemmtune.model.fleet import Guess, LeaseLost, NotFound, Refused, ResultFilter
 from gemmtune.model.wire import MAX_BATCH
 from tests.factories import LAYER, MI300X, make_result
-from tests.service.helpers import eventually, metric, own_target, worker_on
+from tests.service.helpers import metric, own_target, worker_on
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, MAX_WAIT_S
-from gemmtune.service.limits import MAX_NESTING
+from gemmtune.service.limits import MAX_FIELDS, MAX_NESTING
 from tests.factories import LAYER, MI300X, make_result
-from tests.service.helpers import PATIENCE_S, eventually, refusal, solve
+from tests.service.helpers import refusal, solve
+from tests.support.waiting import PATIENCE_S, eventually
 
 JSON = {"Content-Type": "application/json"}
 SMALL = {"m": 8, "n": 8, "k": 8, "dtype": "f32"}
@@ -84,16 +85,22 @@ def test_nesting_is_refused_just_past_its_limit(http):
 
 
 def test_brackets_in_text_are_not_nesting(http, target):
-    result = make_result(target=target, notes=("\\", '"' + "[" * 50 + "]" * 50))
+    result = make_result(target=target, notes=("\\", '"' + "[" * 50 + ":" * 99 + "]" * 50))
 
     assert http.post("/v1/solutions", content=result.model_dump_json(), headers=JSON).status_code == 201
 
 
 def test_many_faults_give_a_short_answer(http):
-    response = http.post("/v1/solve", json={f"{index}{'x' * 1000}": 0 for index in range(1000)})
+    response = http.post("/v1/solve", json={f"{index}{'x' * 1000}": 0 for index in range(MAX_FIELDS)})
 
     assert len(refusal(response, 422)["errors"]) == 10
     assert len(response.content) < 10_000
+
+
+def test_an_object_with_too_many_fields_is_refused_unread(http):
+    problem = {str(index): {} for index in range(MAX_FIELDS + 1)}
+
+    assert "fields" in refusal(http.post("/v1/solve", json={"problem": problem}), 422)["detail"]
 
 
 def test_a_large_body_is_refused_whether_or_not_its_length_is_declared(http):

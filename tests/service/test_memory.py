@@ -3,7 +3,8 @@ from time import monotonic
 from gemmtune.model import Solution
 from gemmtune.service.memory import STALE_AFTER_S, Memory
 from tests.factories import MI300X, make_result
-from tests.service.helpers import eventually, refusal, solve
+from tests.service.helpers import refusal, solve
+from tests.support.waiting import eventually
 
 
 def _remembering():

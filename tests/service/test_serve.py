@@ -10,7 +10,8 @@ import httpx
 from gemmtune.cache import Database
 from gemmtune.model import Problem
 from tests.factories import H100, LAYER, make_result
-from tests.service.helpers import PATIENCE_S, bearer, eventually, metric, refusal, solve
+from tests.service.helpers import bearer, metric, refusal, solve
+from tests.support.waiting import PATIENCE_S, eventually
 
 
 def _client(server, **options):

@@ -5,7 +5,8 @@ import pytest
 from gemmtune.model import Choice, Problem, Solution, Timing
 from gemmtune.model.wire import Answer
 from tests.factories import H100, LAYER, MI300X, make_result
-from tests.service.helpers import PATIENCE_S, eventually, metric, own_target, refusal, solve, worker_on
+from tests.service.helpers import metric, own_target, refusal, solve, worker_on
+from tests.support.waiting import PATIENCE_S, eventually
 
 EMPTY = Problem(m=0, n=8, k=8, dtype="f32")
 
