@@ -113,3 +113,26 @@ def build_step(case: Case, model: Any) -> Callable[[], torch.Tensor]:
             inputs["past_key_values"] = _FullCache(model, case.batch)
             inputs["position_ids"] = torch.full((case.batch, 1), CONTEXT_TOKENS - 1, device=device)
     return lambda: model(**inputs).logits
+
+
+def trace_linear_layers(model: Any, step: Callable[[], torch.Tensor]) -> tuple[list[Any], torch.Tensor]:
+    """Each linear layer's call with its input, and the step's output with those in a wider type."""
+    calls = []
+    wider = torch.float64 if model.dtype is torch.float32 else torch.float32
+
+    def recompute(layer: torch.nn.Linear, inputs: tuple[torch.Tensor], out: torch.Tensor) -> torch.Tensor:
+        calls.append((layer, *inputs))
+        operands = (x.to(wider) for x in (*inputs, layer.weight, layer.bias) if x is not None)
+        return torch.nn.functional.linear(*operands).to(out.dtype)
+
+    hooks = [
+        each.register_forward_hook(recompute) for each in model.modules() if isinstance(each, torch.nn.Linear)
+    ]
+    exact = step()
+    for hook in hooks:
+        hook.remove()
+    return calls, exact
+
+
+def distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((actual.double() - expected.double()).norm() / expected.double().norm())

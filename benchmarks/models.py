@@ -20,7 +20,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from benchmarks.model_cases import CASES, Case, build_model, build_step
+from benchmarks.model_cases import CASES, Case, build_model, build_step, distance, trace_linear_layers
 from gemmtune import Client, Problem, Result
 from gemmtune.cache import Database
 from gemmtune.client.snapshot import Snapshot
@@ -54,7 +54,12 @@ class Bench:
         tuning_s = time.monotonic() - started
         self.client.refresh()
 
-        layers = _linear_layers_alone(model, step)
+        calls, exact = trace_linear_layers(model, step)
+
+        def layers() -> None:
+            for layer, x in calls:
+                layer(x)
+
         # The second untuned graph differs from the first by noise alone.
         graphs = {"untuned": self._graph(step), "control": self._graph(step), "gemm": self._graph(layers)}
         gt.enable(model, self.client)
@@ -62,7 +67,7 @@ class Bench:
         graphs |= {"tuned": self._graph(step), "tuned_gemm": self._graph(layers)}
         after = self.client.stats()
         times_ms = self._race({name: replay for name, (replay, _) in graphs.items()})
-        expected, actual = (graphs[name][1].float() for name in ("untuned", "tuned"))
+        untuned, tuned = (graphs[name][1] for name in ("untuned", "tuned"))
         return {
             "untuned_ms": median(times_ms["untuned"]),
             "tuned_ms": median(times_ms["tuned"]),
@@ -70,7 +75,13 @@ class Bench:
             "control": _ratio(times_ms["untuned"], times_ms["control"]),
             "gemm_share": _ratio(times_ms["gemm"], times_ms["untuned"]),
             "gemm_speedup": _ratio(times_ms["gemm"], times_ms["tuned_gemm"]),
-            "difference": float((actual - expected).norm() / expected.norm()),
+            "difference": distance(tuned, untuned),
+            # A deep model magnifies rounding, so that figure is judged beside these three.
+            "untuned_error": distance(untuned, exact),
+            "tuned_error": distance(tuned, exact),
+            "layer_difference": max(
+                distance(layer(x), functional.linear(x, layer.weight, layer.bias)) for layer, x in calls
+            ),
             "tuning_s": tuning_s,
             "misses": after.misses - before.misses,
             "rejected": sum(after.rejections.values()) - sum(before.rejections.values()),
@@ -174,22 +185,6 @@ class Bench:
         for _ in range(calls):
             function(*operands)
         return (time.perf_counter() - started) * 1e6 / calls
-
-
-def _linear_layers_alone(model: torch.nn.Module, step: Work) -> Work:
-    """The step's calls of linear layers, in order and on the same inputs."""
-    calls = []
-    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
-    hooks = [layer.register_forward_pre_hook(lambda *call: calls.append(call)) for layer in layers]
-    step()
-    for hook in hooks:
-        hook.remove()
-
-    def run() -> None:
-        for layer, inputs in calls:
-            layer(*inputs)
-
-    return run
 
 
 def _kernel_names(work: Work) -> set[str]:

@@ -80,6 +80,7 @@ def main(folder: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", default="graph", help="As for `gemmtune tune`.")
     parser.add_argument("--samples", type=int, default=100, help="Sizes to time for each way of borrowing.")
+    parser.add_argument("--seed", type=int, default=0, help="Chooses those sizes.")
     parser.add_argument("--db", type=Path, default=folder / "tokens.db", help="Keep or reuse the results.")
     parser.add_argument("--out", type=Path, help="Write all figures as JSON.")
     arguments = parser.parse_args()
@@ -89,7 +90,7 @@ def main(folder: Path) -> None:
     print(f"{len(results)} problems in {sweep_s:.1f} s; mean speed-up as reported {mean:.3f}", flush=True)
 
     between = untuned_between(results)
-    random.Random(0).shuffle(between)
+    random.Random(arguments.seed).shuffle(between)
     report: dict[str, Any] = {"problems": len(results), "sweep_s": sweep_s, "between": len(between)}
     # Through a file, so that asking about thousands of sizes reports no misses.
     with Client(arguments.db, borrow=True) as fetcher:

@@ -26,6 +26,8 @@ class Catalog:
         return self._by_key.get(problem.key)
 
     def borrow(self, problem: Problem, workspace_bytes: int) -> Result | None:
+        if problem.key in self.snapshot.withdrawn:  # a neighbour could lend that very kernel
+            return None
         return borrow(problem, self._by_family.get(problem.family, ()), workspace_bytes)
 
     def with_result(self, result: Result) -> "Catalog":

@@ -26,7 +26,7 @@ Activation = Literal["relu", "gelu"]
 class Client:
     """One device's GEMMs. Safe to share between threads; no call but `solve` and `refresh` waits for I/O.
 
-    `source` is a service's URL, a database's URL or path, or a snapshot file. An argument that is left out
+    `source` is a service's URL, a database's URL or path, or a .jsonl snapshot. An argument that is left out
     is read from GEMMTUNE_<NAME>; for the source, from GEMMTUNE_SERVER or GEMMTUNE_DB.
     """
 
@@ -75,7 +75,7 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def solve(self, problem: Problem, *, wait_s: float = 0, borrow: bool | None = None) -> Result | None:
+    def solve(self, problem: Problem, *, wait_s: float = 0) -> Result | None:
         """The result that this client runs for a problem; None where it runs the library's default instead.
 
         With `wait_s`, an untuned problem is tuned first: by the service, or for a database by this process.
@@ -86,7 +86,7 @@ class Client:
         if wait_s > 0 and self.dispatcher.feed.catalog.find(problem) is None:
             self.dispatcher.feed.wait_for(problem, wait_s)
         with self.dispatcher.lanes.on_device():
-            binding = self.dispatcher.bind(problem, None, borrow=borrow)
+            binding = self.dispatcher.bind(problem, None)
         binding.lane.counts[binding.outcome] += 1
         return binding.result
 

@@ -18,16 +18,15 @@ class Dispatcher:
         self.options = options
         self.closed = False
 
-    def bind(self, problem: Problem, stream: int | None, *, borrow: bool | None = None) -> Binding:
+    def bind(self, problem: Problem, stream: int | None) -> Binding:
         """This thread's binding for a problem on a stream. The device must be current."""
         self.check_open()
-        borrow = self.options.borrow if borrow is None else borrow
         lane = self.lane(stream)
         epoch = self.feed.epoch  # before the catalog, which a refresh replaces first
-        key = (problem.key, borrow)
+        key = problem.key
         binding = lane.bindings.get(key)
         if binding is None or binding.epoch is not epoch:
-            stored = self._look_up(problem, borrow)
+            stored = self._look_up(problem)
             if binding is None or binding.stored != stored:
                 binding = Binding(lane, problem, epoch, stored)
                 self._judge(binding)
@@ -72,13 +71,13 @@ class Dispatcher:
             self.feed.expire_bindings()  # so that the next call outside a capture comes here to restock
         return lane
 
-    def _look_up(self, problem: Problem, borrow: bool) -> Result | None:
+    def _look_up(self, problem: Problem) -> Result | None:
         self.feed.keep_running()
         catalog = self.feed.catalog
         stored = catalog.find(problem)
         if stored is None or stored.target != self.lanes.target:
             self.feed.report(problem)
-            if borrow:
+            if self.options.borrow:
                 return catalog.borrow(problem, self.lanes.workspace_bytes) or stored
         return stored
 

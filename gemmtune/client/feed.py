@@ -197,6 +197,8 @@ class Feed:
             self._fail(str(error) or repr(error))
 
     def _fail(self, why: str) -> None:
+        if self._stop.is_set():
+            return
         self.error = why
         held = len(self.catalog.snapshot.results)
         self._notices.warn_once("source", f"{why}; running on with the {held} result(s) at hand")

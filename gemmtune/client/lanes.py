@@ -46,9 +46,9 @@ class Lane:
         self.workspace_bytes = 0
         self.captured = False
         self.counts: Counter[str] = Counter()
-        self.bindings: dict[tuple[str, bool], Binding] = {}
+        self.bindings: dict[str, Binding] = {}
 
-    def keep(self, key: tuple[str, bool], binding: Binding) -> None:
+    def keep(self, key: str, binding: Binding) -> None:
         if key in self.bindings:
             self.bindings.pop(key).close()
         elif len(self.bindings) >= MAX_BINDINGS:

@@ -1,8 +1,10 @@
 """The three places that a client's results can come from: a service, a database or a file."""
 
 import hashlib
+import re
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -11,12 +13,14 @@ from platformdirs import user_cache_path
 from gemmtune.client.api import Api
 from gemmtune.client.connection import Denied
 from gemmtune.client.options import Options
-from gemmtune.client.snapshot import DamagedSnapshot, Snapshot
+from gemmtune.client.snapshot import DamagedSnapshot, Snapshot, withdrawn_keys
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Demand, Problem, Result, Settings, Target
-from gemmtune.model.fleet import QueueFull
+from gemmtune.model.fleet import MAX_PAGE, QueueFull
 from gemmtune.model.wire import MAX_WAIT_S
 from gemmtune.tuner.devices import Device
+
+_SERVICE_ADDRESS = re.compile(r"https?://.*|[\w.-]+:\d+/?", re.IGNORECASE)
 
 
 class Source(Protocol):
@@ -39,7 +43,7 @@ class Source(Protocol):
 
 def locate(source: str | Path, options: Options) -> Options:
     """The options, with a source that was given as an argument in the place of the variables'."""
-    is_service = isinstance(source, str) and source.strip().lower().startswith(("http://", "https://"))
+    is_service = isinstance(source, str) and _SERVICE_ADDRESS.fullmatch(source.strip())
     place = {"server": source, "db": None} if is_service else {"server": None, "db": str(source)}
     return options.model_copy(update=place)
 
@@ -49,34 +53,27 @@ def open_source(options: Options, device: Device, target: Target) -> Source:
         raise GemmtuneError("results live in one place: set GEMMTUNE_SERVER or GEMMTUNE_DB, or name a source")
     if options.server:
         return _Service(options.server, options, target)
-    if options.db and _is_snapshot(options.db):
+    # By its name: merely opening and closing an SQLite file would drop this process's locks on it.
+    if options.db and options.db.lower().endswith((".json", ".jsonl")):
         return _File(Path(options.db).expanduser())
     return _Database(options, device, target)
-
-
-def _is_snapshot(location: str) -> bool:
-    path = Path(location).expanduser()
-    if path.suffix.lower() in (".json", ".jsonl"):
-        return True
-    try:
-        with path.open("rb") as file:
-            return file.read(1) == b"{"
-    except OSError:
-        return False
 
 
 class _Service:
     def __init__(self, url: str, options: Options, target: Target) -> None:
         self._api = Api(url, options.token)
         self._target = target
-        self._evidence = options.borrow
+        self._borrows = options.borrow
         service = hashlib.sha256(self._api.location.encode()).hexdigest()[:16]
-        name = f"{service}-{target.id}{'-evidence' if self._evidence else ''}.jsonl"
+        name = f"{service}-{target.id}{'-evidence' if self._borrows else ''}.jsonl"
         self.local_copy: Path | None = user_cache_path("gemmtune") / "snapshots" / name
 
     def fetch(self, etag: str | None) -> Snapshot | None:
-        fresh = self._api.snapshot(self._target.id, etag=etag, evidence=self._evidence)
-        return fresh and Snapshot(tuple(fresh[1]), fresh[0])
+        fresh = self._api.snapshot(self._target.id, etag=etag, evidence=self._borrows)
+        if fresh is None:
+            return None
+        withdrawn = self._api.results.withdrawn(MAX_PAGE) if self._borrows else ()
+        return Snapshot(tuple(fresh[1]), fresh[0], withdrawn_keys(withdrawn))
 
     def report(self, misses: Sequence[Problem]) -> str | None:
         demands = [Demand(problem=problem) for problem in misses]
@@ -103,51 +100,56 @@ class _Service:
 
 
 class _Database:
+    """Connected only during a call, because an SQLite connection must not be carried across a fork."""
+
     local_copy: Path | None = None
 
     def __init__(self, options: Options, device: Device, target: Target) -> None:
         from gemmtune.cache import Database
 
-        self._db = Database(options.db, lazy=True)
+        self._open = partial(Database, options.db)
         self._options = options
         self._device = device
         self._target = target
 
     def fetch(self, etag: str | None) -> Snapshot | None:
-        if etag == str(self._db.targets.revisions().get(self._target.id, 0)):
-            return None
-        stored = self._db.results.snapshot(
-            self._target.id, allow_unverified=True, evidence=self._options.borrow
-        )
+        borrows = self._options.borrow
+        with self._open() as db:
+            if etag == str(db.targets.revisions().get(self._target.id, 0)):
+                return None
+            stored = db.results.snapshot(self._target.id, allow_unverified=True, evidence=borrows)
+            withdrawn = db.results.withdrawn(MAX_PAGE) if borrows else ()
         results = (Result.model_validate_json(each, extra="ignore") for each in stored.results_json)
-        return Snapshot(tuple(results), str(stored.revision))
+        return Snapshot(tuple(results), str(stored.revision), withdrawn_keys(withdrawn))
 
     def report(self, misses: Sequence[Problem]) -> str | None:
-        reasons = self._db.results.explain_misses(self._target.id, misses)
-        self._db.targets.add(self._target)
-        self._db.demand.record_misses(self._target.id, [Demand(problem=problem) for problem in misses])
+        with self._open() as db:
+            db.targets.add(self._target)
+            db.demand.record_misses(self._target.id, [Demand(problem=problem) for problem in misses])
+            reasons = db.results.explain_misses(self._target.id, misses)
         return next((miss.detail for miss in reasons if miss.reason == "other_targets"), None)
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:
         """A database has no workers, so the problem is tuned here."""
         from gemmtune.tuner.tuner import Tuner
 
-        [found] = self._db.results.lookup(self._target.id, [problem])
+        with self._open() as db:
+            [found] = db.results.lookup(self._target.id, [problem])
+            known = db.results.guidance(self._target, problem)
         if found is not None:
             return found
-        known = self._db.results.guidance(self._target, problem)
-        settings = Settings(
-            budget_s=min(wait_s, Settings().budget_s), workspace_bytes=self._options.workspace
-        )
+        budget_s = min(wait_s, Settings().budget_s)
+        settings = Settings(budget_s=budget_s, workspace_bytes=self._options.workspace)
         with Tuner(self._device) as tuner:
             result = tuner.tune(
                 problem, settings, hints=known.hints, incumbent=known.incumbent, avoid=known.avoid
             )
-        self._db.results.add(result)
+        with self._open() as db:
+            db.results.add(result)
         return result
 
     def close(self) -> None:
-        self._db.close()
+        """Nothing stays open."""
 
 
 class _File:

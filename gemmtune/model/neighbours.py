@@ -9,6 +9,8 @@ from gemmtune.model.solution import Solution
 
 # The default changes kernel between the measured sizes, and a narrow lead does not survive that.
 MIN_SPEEDUP = 1.03
+# In between, the default may be as good as the best kernel, so what a solution lags behind that it can lose.
+MAX_LAG = 1.03
 # Sizes further apart than this say little about what lies between them.
 MAX_SPAN = 2
 
@@ -20,7 +22,7 @@ class _Offer:
 
 
 def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | None = None) -> Result | None:
-    """A neighbour's winner, if it beat the default at the nearest tuned n both below and above.
+    """A neighbour's winner, if at the nearest tuned n on each side it beat the default and was near the best.
 
     `family` holds one target's current results, with their finalists; unrelated ones are ignored.
     The times of the answer are estimates, and the caller's library must still confirm it at the real size.
@@ -32,7 +34,7 @@ def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | No
         return None
     # Only a winner has had its numbers checked, so other finalists are never lent.
     offers = [
-        _Offer(owner, min(_speedup(side, owner.solution) for side in (below, above)))
+        _Offer(owner, min(_support(side, owner.solution) for side in (below, above)))
         for owner in (above.within(workspace_bytes), below.within(workspace_bytes))
         if owner is not None and not owner.is_default
     ]
@@ -66,6 +68,11 @@ def _differs_only_in_n(tuned: Problem, wanted: Problem) -> bool:
         return tuned.family == wanted.family and tuned.with_n(wanted.n).key == wanted.key
     except ValueError:  # its padded strides leave no room for that n
         return False
+
+
+def _support(side: Result, solution: Solution) -> float:
+    speedup = _speedup(side, solution)
+    return speedup if speedup * MAX_LAG >= side.speedup else 0.0
 
 
 def _speedup(side: Result, solution: Solution) -> float:

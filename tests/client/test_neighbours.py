@@ -24,7 +24,7 @@ def test_a_winner_on_both_sides_is_lent_and_marked():
 
 
 def test_the_winner_whose_weaker_side_is_stronger_is_lent():
-    family = [at(16, TUNED, other=48.0), at(24, OTHER, tuned=42.0)]
+    family = [at(16, TUNED, other=41.0), at(24, OTHER, tuned=40.5)]
     assert borrow(LAYER.with_n(20), family).borrowed_from_n == 16
 
 
@@ -36,6 +36,7 @@ def test_the_winner_whose_weaker_side_is_stronger_is_lent():
         pytest.param([at(16), at(24, OTHER)], id="never raced on the other side"),
         pytest.param([at(16), at(24, DEFAULT, 50.0, tuned=55.0)], id="lost on the other side"),
         pytest.param([at(16), at(24, time_us=49.5)], id="won too narrowly"),
+        pytest.param([at(16), at(24, OTHER, tuned=45.0)], id="far behind the other side's winner"),
         pytest.param([at(16), at(64)], id="too far apart"),
         pytest.param([at(16, DEFAULT, 50.0, other=9.0), at(24, DEFAULT, 50.0, other=9.0)], id="unchecked"),
         pytest.param([at(16), tuned(LAYER.with_n(24).replace(lda=16))], id="another layout"),
@@ -59,7 +60,7 @@ def test_a_client_borrows_only_when_asked(client_with, launched):
         client.linear(random(20, 12), random(7, 12))
         assert client.stats().borrowed == asked
     assert launched == [DEFAULT, TUNED]
-    assert client_with(at(16), at(24)).solve(LAYER.with_n(20), borrow=True).borrowed_from_n == 24
+    assert client.solve(LAYER.with_n(20)).borrowed_from_n == 24
 
 
 def test_a_borrowed_solution_is_confirmed_at_the_real_size(client_with):

@@ -246,8 +246,8 @@ def test_a_closed_client_says_so_and_keeps_its_counts(client_with):
 
 
 def test_variables_stand_in_for_arguments(client_with, tmp_path, monkeypatch):
-    client_with(tuned()).save(tmp_path / "saved")
-    monkeypatch.setenv("GEMMTUNE_DB", str(tmp_path / "saved"))
+    client_with(tuned()).save(tmp_path / "saved.jsonl")
+    monkeypatch.setenv("GEMMTUNE_DB", str(tmp_path / "saved.jsonl"))
     monkeypatch.setenv("GEMMTUNE_DEVICE", "CPU")
     assert Client().solve(LAYER).target == CPU
     monkeypatch.setenv("GEMMTUNE_DISABLE", "1")

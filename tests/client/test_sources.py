@@ -97,13 +97,15 @@ def test_a_short_program_reports_its_misses_as_it_ends(local):
     assert misses_of(local, layer(23)) == 1
 
 
-def test_a_borrowing_client_gets_the_finalists_that_it_needs(store):
+def test_a_borrowing_client_gets_the_finalists_and_borrows_nothing_after_a_quarantine(store):
+    store.results.quarantine(store.results.add(tuned(layer(24).with_n(21))).id)
     raced = (Timing(solution=tuned().solution, time_us=42),)
     store.results.add(tuned(layer(24).with_n(16)))
     store.results.add(tuned(layer(24).with_n(24), DEFAULT, is_default=True, time_us=50, runners_up=raced))
     with Client(store.location, borrow=True, refresh_s=0.05, **PATIENT) as client:
         eventually(lambda: client.solve(layer(24).with_n(20)))
         assert client.solve(layer(24).with_n(20)).borrowed_from_n == 16
+        assert not client.solve(layer(24).with_n(21))
 
 
 def test_an_unchanged_snapshot_is_not_fetched_again(local):
@@ -159,6 +161,18 @@ def test_a_service_that_never_answers_holds_up_no_gemm(silent_url, caplog):
             run_layer(client)
         assert "did not answer" in client.stats().error
     assert sum("running on" in message for message in caplog.messages) == 1
+
+
+def test_a_service_can_be_named_without_its_scheme(service):
+    with Client(service.location.removeprefix("http://"), **PATIENT) as client:
+        assert client.solve(LAYER)
+
+
+def test_a_damaged_database_gives_the_defaults(tmp_path):
+    (tmp_path / "damaged.db").write_text("not a database")
+    with Client(tmp_path / "damaged.db", device="cpu") as client:
+        run_layer(client)
+        assert "damaged.db" in client.stats().error
 
 
 def test_a_cache_folder_that_cannot_be_written_costs_only_a_warning(service, caplog):

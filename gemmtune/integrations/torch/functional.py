@@ -1,6 +1,7 @@
 """Drop-ins for `F.linear`, `torch.mm` and `torch.bmm`, under autograd, autocast and `torch.compile`."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ def _product(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     if _C.is_grad_enabled() and (
         a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
     ):
-        out = _Differentiable.apply(kind, a, b, bias, (out,))  # type: ignore[no-untyped-call]
+        out = _with_history(kind, a, b, bias, (out,))
     return out
 
 
@@ -85,20 +86,21 @@ def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
-    ctx.kind, a, b = inputs[:3]
+    kind, a, b = inputs[:3]
     _, needs_a, needs_b = ctx.needs_input_grad[:3]
-    ctx.transposed = tuple(x.dim() == 2 and not x.is_contiguous() and x.t().is_contiguous() for x in (a, b))
+    ctx.call = (kind, a.stride(), b.stride())
     ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
 
 
 def _gradients(ctx: Any, grad: Tensor) -> Gradients:
     """The very products that PyTorch's own backward runs, so that recorded ones are found."""
     a, b = ctx.saved_tensors
-    if ctx.kind == "bmm":
+    kind, *strides = ctx.call
+    if kind == "bmm":
         return None, None if b is None else bmm(grad, b.mT), None if a is None else bmm(a.mT, grad), None
     rows = grad.reshape(-1, grad.shape[-1])
-    a_transposed, b_transposed = ctx.transposed
-    is_linear = ctx.kind == "linear"
+    a_transposed, b_transposed = (len(each) == 2 and each[0] == 1 and each[1] != 1 for each in strides)
+    is_linear = kind == "linear"
     grad_a = grad_b = None
     if b is not None:
         right = b.t() if is_linear else b
@@ -123,6 +125,10 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return (*_gradients(ctx, *grads), None)
+
+
+# `Function.apply` only adds support for the transforms that never get here, and costs as much as the launch.
+_with_history: Callable[..., Tensor] = super(torch.autograd.Function, _Differentiable).apply  # type: ignore[misc]
 
 
 @torch.library.custom_op("gemmtune::product", mutates_args=())
