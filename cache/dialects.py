@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from typing import Any, TypeVar
 
+from more_itertools import chunked
 from sqlalchemy import BigInteger, ColumnElement, Connection, Dialect, Table, Text, TypeDecorator, func
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -23,9 +23,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 def chunks(items: Iterable[T]) -> Iterator[list[T]]:
     """Lists short enough for one statement's parameters and one brief transaction."""
-    remaining = iter(items)
-    while chunk := list(islice(remaining, _CHUNK)):
-        yield chunk
+    return chunked(items, _CHUNK)
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

@@ -143,8 +143,8 @@ def quarantined_solutions(history: Iterable[Row]) -> list[Solution]:
 
 def offers_any(result: Result, solutions: Iterable[Solution]) -> bool:
     """Whether some request could be given one of these solutions, as winner or for a smaller workspace."""
-    offered = {_kernel(result.solution), *(_kernel(choice.solution) for choice in result.alternatives)}
-    return not offered.isdisjoint(map(_kernel, solutions))
+    offered = {result.solution.kernel, *(choice.solution.kernel for choice in result.alternatives)}
+    return any(solution.kernel in offered for solution in solutions)
 
 
 def eligible(history: Sequence[Row]) -> list[Row]:
@@ -153,7 +153,3 @@ def eligible(history: Sequence[Row]) -> list[Row]:
     if barred := quarantined_solutions(history):
         return [row for row in active if not offers_any(parse_result(row.brief), barred)]
     return active
-
-
-def _kernel(solution: Solution) -> object:
-    return solution.config or (solution.name if solution.index is None else solution.index)

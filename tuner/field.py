@@ -19,7 +19,7 @@ class Field:
 
     def __init__(self, bench: Bench, budget: Budget, avoid: Iterable[Solution]) -> None:
         self._bench, self.budget = bench, budget
-        self._avoided = {solution.name or _identity(solution) for solution in avoid}  # twins share a name
+        self._avoided = {solution.kernel for solution in avoid}
         self._readings: dict[object, Screened | None] = {}
         self._checks: dict[Solution, Checked | None] = {}
         self.screened_us: dict[Solution, float] = {}
@@ -70,7 +70,7 @@ class Field:
     def _attempt(self, solution: Solution, call: Callable[[], T]) -> T | None:
         began_s = self.budget.elapsed_s
         try:
-            if self._avoided & {solution.name, _identity(solution)}:
+            if solution.kernel in self._avoided:
                 raise Rejected("quarantined", "an administrator took it out of use")
             return call()
         except Rejected as rejected:

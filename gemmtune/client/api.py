@@ -1,10 +1,10 @@
 """The service's HTTP interface. Its parts and their methods are named as those of `Database`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
+from more_itertools import chunked
 
 from gemmtune.client.connection import Connection, segment
 from gemmtune.model import Demand, Problem, Result, Settings, Target, wire
@@ -26,7 +26,6 @@ from gemmtune.model.fleet import (
 )
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
 
-_Each = TypeVar("_Each")
 # Results carry their evidence, so fewer of them fit a request.
 _RESULTS_A_REQUEST = 200
 
@@ -62,7 +61,7 @@ class Api:
     def solve(self, target: Target | str | None, demands: Iterable[Demand], **options: Any) -> list[Answer]:
         """An answer for each demand, whose calls count as hits or misses. See `SolveOptions` for options."""
         answers = []
-        for chunk in _chunks(demands, MAX_BATCH):
+        for chunk in chunked(demands, MAX_BATCH):
             request = wire.BatchRequest.of(chunk, target=target, **options)
             answers += self.connection.post(wire.Answers, "/v1/solve/batch", request, request.wait_s).answers
         return answers
@@ -117,7 +116,7 @@ class _Results(_Part):
     ) -> list[Result | None]:
         """Unlike `Api.solve`, this counts and queues nothing."""
         found = []
-        for chunk in _chunks(problems, MAX_BATCH):
+        for chunk in chunked(problems, MAX_BATCH):
             request = wire.LookupRequest(
                 target=target_id,
                 problems=chunk,
@@ -171,7 +170,7 @@ class _Backup(_Part):
         stored = (each if isinstance(each, StoredResult) else StoredResult(**dict(each)) for each in results)
         return sum(
             self._http.post(wire.Added, "/v1/backup", wire.RestoreRequest(results=chunk)).added
-            for chunk in _chunks(stored, _RESULTS_A_REQUEST)
+            for chunk in chunked(stored, _RESULTS_A_REQUEST)
         )
 
 
@@ -179,7 +178,7 @@ class _Guesses(_Part):
     def add(self, guesses: Iterable[Guess]) -> int:
         return sum(
             self._http.post(wire.Added, "/v1/guesses", wire.GuessesRequest(guesses=chunk)).added
-            for chunk in _chunks(guesses, MAX_BATCH)
+            for chunk in chunked(guesses, MAX_BATCH)
         )
 
     def all(self) -> Iterator[Guess]:
@@ -189,7 +188,7 @@ class _Guesses(_Part):
 class _Demand(_Part):
     def record(self, target_id: str, demands: Iterable[Demand]) -> None:
         """Store a workload's call counts. Hits and misses are counted by `Api.solve`."""
-        for chunk in _chunks(demands, MAX_BATCH):
+        for chunk in chunked(demands, MAX_BATCH):
             self._http.send("POST", "/v1/demand", wire.Workload.of(chunk, target=target_id))
 
     def most_wanted(self, limit: int = 20) -> list[Wanted]:
@@ -271,9 +270,3 @@ class _Workers(_Part):
 
 def _bare(result: Result) -> Result:
     return result.result if isinstance(result, StoredResult) else result
-
-
-def _chunks(values: Iterable[_Each], size: int) -> Iterator[list[_Each]]:
-    remaining = iter(values)
-    while chunk := list(islice(remaining, size)):
-        yield chunk

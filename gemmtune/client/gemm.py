@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gemmtune.client.operands import BadOperand, Operand
 from gemmtune.model import ITEM_BYTES, DType, Problem, explain
 from gemmtune.model.matrix import fields_from_strides
-from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
 
 _ALIGNED = ("a", "b", "c", "d", "bias")
 _POINTER_BYTES = 8
@@ -40,7 +40,7 @@ def of_product(given: Mapping[str, Operand], *, activation: str | None, **option
         "a_type": b.dtype,
         "b_type": a.dtype,
         "d_type": out.dtype,
-        "epilogue": "_".join(filter(None, (activation, "bias" in used and "bias"))) or "none",
+        "epilogue": epilogue_of(activation, has_bias="bias" in used),
         "scale_a": _scale_mode("scale_b", used.get("scale_a"), shape[-1]),
         "scale_b": _scale_mode("scale_a", used.get("scale_b"), shape[-2]),
     }

@@ -1,6 +1,6 @@
 """Borrowing a solution for an untuned token count from the tuned ones on either side of it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gemmtune.model.problem import Problem
@@ -77,16 +77,11 @@ def _support(side: Result, solution: Solution) -> float:
 
 def _speedup(side: Result, solution: Solution) -> float:
     """What was measured for a solution at one size; 0 if it was not among the finalists there."""
-    if _identity(side.solution) == _identity(solution):
+    if side.solution.kernel == solution.kernel:
         return side.speedup
-    times_us = {_identity(timing.solution): timing.time_us for timing in side.runners_up}
-    if _identity(solution) not in times_us:
+    times_us = {timing.solution.kernel: timing.time_us for timing in side.runners_up}
+    if solution.kernel not in times_us:
         return 0.0
     # The default's time in the same rounds is the fairer one to compare with.
-    raced_default_us = side.default_solution and times_us.get(_identity(side.default_solution))
-    return (raced_default_us or side.default_time_us) / times_us[_identity(solution)]
-
-
-def _identity(solution: Solution) -> Hashable:
-    """A solution without its workspace, which grows with n."""
-    return solution.config or solution.name or solution.index
+    raced_default_us = side.default_solution and times_us.get(side.default_solution.kernel)
+    return (raced_default_us or side.default_time_us) / times_us[solution.kernel]

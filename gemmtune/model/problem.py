@@ -260,6 +260,10 @@ class Problem(Value):
         refuse("Problem", field, getattr(self, field), why)
 
 
+def epilogue_of(activation: str | None, *, has_bias: bool) -> str:
+    return "_".join(filter(None, (activation, "bias" if has_bias else None))) or "none"
+
+
 def _usual_output(dtype: DType) -> DType:
     return "bf16" if is_fp8(dtype) else "i32" if dtype == "i8" else dtype
 

@@ -1,5 +1,7 @@
 """One way for a library to compute a problem."""
 
+from collections.abc import Hashable
+
 from pydantic import Field
 
 from gemmtune.model.value import BigCount, Count, Text, Value
@@ -31,6 +33,11 @@ class Solution(Value):
     name: Text = ""
     workspace_bytes: BigCount = 0
     lossy_reduction: bool = Field(default=False, description="Split-K sums in low precision or with atomics.")
+
+    @property
+    def kernel(self) -> Hashable:
+        """Equal for solutions that launch the same code, whatever their workspace. Twins share a name."""
+        return self.config or self.name or self.index
 
     def __str__(self) -> str:
         return self.name if self.index is None else f"index {self.index}"

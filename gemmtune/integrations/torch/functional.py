@@ -128,7 +128,7 @@ class _Differentiable(torch.autograd.Function):
 
 
 # `Function.apply` only adds support for the transforms that never get here, and costs as much as the launch.
-_with_history: Callable[..., Tensor] = super(torch.autograd.Function, _Differentiable).apply  # type: ignore[misc]
+_with_history: Callable[..., Tensor] = super(torch.autograd.Function, _Differentiable).apply
 
 
 @torch.library.custom_op("gemmtune::product", mutates_args=())
@@ -174,5 +174,5 @@ def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
         ranks = (3, 3) if kind == "bmm" else (max(len(a.shape), 1) if kind == "linear" else 2, 2)
         return (len(a.shape), len(b.shape)) == ranks and all(x.dtype == a.dtype for x in layouts)
     problem = describe(kind, a, b, bias[0] if bias else None, pointer_bits=0)
-    result = problem and client.solve(problem)
+    result = client.solve(problem) if problem else None
     return result is not None and not result.is_default

@@ -16,6 +16,7 @@ from gemmtune.atomic import write_atomically
 from gemmtune.client.operands import packed_strides
 from gemmtune.integrations.torch.products import Layout, problem_of
 from gemmtune.model import Demand, Problem, explain
+from gemmtune.model.problem import epilogue_of
 
 _aten = torch.ops.aten
 _PLAIN_PRODUCTS = (_aten.mm, _aten.bmm, _aten._int_mm)
@@ -114,8 +115,9 @@ def _problem(operation: Any, args: Sequence[Any], named: Mapping[str, Any], out:
             "scale_a": _scale_mode(named["scale_b"], b),
             "scale_b": _scale_mode(named["scale_a"], a.t()),
         }
-    activation = operation is _aten._addmm_activation and ("gelu" if named.get("use_gelu") else "relu")
-    fields["epilogue"] = "_".join(filter(None, (activation, bias is not None and "bias"))) or "none"
+    activation = "gelu" if named.get("use_gelu") else "relu"
+    activated = operation is _aten._addmm_activation
+    fields["epilogue"] = epilogue_of(activation if activated else None, has_bias=bias is not None)
     pointer_bits = a.data_ptr() | b.data_ptr() | out.data_ptr()
     if bias is not None:
         fields["bias_type"] = bias.dtype
