@@ -27,7 +27,7 @@ rig:  ## Two real hipBLASLt builds over a stand-in runtime; needs Debian
 	tests/rig/setup.sh .rig/sid sid
 	tests/rig/setup.sh .rig/experimental experimental
 
-hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis and PyTorch for the GPU
+hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis, psutil and PyTorch for the GPU
 	$(PYTHON) -m benchmarks.hardware_report
 
 dev: $(VENV)/.dev

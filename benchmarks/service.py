@@ -77,7 +77,9 @@ def fill(location: str, rows: int) -> None:
             originals = select(*(changes.get(column.name, column) for column in table.c))
             copying = table.insert().from_select(table.c, originals.where(table.c[0] <= SIZES))
             connection.execute(text("BEGIN"))
-            connection.execute(copying, [{"copy": number} for number in range(1, rows // SIZES)])
+            # Sent all at once, these would fill the socket for longer than the connection's timeout.
+            for number in range(1, rows // SIZES):
+                connection.execute(copying, {"copy": number})
             connection.execute(text("COMMIT"))
         for index in indexes:
             index.create(connection)

@@ -18,7 +18,9 @@ is_untunable = problems.c.retry_at_us > now_us()
 
 
 def untunable(failure: str) -> Miss:
-    return Miss(reason="untunable", detail=f"tuning it failed: {failure}. Submit it as a job to try again")
+    return Miss(
+        reason="untunable", detail=f"tuning it failed: {failure}. If that can change, a job tries it again"
+    )
 
 
 def explain(sql: Sql, target_id: str, missed: Sequence[Problem], workspace_bytes: int | None) -> list[Miss]:

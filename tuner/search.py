@@ -6,6 +6,7 @@ from statistics import median
 
 from gemmtune.errors import Untunable
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Choice, Problem, Result, Settings, Solution, Target, Timing
+from gemmtune.model.result import NOISY_SPREAD
 from gemmtune.tuner.bench import Bench
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.field import Field
@@ -16,7 +17,6 @@ from gemmtune.tuner.verdict import Judge
 _SETUP_SHARE = 0.1  # of the budget; more than this is a library's first load
 _RACED_HINTS = 2
 _REJECTIONS_KEPT, _QUANTILES_KEPT = 40, 200
-_NOISY_SPREAD = 0.05
 
 
 class Search:
@@ -99,7 +99,7 @@ class Search:
         notes = [cut_short] if cut_short else []
         if fault := field.rejections.get(default):
             notes.append(f"The library's default was rejected, so no speed-up is claimed: {fault.detail}.")
-        if winner.spread > _NOISY_SPREAD:
+        if winner.spread > NOISY_SPREAD:
             notes.append(f"Times varied by {winner.spread:.0%}: something else may be using the device.")
         finalists = (
             Timing(solution=solution, time_us=median(samples), samples_us=tuple(round(t, 3) for t in samples))

@@ -90,7 +90,7 @@ def _stored(
 
     check = "server" if chosen_server(db, server) else "database"
     try:
-        with open_store(db, server, token) as store:
+        with open_store(db, server, token, create=True) as store:
             summaries = [summary for summary in store.targets.summaries() if summary.results]
             total = counted(sum(summary.results for summary in summaries), "result")
             yield Finding(check=check, status="ok", detail=f"{store.location}, with {total}")

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from gemmtune.tuner.backends.protocols import Library
 
 _STDOUT = Path("-")
+_JUDGED_CHARS = 1 << 20
 _SQLITE_MAGIC = b"SQLite format 3"
 
 FormatOption = Annotated[
@@ -97,6 +98,8 @@ def export(
     For another tool it takes the results for this machine's GPU and library, and has that library confirm
     each row. Every result that gives no row is reported.
     """
+    from more_itertools import peekable
+
     from gemmtune.formats.exports import (
         ExportOptions,
         UnsuitableFile,
@@ -116,7 +119,10 @@ def export(
             raise BadParameter("a backup takes nothing from other files; add them with `gemmtune import`")
         with open_store(db, server, token) as store:
             only = choose_target(store.targets.all(), target) if target else None
-            _back_up(export_backup(store, only), output, as_json)
+            lines = peekable(export_backup(store, only))
+            if exists and not overwrite and output.stat().st_size:
+                _refuse_to_lose(output, has_records=bool(lines))
+            _back_up(lines, output, as_json)
         return
     if as_json and output == _STDOUT:
         raise BadParameter("--json prints the report, so the file needs -o FILE")
@@ -149,6 +155,17 @@ def export(
         print_json({"file": str(output), **made.model_dump(exclude={"text"})})
     else:
         _report(made, output, chosen.usage)
+
+
+def _refuse_to_lose(output: Path, *, has_records: bool) -> None:
+    """A backup replaces only an earlier backup, and never with nothing."""
+    from gemmtune.formats.exports.jsonl import holds_records
+
+    with output.open(encoding="utf-8-sig", errors="replace") as file:
+        is_backup = holds_records(iter(partial(file.readline, _JUDGED_CHARS), ""))
+    if not (is_backup and has_records):
+        cause = "there is nothing to back up" if is_backup else "it is not a backup"
+        raise GemmtuneError(f"{output} was not replaced: {cause}; name another file, or add --overwrite")
 
 
 def _back_up(lines: Iterable[str], output: Path, as_json: bool) -> None:

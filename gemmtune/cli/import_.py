@@ -36,7 +36,7 @@ def import_(
     from gemmtune.formats.readers import ReadOptions
 
     options = ReadOptions.model_validate({"dtype": dtype, "table": table, "fp8": fp8})
-    with open_store(db, server, token) as store:
+    with open_store(db, server, token, create=True) as store:
         for path in files:
             name = "standard input" if path == _STDIN else str(path)
             with _seekable(path) as file:

@@ -20,8 +20,10 @@ NOTHING_STORED = "nothing is stored yet; start with `gemmtune tune 1024x128x1024
 
 
 @contextmanager
-def open_store(db: str | None, server: str | None, token: str | None) -> Iterator[Store]:
-    """The service if one is named, otherwise the database."""
+def open_store(
+    db: str | None, server: str | None, token: str | None, *, create: bool = False
+) -> Iterator[Store]:
+    """The service if one is named, otherwise the database. A named file must exist unless `create`."""
     if url := chosen_server(db, server):
         from gemmtune.client.api import Api
 
@@ -29,7 +31,18 @@ def open_store(db: str | None, server: str | None, token: str | None) -> Iterato
             yield api
     else:
         from gemmtune.cache import Database
+        from gemmtune.cache.location import parse_location
 
+        location = parse_location(db)
+        if (
+            db
+            and not create
+            and location.drivername == "sqlite"
+            and not os.path.exists(str(location.database))
+        ):
+            raise GemmtuneError(
+                f"there is no database at {location.database}; check the name, or run `gemmtune tune`"
+            )
         with closing(Database(db)) as database:
             yield database
 

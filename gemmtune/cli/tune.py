@@ -106,7 +106,7 @@ def tune(
         "beta": beta,
         "reduction": _keyword(reduction),
     }
-    with open_store(db, server, token) as store, open_tuners(device, ray) as tuners:
+    with open_store(db, server, token, create=True) as store, open_tuners(device, ray) as tuners:
         workload = read_arguments(
             sources,
             target=tuners[0].target,
@@ -150,3 +150,9 @@ def _print_summary(solved: Sequence["Solved"]) -> None:
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])
         if len(entries) > 1:
             say(f"Weighted by time, the workload's GEMMs run {ratio(weighted_speedup(entries))} as fast.")
+        if noisy := [entry.result for entry in entries if entry.result.is_noisy]:
+            worst = max(noisy, key=lambda result: result.spread)
+            note(
+                f"The times of {counted(len(noisy), 'problem')} were noisy (by {worst.spread:.0%} for "
+                f"{worst.problem}). If the device was busy, tune again with --force when it is idle."
+            )

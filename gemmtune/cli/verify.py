@@ -1,6 +1,6 @@
 """`gemmtune verify`: whether stored results fit the library on this machine."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 
 import typer
@@ -23,12 +23,14 @@ def verify(
     """Check that stored results fit this machine's library. Nothing is launched.
 
     A result is valid, stale (tuned on another target) or invalid (its target matches, but the library does
-    not confirm it). Exits with 1 unless all are valid. Checks all targets unless --target is given.
+    not confirm it). Exits with 1 if one is invalid, or stale with no valid result for the same problem.
+    Checks all targets unless --target is given.
     """
     from gemmtune.client.validation import examine
     from gemmtune.tuner.devices import find_devices, open_library
 
     counts: Counter[str] = Counter()
+    keys: defaultdict[str, set[str]] = defaultdict(set)
     rows = []
     with open_store(db, server, token) as store, closing(open_library(find_devices(device)[0])) as library:
         library.runtime.make_current()
@@ -37,6 +39,7 @@ def verify(
             for stored in store.results.current(each.id, allow_unverified=True):
                 status, reason, detail = examine(library, stored)
                 counts[status] += 1
+                keys[status].add(stored.problem.key)
                 if as_json:
                     found = {"problem": stored.problem, "target": stored.target, "solution": stored.solution}
                     print_json(
@@ -52,9 +55,12 @@ def verify(
     if rows:
         print_table(rows)
     note(f"{', '.join(f'{count:,} {status}' for status, count in counts.items())} on {here} ({here.id})")
-    if counts["stale"]:
+    left_behind = keys["stale"] - keys["valid"]
+    if left_behind:
         note(f"`gemmtune retune` tunes another target's problems here; --target {here.id} leaves them out.")
+    elif counts["stale"]:
+        note("Each stale result's problem has a valid one here; the stale ones serve other machines.")
     if counts["invalid"]:
         note("`gemmtune tune --force` replaces an invalid result.")
-    if counts.keys() != {"valid"}:
+    if left_behind or counts["invalid"]:
         raise typer.Exit(1)

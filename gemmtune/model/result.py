@@ -17,6 +17,8 @@ _DEFAULT_WORKSPACE_BYTES = {"hipblaslt": 76 << 20, "cublaslt": 32 << 20, "cpu": 
 
 Microseconds = Annotated[float, Field(ge=1e-6, le=1e12)]
 NonNegative = Annotated[float, Field(ge=0)]
+NOISY_SPREAD = 0.05
+
 RejectionReason = Literal[
     "unsupported",
     "workspace",
@@ -122,6 +124,10 @@ class Result(Value):
         best = min(fitting, key=lambda choice: choice.time_us)
         picked = {name: value for name, value in best if name != "workspace_limit_bytes"}
         return self.model_copy(update={**picked, "speedup": best.default_time_us / best.time_us})
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.spread > NOISY_SPREAD
 
     def brief(self) -> Self:
         """Without the bulky evidence: all that a client needs."""

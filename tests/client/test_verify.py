@@ -11,7 +11,7 @@ def stored(folder, *results):
     return "verify", "--device", "cpu", "--db", folder / "verify.db"
 
 
-def test_each_result_gets_a_status_and_any_but_valid_fails(tmp_path, cli, launched):
+def test_each_result_gets_a_status_and_an_invalid_one_fails(tmp_path, cli, launched):
     command = stored(tmp_path, tuned(), tuned(LAYER.with_n(9), "gone"), make_result())
     lines = {line["status"]: line for line in cli(*command, "--json", status=1).objects}
     assert lines.keys() == {"valid", "invalid", "stale"}

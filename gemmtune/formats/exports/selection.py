@@ -57,7 +57,9 @@ class Selection:
         if any(_offers(result, solution) for result in self._withdrawn_by_key.get(key, ())):
             self._remove(key, "its result was withdrawn")
         elif why := self._refusal(problem, solution, _ANY_WORKSPACE_BYTES):
-            self.warnings.append(f"kept the file's row for {problem}, but it is unfit here: {why}")
+            self.warnings.append(
+                f"kept the file's row for {problem}, but it is unfit here: {why} (--overwrite drops it)"
+            )
 
     def _settle(self, slot: Slot, claimants: list[StoredResult]) -> None:
         # One row serves all who share the key, so the most called decides, even in favour of the default.
