@@ -141,6 +141,7 @@ def _print_result(solved: "Solved") -> None:
 
 
 def _print_summary(solved: Sequence["Solved"]) -> None:
+    from gemmtune.model.result import NOISY_SPREAD
     from gemmtune.worker.outcome import weighted_speedup
 
     for number, (_, on_target) in enumerate(groupby(solved, key=lambda entry: entry.result.target)):
@@ -150,7 +151,7 @@ def _print_summary(solved: Sequence["Solved"]) -> None:
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])
         if len(entries) > 1:
             say(f"Weighted by time, the workload's GEMMs run {ratio(weighted_speedup(entries))} as fast.")
-        if noisy := [entry.result for entry in entries if entry.result.is_noisy]:
+        if noisy := [entry.result for entry in entries if entry.result.spread > NOISY_SPREAD]:
             worst = max(noisy, key=lambda result: result.spread)
             note(
                 f"The times of {counted(len(noisy), 'problem')} were noisy (by {worst.spread:.0%} for "

@@ -10,6 +10,8 @@ from gemmtune.model.solution import Solution
 from gemmtune.model.target import Target
 from gemmtune.model.value import BigCount, Count, Label, Text, Value
 
+# Times that vary by more than this suggest that the device is shared.
+NOISY_SPREAD = 0.05
 # What PyTorch allows cuBLASLt for a linear layer with a bias, and for fp8.
 SMALL_WORKSPACE_BYTES = 1 << 20
 # PyTorch's own limits, so that a winner fits when it is exported there.
@@ -17,7 +19,6 @@ _DEFAULT_WORKSPACE_BYTES = {"hipblaslt": 76 << 20, "cublaslt": 32 << 20, "cpu": 
 
 Microseconds = Annotated[float, Field(ge=1e-6, le=1e12)]
 NonNegative = Annotated[float, Field(ge=0)]
-NOISY_SPREAD = 0.05
 
 RejectionReason = Literal[
     "unsupported",
@@ -124,10 +125,6 @@ class Result(Value):
         best = min(fitting, key=lambda choice: choice.time_us)
         picked = {name: value for name, value in best if name != "workspace_limit_bytes"}
         return self.model_copy(update={**picked, "speedup": best.default_time_us / best.time_us})
-
-    @property
-    def is_noisy(self) -> bool:
-        return self.spread > NOISY_SPREAD
 
     def brief(self) -> Self:
         """Without the bulky evidence: all that a client needs."""
