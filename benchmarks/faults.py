@@ -23,8 +23,8 @@ import psutil
 from gemmtune.cache import Database
 from gemmtune.client.api import Api
 from gemmtune.model import Demand, Problem, Settings
-from gemmtune.model.fleet import LEASE_S
-from gemmtune.worker.patience import OUTAGE_S, persist
+from gemmtune.model.jobs import LEASE_S
+from gemmtune.worker.outages import OUTAGE_S, retry_during_outage
 from tests.support.database import Cluster
 from tests.support.server import running_server
 from tests.support.waiting import eventually, is_tuner, started
@@ -166,7 +166,7 @@ def count_complaints(workers):
 
 
 def patiently(call):
-    return persist(call, give_up=lambda waited_s: waited_s > OUTAGE_S)
+    return retry_during_outage(call, give_up=lambda waited_s: waited_s > OUTAGE_S)
 
 
 def drill(postgres, folder, *, problems, workers, lease_s=LEASE_S):

@@ -26,7 +26,7 @@ from gemmtune.cache import Database
 from gemmtune.client.snapshot import Snapshot
 from gemmtune.errors import Untunable
 from gemmtune.integrations import torch as gt
-from gemmtune.model import Settings
+from gemmtune.model import Guidance, Settings
 from gemmtune.tuner.devices import find_devices
 from gemmtune.tuner.tuner import Tuner
 
@@ -136,7 +136,9 @@ class Bench:
         if result is None:
             hints = self._db.results.guidance(self._tuner.target, problem).hints
             try:
-                result = self._tuner.tune(problem, Settings(budget_s=self._arguments.budget), hints=hints)
+                result = self._tuner.tune(
+                    problem, Settings(budget_s=self._arguments.budget), Guidance(hints=tuple(hints))
+                )
             except Untunable as error:
                 print(f"  not tuned: {error}", flush=True)
                 return None

@@ -13,8 +13,8 @@ from gemmtune.model import Result, Settings, Solution, Target
 from gemmtune.tuner.backends.cublaslt.catalog import Algorithm, Cluster, Variant, describe
 from gemmtune.tuner.backends.cublaslt.grid import Grid
 from gemmtune.tuner.backends.cublaslt.guided import GuidedSpace
-from gemmtune.tuner.bench import Checked, Rejected, Screened
 from gemmtune.tuner.budget import Budget
+from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.search import Search
 
 _H100 = Target(

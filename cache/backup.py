@@ -13,8 +13,7 @@ from gemmtune.cache.history import check_storable, elect, parse_stored, result_r
 from gemmtune.cache.problems import ensure_problems
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets, insert_target, lock_target
-from gemmtune.model import Result
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import Result, StoredResult
 
 _PROBLEMS_AT_ONCE = 200
 _MANY = 10_000

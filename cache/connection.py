@@ -10,8 +10,7 @@ from sqlalchemy import Connection, CursorResult, Executable, exc, text
 
 from gemmtune.cache import migrations
 from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location
-from gemmtune.errors import GemmtuneError
-from gemmtune.model.fleet import DatabaseUnavailable, DatabaseUnusable
+from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, GemmtuneError
 
 # SQLAlchemy 2.0 and 2.1 give Row different type parameters, and columns are read by name anyway.
 Row: TypeAlias = Any

@@ -21,8 +21,7 @@ from gemmtune.cache.problems import ensure_problems, has_key, parse_problem, upd
 from gemmtune.cache.schema import problems, targets, tasks
 from gemmtune.cache.targets import lock_target
 from gemmtune.cache.totals import Totals, adjust_totals
-from gemmtune.model import Demand, Problem
-from gemmtune.model.fleet import Wanted
+from gemmtune.model import Demand, Problem, Wanted
 from gemmtune.model.value import INT64_MAX
 
 _more = bindparam("more", type_=BigInteger)

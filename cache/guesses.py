@@ -8,7 +8,8 @@ from sqlalchemy import select, tuple_
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import chunks, upsert
 from gemmtune.cache.schema import guesses
-from gemmtune.model.fleet import MAX_PAGE, Guess
+from gemmtune.model import Guess
+from gemmtune.model.listing import MAX_PAGE
 
 
 class Guesses:

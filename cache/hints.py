@@ -13,8 +13,7 @@ from gemmtune.cache.history import parse_result, quarantined_solutions, select_s
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import guesses, problems, results, targets
 from gemmtune.cache.targets import parse_target
-from gemmtune.model import Problem, Solution, Target
-from gemmtune.model.fleet import Guidance
+from gemmtune.model import Guidance, Problem, Solution, Target
 
 _EACH_KIND = 4
 _EACH_SIDE = 8

@@ -16,8 +16,9 @@ from gemmtune.cache.problems import ensure_problems, select_state, update_proble
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import advance_revision
 from gemmtune.cache.totals import Totals, adjust_totals
-from gemmtune.model import Result, Solution
-from gemmtune.model.fleet import Refused, StoredResult, result_id
+from gemmtune.errors import Refused
+from gemmtune.model import Result, Solution, StoredResult
+from gemmtune.model.stored import result_id
 
 _LISTED = ("speedup", "time_us", "is_default", "verified")
 _OWN_FIELDS = set(StoredResult.model_fields) - set(Result.model_fields)

@@ -1,4 +1,4 @@
-"""Requests to tune. Jobs that want the same problem share its one task (see work.py)."""
+"""Requests to tune. Jobs that want the same problem share its one task (see task_planning.py)."""
 
 import hashlib
 import json
@@ -8,17 +8,17 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from gemmtune.cache import misses, work
+from gemmtune.cache import misses, task_planning
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.cursors import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.demand import counted_rows, merge_demands, raise_calls
 from gemmtune.cache.dialects import chunks, now_us
+from gemmtune.cache.job_queries import job_state, parse_job, read_items, select_jobs
+from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import ensure_problems, has_key
-from gemmtune.cache.progress import job_state, parse_job, read_items, select_jobs
 from gemmtune.cache.schema import job_items, jobs, problems, results, tasks
 from gemmtune.cache.targets import lock_target
-from gemmtune.model import Demand, Problem, Settings, Target
-from gemmtune.model.fleet import Job, JobItem, JobState, Miss, NotFound, Page, QueueFull, Refused
+from gemmtune.errors import NotFound, QueueFull, Refused
+from gemmtune.model import Demand, Job, JobItem, JobState, Miss, Page, Problem, Settings, Target
 
 KEPT_S = 30 * 86_400
 # Sharing a task is nearly free, but the jobs that do so must not grow without end either.
@@ -58,7 +58,7 @@ class Jobs:
                 for position, state in enumerate(states)
             ]
             self._enqueue(connection, target, [job], items)
-            work.close_finished_jobs(connection, [job["id"]])
+            task_planning.close_finished_jobs(connection, [job["id"]])
         return self.get(job["id"])
 
     def request(
@@ -133,12 +133,12 @@ class Jobs:
         """Drop the work that no other job wants. A job that has finished stays as it is."""
         target_id = self.get(job_id).target
         ending = jobs.update().where(jobs.c.id == job_id, jobs.c.state == "open")
-        dropping = job_items.update().where(job_items.c.job_id == job_id, work.item_is_open)
+        dropping = job_items.update().where(job_items.c.job_id == job_id, task_planning.item_is_open)
         with self._sql.write() as connection:
             target = lock_target(connection, target_id)
             connection.execute(ending.values(state="cancelled", lookup=None, finished_at_us=now_us()))
             dropped = connection.scalars(dropping.values(state="cancelled").returning(job_items.c.problem_id))
-            work.plan(connection, target, dropped.all())
+            task_planning.plan(connection, target, dropped.all())
         return self.get(job_id)
 
     def forget_old(self) -> None:
@@ -207,12 +207,12 @@ class Jobs:
         if items:
             connection.execute(job_items.insert(), items)
         if problem_ids := [item["problem_id"] for item in items if item["state"] == "open"]:
-            work.plan(connection, target, problem_ids)
+            task_planning.plan(connection, target, problem_ids)
             self._check_room(connection)
 
     def _check_room(self, connection: Connection) -> None:
         queued = connection.scalar(select(func.count()).select_from(tasks)) or 0
-        sharing = connection.scalar(select(func.count()).where(work.item_is_open)) or 0
+        sharing = connection.scalar(select(func.count()).where(task_planning.item_is_open)) or 0
         if queued > self._max_queued or sharing > _ITEMS_A_TASK * self._max_queued:
             raise QueueFull(
                 f"the queue has no room for this: it holds at most {self._max_queued} problems. "

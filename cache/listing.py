@@ -7,13 +7,13 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from gemmtune.cache.connection import Sql
-from gemmtune.cache.cursors import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.dialects import unindexed
 from gemmtune.cache.history import parse_stored, select_stored
+from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import is_current, is_tuned
 from gemmtune.cache.schema import problems, targets
 from gemmtune.cache.targets import Targets
-from gemmtune.model.fleet import Page, ResultFilter, StoredResult
+from gemmtune.model import Page, ResultFilter, StoredResult
 
 # Up to this many matches are cheaper to fetch and sort than to find along the sort's own index.
 _FEW = 2000

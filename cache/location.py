@@ -8,7 +8,7 @@ from platformdirs import user_data_path
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
-from gemmtune.model.fleet import DatabaseUnusable
+from gemmtune.errors import DatabaseUnusable
 
 LOCK_WAIT_S = 30
 

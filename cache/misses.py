@@ -9,8 +9,7 @@ from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets
-from gemmtune.model import Problem, Target
-from gemmtune.model.fleet import Miss
+from gemmtune.model import Miss, Problem, Target
 
 EMPTY = Miss(reason="empty", detail="the problem is empty, so there is nothing to tune")
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, case, select
 
-from gemmtune.cache import hints, work
+from gemmtune.cache import hints, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us
 from gemmtune.cache.history import append, eligible, parse_stored, read_histories, select_stored
@@ -14,17 +14,10 @@ from gemmtune.cache.problems import parse_problem
 from gemmtune.cache.schema import problems, results, tasks, workers
 from gemmtune.cache.targets import lock_target, task_is_held
 from gemmtune.cache.workers import Workers
-from gemmtune.model import Result, Settings, Target
-from gemmtune.model.fleet import (
-    LEASE_S,
-    MAX_ATTEMPTS,
-    Assignment,
-    LeaseLost,
-    Refused,
-    StoredResult,
-    Worker,
-    result_id,
-)
+from gemmtune.errors import LeaseLost, Refused
+from gemmtune.model import Assignment, Result, Settings, StoredResult, Target, Worker
+from gemmtune.model.jobs import LEASE_S, MAX_ATTEMPTS
+from gemmtune.model.stored import result_id
 from gemmtune.model.value import INT64_MAX
 
 # How long lookups leave alone a problem whose failures may pass, such as running out of memory.
@@ -73,7 +66,7 @@ class Queue:
             attempt=task.attempts,
             problem=problem,
             target=worker.target.id,
-            settings=work.parse_settings(task.settings),
+            settings=task_planning.parse_settings(task.settings),
             **dict(hints.gather(self._sql, worker.target, problem)),
         )
 
@@ -144,7 +137,7 @@ class Queue:
 
 def _flaw(connection: Connection, task: Row, stored: StoredResult) -> str | None:
     """Why this result would leave lookups missing, and so queueing its problem for ever."""
-    if work.parse_settings(task.settings).verify and not stored.verified:
+    if task_planning.parse_settings(task.settings).verify and not stored.verified:
         return "the worker did not check its winner"
     history = read_histories(connection, [task.problem_id])[task.problem_id]
     if stored.id not in (row.id for row in eligible(history)):
@@ -155,14 +148,14 @@ def _flaw(connection: Connection, task: Row, stored: StoredResult) -> str | None
 def _hand_back(connection: Connection, target: Target, task: Row, **changes: object) -> None:
     waiting = tasks.update().values(lease=None, worker_id=None, expires_at_us=0, **changes)
     connection.execute(waiting.where(tasks.c.seq == task.seq))
-    work.plan(connection, target, [task.problem_id])
+    task_planning.plan(connection, target, [task.problem_id])
 
 
 def _end(connection: Connection, target: Target, task: Row, **outcome: object) -> None:
     """Close the items that asked for no more than this run gave; the others get a run of their own."""
-    items = work.open_items(connection, [task.problem_id])
-    answered = work.covered_by(work.parse_settings(task.settings), items, target)
-    work.close_items(connection, answered, attempts=task.attempts, **outcome)
+    items = task_planning.open_items(connection, [task.problem_id])
+    answered = task_planning.covered_by(task_planning.parse_settings(task.settings), items, target)
+    task_planning.close_items(connection, answered, attempts=task.attempts, **outcome)
     _hand_back(connection, target, task, attempts=0, error=None)
 
 
@@ -170,6 +163,6 @@ def _give_up(connection: Connection, target: Target, task: Row, reason: str, *, 
     reason = reason if permanent else f"{reason} (after {task.attempts} attempts)"
     _end(connection, target, task, state="failed", error=reason)
     # A failure within a small workspace says nothing about what a lookup asks for.
-    if work.parse_settings(task.settings).workspace_on(target) >= Settings().workspace_on(target):
+    if task_planning.parse_settings(task.settings).workspace_on(target) >= Settings().workspace_on(target):
         memory = {"failure": reason, "retry_at_us": INT64_MAX if permanent else now_us(RETRY_AFTER_S)}
         connection.execute(problems.update().where(problems.c.id == task.problem_id).values(memory))

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, literal_column, select, true
 
-from gemmtune.cache import hints, listing, misses, standing, work
+from gemmtune.cache import hints, listing, misses, task_planning, withdrawals
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.history import append, elect, parse_result, parse_stored, result_body, select_stored
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import problems, results, targets
 from gemmtune.cache.targets import insert_target, lock_target
-from gemmtune.model import Problem, Result, Target
-from gemmtune.model.fleet import Guidance, Miss, NotFound, Page, Refused, ResultFilter, StoredResult
+from gemmtune.errors import NotFound, Refused
+from gemmtune.model import Guidance, Miss, Page, Problem, Result, ResultFilter, StoredResult, Target
 
 _CHECKED = unindexed(problems.c.verified) == true()
 _MOST_USED = (problems.c.calls.desc(), problems.c.key)
@@ -43,7 +43,7 @@ class Results:
             target = lock_target(connection, result.target.id)
             problem_id, stored = append(connection, result)
             if stored.current:
-                work.satisfy_with_outside_result(connection, target, problem_id, stored)
+                task_planning.satisfy_with_outside_result(connection, target, problem_id, stored)
             return stored
 
     def lookup(
@@ -145,17 +145,17 @@ class Results:
     def quarantine(self, id_or_prefix: str, reason: str = "") -> StoredResult | None:
         """Stop serving this result's solution for its problem. Returns what is current afterwards."""
         return self._decide(
-            id_or_prefix, lambda db, _, found: standing.set_standing(db, [found], "quarantined", reason)
+            id_or_prefix, lambda db, _, found: withdrawals.set_standing(db, [found], "quarantined", reason)
         )
 
     def release(self, id_or_prefix: str) -> StoredResult | None:
         """Undo a quarantine or a rollback of this result. Returns what is current afterwards."""
-        return self._decide(id_or_prefix, standing.release)
+        return self._decide(id_or_prefix, withdrawals.release)
 
     def rollback(self, id_or_prefix: str, reason: str = "") -> StoredResult | None:
         """Make this earlier result the current one again, and return it."""
         return self._decide(
-            id_or_prefix, lambda db, problem, found: standing.roll_back(db, problem, found, reason)
+            id_or_prefix, lambda db, problem, found: withdrawals.roll_back(db, problem, found, reason)
         )
 
     def _decide(

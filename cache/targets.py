@@ -6,8 +6,9 @@ from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import targets, tasks, workers
 from gemmtune.cache.totals import Totals
-from gemmtune.model import Target
-from gemmtune.model.fleet import LEASE_S, NotFound, Refused, TargetSummary
+from gemmtune.errors import NotFound, Refused
+from gemmtune.model import Target, TargetSummary
+from gemmtune.model.jobs import LEASE_S
 
 _SHOWN = 8
 _REVISIONS = select(targets.c.id, targets.c.revision)

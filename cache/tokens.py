@@ -8,7 +8,8 @@ from sqlalchemy import select
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import from_us, now_us, upsert
 from gemmtune.cache.schema import tokens
-from gemmtune.model.fleet import NotFound, Refused, Role, Token
+from gemmtune.errors import NotFound, Refused
+from gemmtune.model import Role, Token
 
 _is_active = tokens.c.revoked_at_us.is_(None)
 

@@ -47,3 +47,31 @@ class Unfit(GemmtuneError):
 
     def __str__(self) -> str:
         return str(self.args[1])
+
+
+class DatabaseUnavailable(GemmtuneError):
+    """The database cannot be reached or written to just now. The same call may work later."""
+
+
+class DatabaseUnusable(GemmtuneError):
+    """The location is wrong, or holds something that this release must not touch."""
+
+
+class NotFound(GemmtuneError):
+    """No target, result, job or token has that id."""
+
+
+class Refused(GemmtuneError):
+    """A request is ambiguous or contradicts what is stored. `field` is the argument at fault."""
+
+    def __init__(self, message: str, field: str = "") -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class LeaseLost(GemmtuneError):
+    """The work was cancelled or given to another worker. Drop it and claim again."""
+
+
+class QueueFull(GemmtuneError):
+    """The limit on queued work is reached."""

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Rejection, Result, Solution
-    from gemmtune.model.fleet import StoredResult
+    from gemmtune.model import Rejection, Result, Solution, StoredResult
 
 Facts = dict[str, str]
 

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from cachetools import LRUCache
 from starlette.types import Scope
 
-from gemmtune.model.fleet import Role, Token
-from gemmtune.service.memory import STALE_AFTER_S
-from gemmtune.service.refusal import Refusal
+from gemmtune.model import Role, Token
+from gemmtune.service.errors import HttpError
+from gemmtune.service.response_cache import STALE_AFTER_S
 
 _PROBES = ("/healthz", "/readyz")
 _REMEMBERED_TOKENS = 10_000
@@ -36,7 +36,7 @@ class Identity:
 
     def require(self, *roles: Role) -> None:
         if not self.may(*roles):
-            raise Refusal(
+            raise HttpError(
                 403,
                 f"this needs the role {' or '.join(roles)}, which the token {self.name!r} lacks; "
                 "an operator can make another with `gemmtune token create`",
@@ -60,14 +60,14 @@ class Access:
         is_open = not self._require_token and is_loopback((scope.get("server") or [""])[0])
         if is_open and not is_loopback(_split(host)[0]):
             # A web page can point its own name at 127.0.0.1, and would then count as the same origin.
-            raise Refusal(
+            raise HttpError(
                 403,
                 "without tokens the service answers only to localhost, 127.0.0.1 and [::1]; "
                 "behind a proxy, start it with --require-token",
                 field="Host",
             )
         if b"origin" in headers and not _is_own(headers[b"origin"].decode("latin-1"), host):
-            raise Refusal(
+            raise HttpError(
                 403,
                 "requests from other sites' pages are refused; a proxy must pass on the Host header",
                 field="Origin",
@@ -133,8 +133,8 @@ def _secret(authorization: bytes) -> str:
     return credentials.strip().decode("latin-1")
 
 
-def _unauthorized(cause: str) -> Refusal:
-    return Refusal(
+def _unauthorized(cause: str) -> HttpError:
+    return HttpError(
         401,
         f"{cause}; give one from `gemmtune token create` as --token, as `Authorization: Bearer TOKEN`, "
         "or as the password in a browser",

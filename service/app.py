@@ -11,13 +11,13 @@ from fastapi_offline import FastAPIOffline
 from gemmtune import __version__
 from gemmtune.cache import Database
 from gemmtune.service.access import Access
-from gemmtune.service.chores import doing_chores
-from gemmtune.service.gate import Gate
+from gemmtune.service.background import running_background_tasks
+from gemmtune.service.errors import MEDIA_TYPE, refuse_with_problem_json
+from gemmtune.service.middleware import AccessMiddleware
 from gemmtune.service.pages import routes as pages
-from gemmtune.service.refusal import MEDIA_TYPE, refuse_with_problem_json
-from gemmtune.service.replica import Replica
 from gemmtune.service.routes import files, jobs, operations, solutions, solve, targets, workers
 from gemmtune.service.settings import ServiceSettings
+from gemmtune.service.state import ServiceState
 
 # Routes are tried in order, so lookups come first.
 ROUTERS = [
@@ -34,12 +34,12 @@ ROUTERS = [
 
 def create_app(database: Database, settings: ServiceSettings | None = None) -> FastAPI:
     """The service over an open database, which the caller closes. Its replica is `app.state.replica`."""
-    replica = Replica(database, settings or ServiceSettings())
+    replica = ServiceState(database, settings or ServiceSettings())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with closing(replica):
-            async with doing_chores(replica):
+            async with running_background_tasks(replica):
                 yield
 
     app = FastAPIOffline(
@@ -54,7 +54,7 @@ def create_app(database: Database, settings: ServiceSettings | None = None) -> F
     )
     app.state.replica = replica
     access = Access(replica.authenticate, require_token=replica.settings.require_token)
-    app.add_middleware(Gate, access=access, metrics=replica.metrics)
+    app.add_middleware(AccessMiddleware, access=access, metrics=replica.metrics)
     refuse_with_problem_json(app)
     for router in ROUTERS:
         app.include_router(router)

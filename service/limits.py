@@ -8,7 +8,7 @@ from fastapi import Request
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from gemmtune.service.refusal import Refusal
+from gemmtune.service.errors import HttpError
 from gemmtune.units import format_bytes
 
 MAX_NESTING = 16
@@ -35,7 +35,7 @@ class LimitedRequest(Request):
                 self._admit(received_bytes)
                 yield chunk
         except ClientDisconnect as error:
-            raise Refusal(400, "the connection closed before the body ended; send it again") from error
+            raise HttpError(400, "the connection closed before the body ended; send it again") from error
 
     async def json(self) -> Any:
         body = (await self.body()).removeprefix(b"\xef\xbb\xbf")
@@ -43,19 +43,19 @@ class LimitedRequest(Request):
         try:
             return from_json(body)
         except ValueError as error:
-            raise Refusal(422, f"the body is not valid JSON in UTF-8: {error}", field="body") from error
+            raise HttpError(422, f"the body is not valid JSON in UTF-8: {error}", field="body") from error
 
     async def require_json(self) -> None:
         media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
         if await self.body() and media_type != "application/json":
-            raise Refusal(
+            raise HttpError(
                 415, "send the body with the header `Content-Type: application/json`", field="Content-Type"
             )
 
     def _admit(self, size_bytes: int) -> None:
         if size_bytes > self._max_bytes:
             limit = format_bytes(self._max_bytes)
-            raise Refusal(413, f"the body is larger than {limit}; send it in parts", field="body")
+            raise HttpError(413, f"the body is larger than {limit}; send it in parts", field="body")
 
 
 def _check_structure(body: bytes) -> None:
@@ -68,8 +68,8 @@ def _check_structure(body: bytes) -> None:
     for _ in range(MAX_NESTING):
         skeleton = _INNERMOST.sub(b"", skeleton)
     if _INNERMOST.search(skeleton):
-        raise Refusal(422, f"the body nests more than {MAX_NESTING} levels deep; flatten it", field="body")
+        raise HttpError(422, f"the body nests more than {MAX_NESTING} levels deep; flatten it", field="body")
     if b":" * (MAX_FIELDS + 1) in skeleton:
-        raise Refusal(
+        raise HttpError(
             422, f"an object has more than {MAX_FIELDS} fields; see /docs for its own", field="body"
         )

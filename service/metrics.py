@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gemmtune.cache import Database
-from gemmtune.model.fleet import DatabaseUnavailable, DatabaseUnusable
+from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 
 _REQUEST_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 _TUNING_BUCKETS_S = (0.25, 0.5, 1, 2, 4, 8, 30, 120, 600, 3600)

@@ -9,19 +9,19 @@ from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from gemmtune.model.fleet import Role
+from gemmtune.model import Role
 from gemmtune.model.wire import ProblemDetails
 from gemmtune.service.access import Identity
 from gemmtune.service.limits import LimitedRequest
-from gemmtune.service.replica import Replica
+from gemmtune.service.state import ServiceState
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 _LINES_A_CHUNK = 200
 
 
-def replica_of(request: Request) -> Replica:
-    return cast(Replica, request.app.state.replica)
+def state_of(request: Request) -> ServiceState:
+    return cast(ServiceState, request.app.state.replica)
 
 
 async def hung_up(request: Request) -> None:
@@ -31,15 +31,15 @@ async def hung_up(request: Request) -> None:
 
 
 # FastAPI would send plain functions to its thread pool.
-async def _served(request: Request) -> Replica:
-    return replica_of(request)
+async def _served(request: Request) -> ServiceState:
+    return state_of(request)
 
 
 async def _caller(request: Request) -> Identity:
     return cast(Identity, request.user)
 
 
-Served = Annotated[Replica, Depends(_served)]
+Served = Annotated[ServiceState, Depends(_served)]
 Caller = Annotated[Identity, Depends(_caller)]
 
 
@@ -55,7 +55,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             request.user.require(*self.roles)
-            settings = replica_of(request).settings
+            settings = state_of(request).settings
             max_bytes = settings.max_upload_bytes if self.takes_uploads else settings.max_body_bytes
             limited = LimitedRequest(request, max_bytes)
             if takes_json:

@@ -10,8 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from gemmtune.cache import Database
-from gemmtune.errors import GemmtuneError
-from gemmtune.model.fleet import DatabaseUnavailable
+from gemmtune.errors import DatabaseUnavailable, GemmtuneError
 
 # Longer than clients and load balancers keep an idle connection, so that they never reuse a closing one.
 _KEEP_ALIVE_S = 75

@@ -4,7 +4,7 @@ from pydantic import Field, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gemmtune.model import Settings
-from gemmtune.model.fleet import LEASE_S
+from gemmtune.model.jobs import LEASE_S
 
 
 class ServiceSettings(BaseSettings):

@@ -6,13 +6,12 @@ from functools import partial
 
 from starlette.concurrency import run_in_threadpool
 
-from gemmtune.model import Problem, Result, Target
-from gemmtune.model.fleet import Job, Miss
+from gemmtune.model import Job, Miss, Problem, Result, Target
 from gemmtune.model.neighbours import borrow
 from gemmtune.model.wire import Answer, SolveOptions
 from gemmtune.service.access import Identity
-from gemmtune.service.refusal import Refusal
-from gemmtune.service.replica import Replica
+from gemmtune.service.errors import HttpError
+from gemmtune.service.state import ServiceState
 
 _EMPTY = Answer(status="empty", detail="nothing is multiplied, so there is nothing to tune or to run")
 
@@ -49,7 +48,9 @@ class Question:
 class Solver:
     """Serves one request."""
 
-    def __init__(self, replica: Replica, target: Target, options: SolveOptions, caller: Identity) -> None:
+    def __init__(
+        self, replica: ServiceState, target: Target, options: SolveOptions, caller: Identity
+    ) -> None:
         self._replica = replica
         self._database = replica.database
         self._target = target
@@ -59,7 +60,7 @@ class Solver:
     async def solve(self, questions: Sequence[Question], hung_up: Callable[[], Awaitable[object]]) -> None:
         missed = await self._replica.read(partial(self._look_up, questions))
         if missed and self._options.tune and not self._caller.may("submit"):
-            raise Refusal(
+            raise HttpError(
                 403,
                 f"there is no result yet, and the token {self._caller.name!r} may not queue work; "
                 'send "tune": false, or use a token with the role submit',

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gemmtune.cache import Database
+from gemmtune.errors import NotFound
 from gemmtune.model import Demand, Problem
-from gemmtune.model.fleet import NotFound
 from gemmtune.service.metrics import Metrics
 
 # The counts only order work, so when saving falls behind it is they that give way, and not the memory.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from weakref import WeakValueDictionary
 
-from gemmtune.service.refusal import Refusal
+from gemmtune.service.errors import HttpError
 
 
 class Waiters:
@@ -24,7 +24,7 @@ class Waiters:
     ) -> None:
         """Return once the jobs have ended, the time is up, the caller has gone or the service is stopping."""
         if self.count >= self._limit:
-            raise Refusal(
+            raise HttpError(
                 429,
                 f"{self._limit} requests are waiting already; the problem is queued, so ask again later",
                 field="wait_s",

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from gemmtune.model import Matrix, Problem
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel
-from gemmtune.tuner.bench import Checked, Rejected
 from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region
 from gemmtune.tuner.reference import Reference
+from gemmtune.tuner.runner import Checked, Rejected
 
 _POISON = 0xFF  # NaN in every float type but the FNUZ ones, where it is the most negative value
 _GUARD = 0xA5

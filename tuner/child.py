@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Problem, Target
-from gemmtune.tuner.bench import Rejected
-from gemmtune.tuner.device_bench import DeviceBench
+from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, Kind, open_library
+from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.timing import Stopwatch
 
 
@@ -19,7 +19,7 @@ class _Host:
     """Answers the parent's calls; those that it does not have itself go to the open bench."""
 
     def __init__(self) -> None:
-        self._bench: DeviceBench | None = None
+        self._bench: DeviceRunner | None = None
 
     def start(self, kind: str, index: int) -> Target:
         self._library = open_library(Device(cast(Kind, kind), index))
@@ -29,7 +29,7 @@ class _Host:
 
     def open(self, problem: Problem, workspace_bytes: int) -> None:
         self.close()
-        self._bench = DeviceBench(self._library, self._stopwatch, problem, workspace_bytes)
+        self._bench = DeviceRunner(self._library, self._stopwatch, problem, workspace_bytes)
 
     def close(self) -> None:
         bench, self._bench = self._bench, None

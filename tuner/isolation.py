@@ -12,8 +12,8 @@ from typing import Any, Literal, cast
 
 from gemmtune.errors import DeviceUnavailable, LibraryError, OutOfMemory, Untunable
 from gemmtune.model import Problem, Solution, Target
-from gemmtune.tuner.bench import Checked, Rejected, Screened
 from gemmtune.tuner.devices import Device
+from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
 
 # Loading a library or its kernel index from a cold network disk can take minutes.
@@ -138,7 +138,7 @@ class Supervisor:
         self._child.close()
 
 
-class IsolatedBench:
+class IsolatedRunner:
     """A bench in the child. A candidate that takes it down is rejected, and the problem is set up anew."""
 
     def __init__(

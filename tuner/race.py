@@ -7,7 +7,7 @@ from random import Random
 from statistics import median, quantiles
 
 from gemmtune.model import Solution
-from gemmtune.tuner.field import Field, Samples
+from gemmtune.tuner.candidates import Candidates, Samples
 
 # The fewest rounds in which always winning is unlikely enough to be luck.
 FEWEST_TELLING_ROUNDS = 6
@@ -21,7 +21,7 @@ _HEAT_ROUNDS, _FINAL_ROUNDS = 2, 10
 
 
 def run_rounds(
-    field: Field, runners: Iterable[Solution], rng: Random, *, least: int, most: int, until_s: float
+    field: Candidates, runners: Iterable[Solution], rng: Random, *, least: int, most: int, until_s: float
 ) -> Samples:
     """Each runner's time in each round. One that fails is left out."""
     samples: Samples = {runner: [] for runner in runners}
@@ -37,7 +37,7 @@ def run_rounds(
     return {runner: times for runner, times in samples.items() if times}
 
 
-def rank(field: Field, seeded: Sequence[Solution], limits: Sequence[int], rng: Random) -> list[Solution]:
+def rank(field: Candidates, seeded: Sequence[Solution], limits: Sequence[int], rng: Random) -> list[Solution]:
     """All candidates, best first. Heats halve the finalists, keeping some for each workspace limit."""
 
     def leaders(order: Sequence[Solution], places: int) -> list[Solution]:

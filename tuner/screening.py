@@ -1,6 +1,6 @@
 """The first stage: a cheap reading of as many candidates as are worth the time."""
 
-from gemmtune.tuner.field import Field
+from gemmtune.tuner.candidates import Candidates
 from gemmtune.tuner.race import FEWEST_TELLING_ROUNDS
 from gemmtune.tuner.space import Space
 
@@ -12,7 +12,7 @@ _MOST_RESTARTS = 10
 _CLOSING_SAMPLES = 2 * (FEWEST_TELLING_ROUNDS + 4)
 
 
-def has_time_to_screen(field: Field) -> bool:
+def has_time_to_screen(field: Candidates) -> bool:
     if field.best_us is None:
         return True  # nothing runs yet, and any result is better than none
     budget = field.budget
@@ -20,7 +20,7 @@ def has_time_to_screen(field: Field) -> bool:
     return early and budget.left_s > _CLOSING_SAMPLES * field.sample_s(field.best_us)
 
 
-def screen_space(field: Field, space: Space, *, exhaustive: bool) -> str | None:
+def screen_space(field: Candidates, space: Space, *, exhaustive: bool) -> str | None:
     """Returns a note for the user if the search was cut short."""
     budget, screened_before = field.budget, len(field.screened_us)
     last_gain_s, last_best_us = 0.0, field.best_us

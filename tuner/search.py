@@ -7,12 +7,12 @@ from statistics import median
 from gemmtune.errors import Untunable
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Choice, Problem, Result, Settings, Solution, Target, Timing
 from gemmtune.model.result import NOISY_SPREAD
-from gemmtune.tuner.bench import Bench
 from gemmtune.tuner.budget import Budget
-from gemmtune.tuner.field import Field
+from gemmtune.tuner.candidates import Candidates
+from gemmtune.tuner.final_rounds import FinalRounds
 from gemmtune.tuner.race import rank
+from gemmtune.tuner.runner import Runner
 from gemmtune.tuner.screening import has_time_to_screen, screen_space
-from gemmtune.tuner.verdict import Judge
 
 _SETUP_SHARE = 0.1  # of the budget; more than this is a library's first load
 _RACED_HINTS = 2
@@ -22,7 +22,7 @@ _REJECTIONS_KEPT, _QUANTILES_KEPT = 40, 200
 class Search:
     def __init__(
         self,
-        bench: Bench,
+        bench: Runner,
         problem: Problem,
         target: Target,
         settings: Settings,
@@ -32,8 +32,8 @@ class Search:
     ) -> None:
         self._bench, self._problem, self._target, self._settings = bench, problem, target, settings
         self._budget, self._rng = budget, rng
-        self._field = Field(bench, budget, avoid)
-        self._judge = Judge(self._field, rng, verify=settings.verify)
+        self._field = Candidates(bench, budget, avoid)
+        self._judge = FinalRounds(self._field, rng, verify=settings.verify)
         full_bytes = settings.workspace_on(target)
         self._limits = [full_bytes, *(size for size in (SMALL_WORKSPACE_BYTES, 0) if size < full_bytes)]
 

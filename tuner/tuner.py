@@ -3,17 +3,18 @@
 import getpass
 import socket
 import time
-from collections.abc import Sequence
 from random import Random
 from typing import Self
 
 from gemmtune import __version__
 from gemmtune.errors import Untunable
-from gemmtune.model import Problem, Result, Settings, Solution, Target
+from gemmtune.model import Guidance, Problem, Result, Settings, Target
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.devices import Device
-from gemmtune.tuner.isolation import IsolatedBench, Supervisor
+from gemmtune.tuner.isolation import IsolatedRunner, Supervisor
 from gemmtune.tuner.search import Search
+
+_NO_GUIDANCE = Guidance()
 
 
 class Tuner:
@@ -28,30 +29,19 @@ class Tuner:
     def target(self) -> Target:
         return self._supervisor.target
 
-    def tune(
-        self,
-        problem: Problem,
-        settings: Settings,
-        *,
-        hints: Sequence[Solution] = (),
-        incumbent: Solution | None = None,
-        avoid: Sequence[Solution] = (),
-    ) -> Result:
-        """Raises Untunable.
-
-        `hints` are first guesses, best first; `incumbent` is the current winner; `avoid` may not win.
-        """
+    def tune(self, problem: Problem, settings: Settings, guidance: Guidance = _NO_GUIDANCE) -> Result:
+        """Raises Untunable."""
         if problem.is_empty:
             raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
         settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
         budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
         self._supervisor.aborted = False
         try:
-            bench = IsolatedBench(
+            bench = IsolatedRunner(
                 self._supervisor, problem, settings.workspace_on(self.target), self._hang_timeout_s
             )
-            search = Search(bench, problem, self.target, settings, budget, Random(), avoid)
-            result = search.run(hints, incumbent)
+            search = Search(bench, problem, self.target, settings, budget, Random(), guidance.avoid)
+            result = search.run(guidance.hints, guidance.incumbent)
         finally:
             self._supervisor.release()
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})

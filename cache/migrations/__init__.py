@@ -8,7 +8,7 @@ from sqlalchemy import Connection, exc, inspect, text
 
 from gemmtune.cache.location import LOCK_WAIT_S
 from gemmtune.cache.schema import metadata
-from gemmtune.model.fleet import DatabaseUnusable
+from gemmtune.errors import DatabaseUnusable
 
 # The revisions in versions/, oldest first. Listed here so that an ordinary start need not import Alembic.
 FORMATS = ("1",)

@@ -16,8 +16,7 @@ from gemmtune.units import counted
 
 if TYPE_CHECKING:
     from gemmtune.cli.probe import Finding
-    from gemmtune.model import Target
-    from gemmtune.model.fleet import TargetSummary
+    from gemmtune.model import Target, TargetSummary
 
 # Each distribution, what needs it, and how to get it.
 _OPTIONAL = (

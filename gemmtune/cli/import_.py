@@ -12,8 +12,8 @@ from typer import Argument
 
 from gemmtune.cli.options import DbOption, JsonOption, ServerOption, TokenOption
 from gemmtune.cli.output import note, print_json, say
-from gemmtune.cli.reading import DTypeOption, Fp8Option, TableOption
 from gemmtune.cli.store import open_store
+from gemmtune.cli.workload_options import DTypeOption, Fp8Option, TableOption
 
 _STDIN = Path("-")
 

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option, Typer
 from typer.core import TyperGroup
 
-from gemmtune.cli.effort import BudgetOption, ExhaustiveOption, ForceOption, NoVerifyOption, settings_from
+from gemmtune.cli.budget_options import (
+    BudgetOption,
+    ExhaustiveOption,
+    ForceOption,
+    NoVerifyOption,
+    settings_from,
+)
 from gemmtune.cli.options import (
     DbOption,
     JsonOption,
@@ -20,7 +26,10 @@ from gemmtune.cli.options import (
     WorkspaceOption,
 )
 from gemmtune.cli.output import note, print_json, printable, progress_bar, warn
-from gemmtune.cli.reading import (
+from gemmtune.cli.run_display import warn_untuned
+from gemmtune.cli.store import Store, choose_target, open_store
+from gemmtune.cli.tables import print_table
+from gemmtune.cli.workload_options import (
     DTypeOption,
     Fp8Option,
     FusedOption,
@@ -31,12 +40,9 @@ from gemmtune.cli.reading import (
     TransOption,
     read_arguments,
 )
-from gemmtune.cli.store import Store, choose_target, open_store
-from gemmtune.cli.tables import print_table
-from gemmtune.cli.tuning import warn_untuned
 
 if TYPE_CHECKING:
-    from gemmtune.model.fleet import Job
+    from gemmtune.model import Job
 
 _POLL_S = 0.5
 _SHOWN_JOBS = 50
@@ -110,7 +116,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Queue a workload for the workers of one target."""
-    from gemmtune.worker.agenda import by_importance
+    from gemmtune.worker.schedule import by_importance
 
     settings = settings_from(budget, exhaustive, workspace, no_verify)
     with open_store(db, server, token) as store:
@@ -176,7 +182,7 @@ def _all_jobs(store: Store, state: _State | None, target_id: str | None) -> Iter
 
 
 def _watch(store: Store, job: "Job", as_json: bool) -> None:
-    from gemmtune.worker.patience import OUTAGE_S, persist
+    from gemmtune.worker.outages import OUTAGE_S, retry_during_outage
 
     job_id, shown = job.id, None
     with progress_bar() as bar:
@@ -188,7 +194,9 @@ def _watch(store: Store, job: "Job", as_json: bool) -> None:
                 note(f"Job {job_id}: {_progress(job)}")
             shown = job
             time.sleep(_POLL_S)
-            job = persist(lambda: store.jobs.get(job_id), give_up=lambda waited_s: waited_s > OUTAGE_S)
+            job = retry_during_outage(
+                lambda: store.jobs.get(job_id), give_up=lambda waited_s: waited_s > OUTAGE_S
+            )
             bar.update(task, completed=job.done + job.failed)
     for item in store.jobs.items(job_id) if job.failed else ():
         if item.state == "failed":

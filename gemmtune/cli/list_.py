@@ -42,7 +42,7 @@ def list_results(
     as_json: JsonOption = False,
 ) -> None:
     """List the stored results."""
-    from gemmtune.model.fleet import ResultFilter
+    from gemmtune.model import ResultFilter
 
     sizes = {"m": m, "n": n, "k": k, "batch": batch}
     outcome = {"min_speedup": min_speedup, "is_default": None if faster is None else not faster}

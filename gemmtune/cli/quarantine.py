@@ -12,7 +12,7 @@ from gemmtune.cli.tables import print_table
 from gemmtune.units import ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model.fleet import StoredResult
+    from gemmtune.model import StoredResult
 
 _ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Kept with the history.")]
 
@@ -33,7 +33,7 @@ def quarantine(
         raise typer.BadParameter("name a result; `gemmtune list` shows their ids", param_hint="ID")
     with open_store(db, server, token) as store:
         if result_id is None:
-            from gemmtune.model.fleet import MAX_PAGE
+            from gemmtune.model.listing import MAX_PAGE
 
             _print_withdrawn(store.results.withdrawn(MAX_PAGE), as_json)
             return

@@ -28,7 +28,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write the results and their plots as one HTML file."""
-    from gemmtune.model.fleet import ResultFilter
+    from gemmtune.model import ResultFilter
     from gemmtune.service.pages.report import Chapter, render_report
 
     chapters = []

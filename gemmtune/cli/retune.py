@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gemmtune.cli.effort import BudgetOption, ExhaustiveOption, ForceOption, NoVerifyOption, TotalBudgetOption
+from gemmtune.cli.budget_options import (
+    BudgetOption,
+    ExhaustiveOption,
+    ForceOption,
+    NoVerifyOption,
+    TotalBudgetOption,
+)
 from gemmtune.cli.options import (
     DbOption,
     DeviceOption,
@@ -17,15 +23,14 @@ from gemmtune.cli.options import (
     WorkspaceOption,
 )
 from gemmtune.cli.output import note, print_json, say
+from gemmtune.cli.run_display import RayOption, effort_from, follow, open_tuners
 from gemmtune.cli.store import choose_target, open_store
 from gemmtune.cli.tables import print_table
-from gemmtune.cli.tuning import RayOption, effort_from, follow, open_tuners
 from gemmtune.errors import GemmtuneError
 from gemmtune.units import figure, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Target
-    from gemmtune.model.fleet import StoredResult, TargetSummary
+    from gemmtune.model import StoredResult, Target, TargetSummary
     from gemmtune.worker.outcome import Solved
 
 FromOption = Annotated[

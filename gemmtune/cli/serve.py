@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gemmtune.cli.effort import BudgetOption, settings_from
+from gemmtune.cli.budget_options import BudgetOption, settings_from
 from gemmtune.cli.options import AllowUnverifiedOption, DbOption, DeviceOption, JsonOption, WorkspaceOption
 from gemmtune.cli.output import print_json, say
 from gemmtune.cli.signals import stoppable
 from gemmtune.cli.store import choose_target
 
 if TYPE_CHECKING:
-    from gemmtune.service.replica import Replica
+    from gemmtune.service.state import ServiceState
 
 
 class LogLevel(StrEnum):
@@ -75,7 +75,7 @@ def serve(
         server.check_database(database, needs_tokens=settings.require_token)
         configure_logging(log_level)
         app = create_app(database, settings)
-        replica: Replica = app.state.replica
+        replica: ServiceState = app.state.replica
         if not no_worker:
             _start_workers(stack, replica, device, on_loopback=is_loopback(bound_host))
         # An id may be that of a target whose first worker is yet to start; a name must be known by now.
@@ -93,19 +93,19 @@ def serve(
         server.run(app, listener, announce)
 
 
-def _start_workers(stack: ExitStack, replica: "Replica", device: str, *, on_loopback: bool) -> None:
+def _start_workers(stack: ExitStack, replica: "ServiceState", device: str, *, on_loopback: bool) -> None:
     import logging
 
-    from gemmtune.model.fleet import DatabaseUnavailable
+    from gemmtune.errors import DatabaseUnavailable
     from gemmtune.tuner.devices import Device, find_devices
-    from gemmtune.worker.crew import Crew
+    from gemmtune.worker.pool import WorkerPool
 
     devices = find_devices(device)
     # A shared service's CPU would become a target that nobody wants, and slow its lookups.
     if not on_loopback and devices == [Device("cpu")] and "cpu" not in device.lower():
         logging.getLogger(__name__).info("no GPU here, so no worker; --device cpu would start one")
         return
-    crew = stack.enter_context(Crew(replica, devices))
+    crew = stack.enter_context(WorkerPool(replica, devices))
     replica.on_queued = crew.wake
     with suppress(DatabaseUnavailable):  # the workers' first claims do the same, but a request may be quicker
         for target in crew.targets:

@@ -2,7 +2,7 @@
 
 from gemmtune.cli.options import JsonOption
 from gemmtune.cli.output import note, print_json
-from gemmtune.cli.reading import (
+from gemmtune.cli.workload_options import (
     DTypeOption,
     Fp8Option,
     FusedOption,

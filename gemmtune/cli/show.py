@@ -16,8 +16,7 @@ from gemmtune.errors import GemmtuneError
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Choice, Rejection, Timing
-    from gemmtune.model.fleet import StoredResult
+    from gemmtune.model import Choice, Rejection, StoredResult, Timing
 
 _ID = re.compile("[0-9a-f]+")
 _MOST_MATCHES = 50
@@ -59,7 +58,8 @@ def show(
 
 def _having_shape(store: Store, shape: str, filters: dict[str, str | None]) -> list["StoredResult"]:
     from gemmtune.formats.readers import ReadOptions, parse_shape
-    from gemmtune.model.fleet import MAX_PAGE, ResultFilter
+    from gemmtune.model import ResultFilter
+    from gemmtune.model.listing import MAX_PAGE
 
     try:
         problem = parse_shape(shape, ReadOptions())

@@ -10,8 +10,7 @@ from gemmtune.errors import GemmtuneError
 if TYPE_CHECKING:
     from gemmtune.cache import Database
     from gemmtune.client.api import Api
-    from gemmtune.model import Target
-    from gemmtune.model.fleet import ResultFilter, StoredResult
+    from gemmtune.model import ResultFilter, StoredResult, Target
 
 # The two have the same parts and methods, and mypy checks each use against both.
 Store: TypeAlias = "Database | Api"
@@ -62,7 +61,7 @@ def chosen_server(db: str | None, server: str | None) -> str | None:
 
 def find_results(store: Store, where: "ResultFilter") -> Iterator["StoredResult"]:
     """Every current result that matches, fetched a page at a time."""
-    from gemmtune.model.fleet import MAX_PAGE
+    from gemmtune.model.listing import MAX_PAGE
 
     page = store.results.page(where, limit=MAX_PAGE)
     yield from page.items

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gemmtune.cli.effort import BudgetOption, ExhaustiveOption, ForceOption, NoVerifyOption, TotalBudgetOption
+from gemmtune.cli.budget_options import (
+    BudgetOption,
+    ExhaustiveOption,
+    ForceOption,
+    NoVerifyOption,
+    TotalBudgetOption,
+)
 from gemmtune.cli.options import (
     DbOption,
     DeviceOption,
@@ -17,7 +23,10 @@ from gemmtune.cli.options import (
     WorkspaceOption,
 )
 from gemmtune.cli.output import note, print_json, say
-from gemmtune.cli.reading import (
+from gemmtune.cli.run_display import RayOption, effort_from, follow, open_tuners
+from gemmtune.cli.store import open_store
+from gemmtune.cli.tables import print_results
+from gemmtune.cli.workload_options import (
     DTypeOption,
     Fp8Option,
     FusedOption,
@@ -28,9 +37,6 @@ from gemmtune.cli.reading import (
     TransOption,
     read_arguments,
 )
-from gemmtune.cli.store import open_store
-from gemmtune.cli.tables import print_results
-from gemmtune.cli.tuning import RayOption, effort_from, follow, open_tuners
 from gemmtune.units import counted, ratio
 
 if TYPE_CHECKING:
@@ -90,9 +96,9 @@ def tune(
     given at ten or more token counts spends 0.4 s on each size that has a tuned neighbour within a
     factor of two. The exit status is 1 if a problem could not be tuned.
     """
-    from gemmtune.worker.agenda import by_importance
+    from gemmtune.worker.overrides import vary
     from gemmtune.worker.run import Run
-    from gemmtune.worker.variants import vary
+    from gemmtune.worker.schedule import by_importance
 
     effort = effort_from(budget, total_budget, exhaustive, workspace, no_verify, force)
     fields = {

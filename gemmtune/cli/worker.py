@@ -27,13 +27,13 @@ def worker(
     from gemmtune.client.api import Api
     from gemmtune.logs import configure_logging
     from gemmtune.tuner.devices import find_devices
-    from gemmtune.worker.crew import Crew
+    from gemmtune.worker.pool import WorkerPool
 
     configure_logging()
     with (
         suppress(Stopped),
         stoppable(),
         Api(server, token, timeout_s=_REQUEST_TIMEOUT_S) as api,
-        Crew(api, find_devices(device)) as crew,
+        WorkerPool(api, find_devices(device)) as crew,
     ):
         crew.wait()

@@ -7,22 +7,27 @@ import httpx
 from more_itertools import chunked
 
 from gemmtune.client.connection import Connection, segment
-from gemmtune.model import Demand, Problem, Result, Settings, Target, wire
-from gemmtune.model.fleet import (
+from gemmtune.errors import Refused
+from gemmtune.model import (
     Assignment,
+    Demand,
     Guess,
     Guidance,
     Job,
     JobItem,
     JobState,
     Page,
-    Refused,
+    Problem,
+    Result,
     ResultFilter,
+    Settings,
     StoredResult,
+    Target,
     TargetSummary,
     Wanted,
     Worker,
     WorkerStatus,
+    wire,
 )
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
 

@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from gemmtune.client import gemm, shapes
+from gemmtune.client import arguments, shapes
 from gemmtune.client.dispatch import Dispatcher
-from gemmtune.client.feed import Feed
-from gemmtune.client.lanes import Lanes
 from gemmtune.client.launching import launch
-from gemmtune.client.notices import Notices, Stats
 from gemmtune.client.operands import BadOperand, Operand, current_stream, describe, new_array, stream_handle
 from gemmtune.client.options import read_options
+from gemmtune.client.refresher import Refresher
 from gemmtune.client.sources import locate, open_source
+from gemmtune.client.stats import Stats, WarningLog
+from gemmtune.client.stream_contexts import StreamContexts
 from gemmtune.errors import DeviceUnavailable
 from gemmtune.model import Problem, Result, Target
 from gemmtune.tuner.devices import Device, find_devices
@@ -55,11 +55,11 @@ class Client:
         )
         options = locate(source, options) if source else options
         self.device: Device = _one_device(options.device)
-        lanes, notices = Lanes(self.device, options.workspace), Notices()
+        lanes, notices = StreamContexts(self.device, options.workspace), WarningLog()
         self.target: Target = lanes.target
         connect = None if options.disable else partial(open_source, options, self.device, self.target)
         try:
-            feed = Feed(connect, self.target, options, notices)
+            feed = Refresher(connect, self.target, options, notices)
         except BaseException:
             lanes.close(graphs_destroyed=True)
             raise
@@ -155,10 +155,10 @@ class Client:
         An array is only memory here, laid out as the problem says. Pointer arrays go by their address.
         """
         queue = current_stream(d) if stream is None else stream_handle(stream)
-        arguments = {"a": a, "b": b, "c": c, "d": d, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
-        addresses = {name: Operand.at(x) for name, x in arguments.items() if isinstance(x, int)}
-        arrays = _described(queue, **{name: x for name, x in arguments.items() if name not in addresses})
-        launch(self.dispatcher, self.device, gemm.of_problem(problem, arrays | addresses), queue)
+        given = {"a": a, "b": b, "c": c, "d": d, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
+        addresses = {name: Operand.at(x) for name, x in given.items() if isinstance(x, int)}
+        arrays = _described(queue, **{name: x for name, x in given.items() if name not in addresses})
+        launch(self.dispatcher, self.device, arguments.of_problem(problem, arrays | addresses), queue)
 
     def stats(self) -> Stats:
         feed = self.dispatcher.feed
@@ -194,7 +194,7 @@ class Client:
         if out is None:
             out = new_array(like, product.shape, product.output_type)
         operands = product.with_output(describe("out", out, stream))
-        launch(self.dispatcher, self.device, gemm.of_product(operands, **fields), stream)
+        launch(self.dispatcher, self.device, arguments.of_product(operands, **fields), stream)
         return out
 
 

@@ -10,9 +10,8 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from gemmtune import __version__
-from gemmtune.errors import GemmtuneError
+from gemmtune.errors import DatabaseUnavailable, GemmtuneError, LeaseLost, NotFound, QueueFull, Refused
 from gemmtune.model import explain
-from gemmtune.model.fleet import DatabaseUnavailable, LeaseLost, NotFound, QueueFull, Refused
 from gemmtune.model.wire import ProblemDetails
 
 Reply = TypeVar("Reply", bound=BaseModel)

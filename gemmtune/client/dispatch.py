@@ -1,9 +1,9 @@
 """Deciding what runs for a problem: a result that the library has confirmed, or else the default."""
 
-from gemmtune.client.feed import Feed
-from gemmtune.client.lanes import Binding, Lane, Lanes
-from gemmtune.client.notices import Notices
 from gemmtune.client.options import Options
+from gemmtune.client.refresher import Refresher
+from gemmtune.client.stats import WarningLog
+from gemmtune.client.stream_contexts import Binding, StreamContext, StreamContexts
 from gemmtune.client.validation import confirm, staleness
 from gemmtune.errors import GemmtuneError, LibraryError, Unfit, Untunable
 from gemmtune.model import Problem, Result
@@ -11,7 +11,7 @@ from gemmtune.tuner.backends.protocols import Kernel, Plan
 
 
 class Dispatcher:
-    def __init__(self, lanes: Lanes, feed: Feed, notices: Notices, options: Options) -> None:
+    def __init__(self, lanes: StreamContexts, feed: Refresher, notices: WarningLog, options: Options) -> None:
         self.lanes = lanes
         self.feed = feed
         self.notices = notices
@@ -61,7 +61,7 @@ class Dispatcher:
             self.feed.close()
             self.lanes.close(graphs_destroyed=graphs_destroyed)
 
-    def lane(self, stream: int | None) -> Lane:
+    def lane(self, stream: int | None) -> StreamContext:
         capturing = stream is not None and self.lanes.runtime.is_capturing(stream)
         had_spare = self.lanes.has_spare
         lane = self.lanes.get(stream, capturing=capturing)

@@ -4,10 +4,10 @@ import ctypes
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from gemmtune.client.arguments import Gemm, needs
 from gemmtune.client.dispatch import Dispatcher
-from gemmtune.client.gemm import Gemm, needs
-from gemmtune.client.lanes import Binding, NotPrepared
 from gemmtune.client.operands import BadOperand
+from gemmtune.client.stream_contexts import Binding, NotPrepared
 from gemmtune.errors import LibraryError
 from gemmtune.model import Problem
 from gemmtune.tuner.backends.protocols import Runtime

@@ -12,8 +12,7 @@ from typing import Self
 
 from gemmtune.atomic import write_atomically
 from gemmtune.errors import GemmtuneError
-from gemmtune.model import Result, Value, explain
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import Result, StoredResult, Value, explain
 
 
 class DamagedSnapshot(GemmtuneError):

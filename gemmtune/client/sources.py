@@ -14,9 +14,9 @@ from gemmtune.client.api import Api
 from gemmtune.client.connection import Denied
 from gemmtune.client.options import Options
 from gemmtune.client.snapshot import DamagedSnapshot, Snapshot, withdrawn_keys
-from gemmtune.errors import GemmtuneError
+from gemmtune.errors import GemmtuneError, QueueFull
 from gemmtune.model import Demand, Problem, Result, Settings, Target
-from gemmtune.model.fleet import MAX_PAGE, QueueFull
+from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.wire import MAX_WAIT_S
 from gemmtune.tuner.devices import Device
 
@@ -141,9 +141,7 @@ class _Database:
         budget_s = min(wait_s, Settings().budget_s)
         settings = Settings(budget_s=budget_s, workspace_bytes=self._options.workspace)
         with Tuner(self._device) as tuner:
-            result = tuner.tune(
-                problem, settings, hints=known.hints, incumbent=known.incumbent, avoid=known.avoid
-            )
+            result = tuner.tune(problem, settings, known)
         with self._open() as db:
             db.results.add(result)
         return result

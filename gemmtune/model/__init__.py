@@ -1,32 +1,54 @@
 """The frozen values that every other package shares. They are also the JSON."""
 
 from gemmtune.model.dtypes import ITEM_BYTES, ComputeType, DType, parse_dtype
+from gemmtune.model.guidance import Guess, Guidance
+from gemmtune.model.jobs import Assignment, Job, JobItem, JobState, Worker, WorkerStatus
+from gemmtune.model.listing import Page, ResultFilter, TargetSummary
 from gemmtune.model.matrix import Matrix
+from gemmtune.model.misses import Miss, Wanted
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import SMALL_WORKSPACE_BYTES, Choice, Rejection, Result, Settings, Timing
 from gemmtune.model.solution import Config, Solution
+from gemmtune.model.stored import StoredResult
 from gemmtune.model.target import Backend, Target
+from gemmtune.model.tokens import Role, Token
 from gemmtune.model.value import Value, explain
 from gemmtune.model.workload import Demand
 
 __all__ = [
     "ITEM_BYTES",
     "SMALL_WORKSPACE_BYTES",
+    "Assignment",
     "Backend",
     "Choice",
     "ComputeType",
     "Config",
     "DType",
     "Demand",
+    "Guess",
+    "Guidance",
+    "Job",
+    "JobItem",
+    "JobState",
     "Matrix",
+    "Miss",
+    "Page",
     "Problem",
     "Rejection",
     "Result",
+    "ResultFilter",
+    "Role",
     "Settings",
     "Solution",
+    "StoredResult",
     "Target",
+    "TargetSummary",
     "Timing",
+    "Token",
     "Value",
+    "Wanted",
+    "Worker",
+    "WorkerStatus",
     "explain",
     "parse_dtype",
 ]

@@ -35,6 +35,11 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+def optional(default: object, description: str) -> Any:
+    """A field that is left out of the JSON while it has its default, as every new field must be."""
+    return Field(default=default, description=description, exclude_if=lambda value: value == default)
+
+
 def refuse(owner: str, field: str, value: object, why: str) -> NoReturn:
     """Raise a validation error located at `field`, which a whole-model validator would otherwise lose."""
     error = PydanticCustomError("impossible", "{why}", {"why": why})

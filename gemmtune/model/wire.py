@@ -4,11 +4,15 @@ from typing import Annotated, Any, Generic, Literal, Self
 
 from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
-from gemmtune.model.fleet import Guess, Item, Job, MissReason, Priority, StoredResult
+from gemmtune.model.guidance import Guess
+from gemmtune.model.jobs import Job, Priority
+from gemmtune.model.listing import Item
+from gemmtune.model.misses import MissReason
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result, Settings
+from gemmtune.model.stored import StoredResult
 from gemmtune.model.target import Target
-from gemmtune.model.value import BigCount, Label, Text, Value, refuse
+from gemmtune.model.value import BigCount, Label, Text, Value, optional, refuse
 from gemmtune.model.workload import Demand
 
 MAX_BATCH = 1000
@@ -28,10 +32,6 @@ TargetRef = Annotated[
 def _list_of_at_most(count: int, min_length: int = 0) -> Any:
     """Refused at its first bad item, so that refusing is never slower than accepting."""
     return Field(min_length=min_length, max_length=count, fail_fast=True)
-
-
-def _absent_when_none(description: str) -> Any:
-    return Field(default=None, description=description, exclude_if=lambda value: value is None)
 
 
 class Targeted(Value):
@@ -131,10 +131,10 @@ class Answer(Value):
     """What the service has for one problem. `empty` means that nothing is multiplied."""
 
     status: Literal["hit", "neighbour", "queued", "miss", "empty"]
-    result: Result | None = _absent_when_none("For a hit or a neighbour, without the bulky evidence.")
-    job: Job | None = _absent_when_none("The job that tunes the problem.")
-    reason: MissReason | None = _absent_when_none("Why a miss missed.")
-    detail: str | None = _absent_when_none("What happened, and what to do about it.")
+    result: Result | None = optional(None, "For a hit or a neighbour, without the bulky evidence.")
+    job: Job | None = optional(None, "The job that tunes the problem.")
+    reason: MissReason | None = optional(None, "Why a miss missed.")
+    detail: str | None = optional(None, "What happened, and what to do about it.")
 
 
 class Answers(Value):
@@ -171,6 +171,6 @@ class ProblemDetails(Value):
     title: str
     status: int
     detail: str = Field(description="What happened, and what to do about it.")
-    field: str | None = _absent_when_none("The field, parameter or header at fault.")
-    errors: list[FieldError] | None = _absent_when_none("The first invalid fields.")
-    reason: MissReason | None = _absent_when_none("Why a lookup missed.")
+    field: str | None = optional(None, "The field, parameter or header at fault.")
+    errors: list[FieldError] | None = optional(None, "The first invalid fields.")
+    reason: MissReason | None = optional(None, "Why a lookup missed.")

@@ -3,8 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from gemmtune.model import Demand, Problem, Result, Settings, Solution, Target
-from gemmtune.model.fleet import Assignment, Guidance, StoredResult, Worker
+from gemmtune.model import (
+    Assignment,
+    Demand,
+    Guidance,
+    Problem,
+    Result,
+    Settings,
+    StoredResult,
+    Target,
+    Worker,
+)
 
 
 class DeviceTuner(Protocol):
@@ -13,15 +22,7 @@ class DeviceTuner(Protocol):
     @property
     def target(self) -> Target: ...
 
-    def tune(
-        self,
-        problem: Problem,
-        settings: Settings,
-        *,
-        hints: Sequence[Solution] = (),
-        incumbent: Solution | None = None,
-        avoid: Sequence[Solution] = (),
-    ) -> Result: ...
+    def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result: ...
 
     def abort(self) -> None:
         """From another thread: make a `tune` that is under way raise Untunable."""

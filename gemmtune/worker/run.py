@@ -11,11 +11,11 @@ from typing import Protocol
 
 from gemmtune.errors import DeviceUnavailable, Untunable
 from gemmtune.model import Demand, Result, Settings, Solution, Target
-from gemmtune.worker.agenda import Agenda, Effort
+from gemmtune.worker.local_tuners import abandon
+from gemmtune.worker.outages import OUTAGE_S, Answer, retry_during_outage
 from gemmtune.worker.outcome import Failed, Solved
-from gemmtune.worker.patience import OUTAGE_S, Answer, persist
 from gemmtune.worker.protocols import DeviceTuner, ResultStore
-from gemmtune.worker.tuners import abandon
+from gemmtune.worker.schedule import Effort, Schedule
 
 _RECENT_PROBLEMS = 15
 # A budget that is cut at all makes the next run tune that problem again.
@@ -111,12 +111,12 @@ class Run:
         for _, shift in shifts:
             shift.result()
 
-    def _agenda(self, target: Target, demands: Sequence[Demand]) -> Agenda:
+    def _agenda(self, target: Target, demands: Sequence[Demand]) -> Schedule:
         self._store.targets.add(target)
         self._store.demand.record(target.id, demands)
         problems = [demand.problem for demand in demands]
         stored = self._store.results.lookup(target.id, problems, allow_unverified=True)
-        return Agenda(target, demands, stored, self._effort)
+        return Schedule(target, demands, stored, self._effort)
 
     def _work(self, tuner: DeviceTuner, watcher: Watcher) -> None:
         agenda = self._agendas[tuner.target]
@@ -149,7 +149,7 @@ class Run:
             self._tuner_counts[tuner.target] -= 1
             return True
 
-    def _take(self, agenda: Agenda, watcher: Watcher) -> tuple[Demand, Settings] | None:
+    def _take(self, agenda: Schedule, watcher: Watcher) -> tuple[Demand, Settings] | None:
         with self._lock:
             if self._stopping.is_set() or not agenda.waiting:
                 return None
@@ -175,13 +175,13 @@ class Run:
         problem = demand.problem
         known = self._patiently(lambda: self._store.results.guidance(tuner.target, problem))
         hints = (*self._guesses.get((tuner.target.backend, problem.key), ()), *known.hints)
-        return tuner.tune(problem, settings, hints=hints, incumbent=known.incumbent, avoid=known.avoid)
+        return tuner.tune(problem, settings, known.model_copy(update={"hints": hints}))
 
     def _commit(self, demand: Demand, result: Result) -> Solved:
         stored = self._patiently(lambda: self._store.results.add(result))
         return Solved(demand, result, "tuned" if stored.current else "outranked")
 
-    def _end(self, agenda: Agenda, outcome: Solved | Failed, watcher: Watcher) -> None:
+    def _end(self, agenda: Schedule, outcome: Solved | Failed, watcher: Watcher) -> None:
         with self._lock:
             agenda.strike_off(outcome.demand.problem, tuned=isinstance(outcome, Solved))
             if isinstance(outcome, Failed):
@@ -191,4 +191,6 @@ class Run:
             watcher.ended(outcome)
 
     def _patiently(self, call: Callable[[], Answer]) -> Answer:
-        return persist(call, give_up=lambda waited_s: waited_s > OUTAGE_S or self._stopping.is_set())
+        return retry_during_outage(
+            call, give_up=lambda waited_s: waited_s > OUTAGE_S or self._stopping.is_set()
+        )

@@ -8,12 +8,12 @@ from typing import BinaryIO
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from gemmtune.errors import GemmtuneError
+from gemmtune.errors import GemmtuneError, Refused
 from gemmtune.formats.exports import FORMATS
 from gemmtune.formats.readers import ReadOptions, Workload, parse_shape, read_workload
-from gemmtune.model import Settings, Target, explain
-from gemmtune.model.fleet import Job, Refused
+from gemmtune.model import Job, Settings, Target, explain
 from gemmtune.model.wire import MAX_JOB_PROBLEMS
+from gemmtune.service.errors import HttpError, as_http_error
 from gemmtune.service.pages.serving import (
     Posted,
     filled_in,
@@ -23,9 +23,8 @@ from gemmtune.service.pages.serving import (
     target_choices,
     uploaded,
 )
-from gemmtune.service.refusal import Refusal, as_refusal
-from gemmtune.service.replica import Replica
 from gemmtune.service.routing import Caller, Served
+from gemmtune.service.state import ServiceState
 
 _JOBS_A_PAGE = 20
 _MOST_ITEMS = 300
@@ -59,8 +58,8 @@ def submit_job(request: Request, service: Served, caller: Caller, form: Posted) 
         job = service.submit(target, workload.demands, settings, created_by=caller.name)
     except ValueError as error:
         return _jobs_page(request, service, typed, status=422, error=explain(error))
-    except (GemmtuneError, Refusal) as error:
-        refusal = as_refusal(error)
+    except (GemmtuneError, HttpError) as error:
+        refusal = as_http_error(error)
         return _jobs_page(request, service, typed, status=refusal.status_code, error=refusal.detail)
     # What was assumed or skipped is not stored, so a redirect would lose it.
     if remarks := workload.report():
@@ -95,7 +94,7 @@ def _shape_list(text: str, options: ReadOptions) -> BinaryIO:
 
 def _jobs_page(
     request: Request,
-    service: Replica,
+    service: ServiceState,
     typed: Mapping[str, str],
     *,
     cursor: str | None = None,
@@ -105,7 +104,7 @@ def _jobs_page(
     targets = service.database.targets.all()
     try:
         target: Target | None = service.resolve_target(typed.get("target"))
-    except Refusal:  # there are several, or none
+    except HttpError:  # there are several, or none
         target = targets[0] if targets else None
     return html_page(
         request,
@@ -123,7 +122,7 @@ def _jobs_page(
     )
 
 
-def _job_page(request: Request, service: Replica, job: Job, remarks: Sequence[str] = ()) -> Response:
+def _job_page(request: Request, service: ServiceState, job: Job, remarks: Sequence[str] = ()) -> Response:
     items = sorted(service.database.jobs.items(job.id), key=lambda item: _ITEM_ORDER.index(item.state))
     target = service.resolve_target(job.target)
     return html_page(request, "job.html", job=job, items=items[:_MOST_ITEMS], target=target, remarks=remarks)

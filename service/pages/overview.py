@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from gemmtune.model.fleet import NotFound
+from gemmtune.errors import NotFound
 from gemmtune.service.pages.rendering import asset
 from gemmtune.service.pages.serving import html_page, page_router
 from gemmtune.service.routing import Served

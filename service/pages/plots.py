@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gemmtune.evidence import role
-from gemmtune.model import Problem, Result
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import Problem, Result, StoredResult
 from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
 from gemmtune.units import counted, figure, ratio, tflops
 

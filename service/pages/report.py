@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gemmtune.model.fleet import StoredResult, TargetSummary
+from gemmtune.model import StoredResult, TargetSummary
 from gemmtune.service.pages import plots
 from gemmtune.service.pages.rendering import asset, render
 

@@ -10,8 +10,9 @@ from fastapi import Request, Response
 from pydantic import Field, ValidationError
 
 from gemmtune.cache import Database
-from gemmtune.model import explain
-from gemmtune.model.fleet import MAX_PAGE, Refused, ResultFilter, StoredResult
+from gemmtune.errors import Refused
+from gemmtune.model import ResultFilter, StoredResult, explain
+from gemmtune.model.listing import MAX_PAGE
 from gemmtune.service.pages import plots
 from gemmtune.service.pages.serving import filled_in, html_page, page_router, root_of, target_choices
 from gemmtune.service.routing import Served

@@ -10,10 +10,9 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
 from gemmtune.errors import GemmtuneError
-from gemmtune.model import DType, Target
-from gemmtune.model.fleet import Role
+from gemmtune.model import DType, Role, Target
+from gemmtune.service.errors import as_http_error
 from gemmtune.service.pages.rendering import render
-from gemmtune.service.refusal import as_refusal
 from gemmtune.service.routing import GuardedRoute, Handler, guarded_router
 
 _POLICY = (
@@ -35,7 +34,7 @@ class _PageRoute(GuardedRoute):
             try:
                 response = await handle(request)
             except (GemmtuneError, HTTPException, RequestValidationError) as error:
-                refusal = as_refusal(error)
+                refusal = as_http_error(error)
                 context = {"title": refusal.problem.title, "detail": refusal.detail}
                 response = html_page(request, "error.html", refusal.status_code, **context)
                 response.headers.update(refusal.headers or {})

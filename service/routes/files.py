@@ -26,9 +26,9 @@ from gemmtune.formats.readers import ReadOptions, TooLarge, read_workload
 from gemmtune.model import Demand, Target, Value, explain
 from gemmtune.model.value import BigCount, Label
 from gemmtune.model.wire import MAX_JOB_PROBLEMS
-from gemmtune.service.refusal import Refusal
-from gemmtune.service.replica import Replica
+from gemmtune.service.errors import HttpError
 from gemmtune.service.routing import Caller, Served, guarded_router
+from gemmtune.service.state import ServiceState
 
 reading = guarded_router("read", uploads=True, tags=["files"])
 importing = guarded_router("submit", uploads=True, tags=["files"])
@@ -54,12 +54,12 @@ class ReadQuery(Value):
     fp8: Label | None = None
     target: Label | None = Field(default=None, description="Decides the default type and what f8_r means.")
 
-    def options(self, service: Replica) -> ReadOptions:
+    def options(self, service: ServiceState) -> ReadOptions:
         target = service.resolve_target(self.target) if self.target else None
         try:
             return ReadOptions.model_validate(self.model_dump(exclude_none=True) | {"target": target})
         except ValidationError as error:
-            raise Refusal(422, explain(error), field=str(error.errors()[0]["loc"][0])) from error
+            raise HttpError(422, explain(error), field=str(error.errors()[0]["loc"][0])) from error
 
 
 class ExportQuery(Value):
@@ -84,7 +84,7 @@ class Shapes(Value):
 
 async def _raw_body(request: Request) -> bytes:
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        raise Refusal(
+        raise HttpError(
             415, "send the file itself as the body, as `curl --data-binary @FILE` does", field="body"
         )
     return await request.body()
@@ -122,7 +122,7 @@ def export_merged(
 ) -> Response:
     """The results merged into the uploaded file. `tunableop` needs one, for its validators."""
     if name not in FORMATS:
-        raise Refusal(404, f"there is no such format; use one of {', '.join(FORMATS)}", field="name")
+        raise HttpError(404, f"there is no such format; use one of {', '.join(FORMATS)}", field="name")
     everything = FORMATS[name].consumer is None and not query.target
     target = None if everything else service.resolve_target(query.target)
     if service.settings.allow_unverified:
@@ -189,4 +189,4 @@ def _refusing_large() -> Iterator[None]:
     try:
         yield
     except TooLarge as error:
-        raise Refusal(413, str(error), field="body") from error
+        raise HttpError(413, str(error), field="body") from error

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from gemmtune.model.fleet import Job, JobItem, JobState, Page, Wanted
+from gemmtune.model import Job, JobItem, JobState, Page, Wanted
 from gemmtune.model.value import Label
 from gemmtune.model.wire import Items, JobRequest, WaitSeconds, Workload
 from gemmtune.service.routes.paging import Limit, Paging

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gemmtune.model import Value
-from gemmtune.model.fleet import MAX_PAGE
+from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.value import Text
 
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]

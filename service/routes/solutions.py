@@ -5,8 +5,7 @@ from typing import Annotated
 
 from fastapi import Query
 
-from gemmtune.model import Result
-from gemmtune.model.fleet import Guess, Guidance, Page, ResultFilter, StoredResult
+from gemmtune.model import Guess, Guidance, Page, Result, ResultFilter, StoredResult
 from gemmtune.model.wire import (
     Added,
     Current,

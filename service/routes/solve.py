@@ -6,11 +6,11 @@ from fastapi import Request, Response
 
 from gemmtune.model import Target
 from gemmtune.model.wire import Answer, Answers, BatchRequest, SolveOptions, SolveRequest
-from gemmtune.service.memory import Era, RememberedHit
-from gemmtune.service.refusal import Refusal
-from gemmtune.service.replica import Replica
-from gemmtune.service.routing import GuardedRoute, guarded_router, hung_up, replica_of
+from gemmtune.service.errors import HttpError
+from gemmtune.service.response_cache import Era, RememberedHit
+from gemmtune.service.routing import GuardedRoute, guarded_router, hung_up, state_of
 from gemmtune.service.solver import Question, Solver
+from gemmtune.service.state import ServiceState
 
 # Every sensible request is smaller; padded ones must not push the others out of memory.
 _MAX_REMEMBERED_REQUEST_BYTES = 4096
@@ -20,7 +20,7 @@ class _RememberingRoute(GuardedRoute):
     """A body that was a hit in this era gets the same answer without being parsed again."""
 
     async def shortcut(self, request: Request) -> Response | None:
-        replica = replica_of(request)
+        replica = state_of(request)
         hit = replica.memory.era.hits.get(await request.body())
         if hit is None:
             return None
@@ -37,7 +37,7 @@ ROUTERS = [single, batch]
 @single.post("/v1/solve", response_model=Answer, responses={202: {"model": Answer, "description": "Queued."}})
 async def solve(body: SolveRequest, request: Request) -> Response:
     """A problem's solution: 200 with a result, 202 with the job that tunes it, or 404 saying why not."""
-    era = replica_of(request).memory.era
+    era = state_of(request).memory.era
     question = Question(body.problem, body.problem.key)
     target = await _solve([question], body, request, era)
     if question.result_json:
@@ -47,7 +47,7 @@ async def solve(body: SolveRequest, request: Request) -> Response:
         return _json(hit.answer)
     answer = question.answer()
     if answer.status == "miss":
-        raise Refusal(404, answer.detail or "", field="problem", reason=answer.reason)
+        raise HttpError(404, answer.detail or "", field="problem", reason=answer.reason)
     return _json(answer.model_dump_json(), 202 if answer.status == "queued" else 200)
 
 
@@ -55,18 +55,18 @@ async def solve(body: SolveRequest, request: Request) -> Response:
 async def solve_batch(body: BatchRequest, request: Request) -> Response:
     """An answer for each problem, in order. With `calls`, this is also how a client reports its misses."""
     questions = [Question(problem, problem.key, calls) for problem, calls in body.counted]
-    await _solve(questions, body, request, replica_of(request).memory.era)
+    await _solve(questions, body, request, state_of(request).memory.era)
     return _json(f'{{"answers":[{",".join(each.answer_json() for each in questions)}]}}')
 
 
 async def _solve(questions: list[Question], options: SolveOptions, request: Request, era: Era) -> Target:
-    replica = replica_of(request)
+    replica = state_of(request)
     target = await _target(replica, era, options.target)
     await Solver(replica, target, options, request.user).solve(questions, partial(hung_up, request))
     return target
 
 
-async def _target(replica: Replica, era: Era, wanted: Target | str | None) -> Target:
+async def _target(replica: ServiceState, era: Era, wanted: Target | str | None) -> Target:
     if isinstance(wanted, Target):
         return wanted
     if wanted not in era.targets:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from fastapi import Header, Response
 
-from gemmtune.model import Target
-from gemmtune.model.fleet import StoredResult, TargetSummary
+from gemmtune.model import StoredResult, Target, TargetSummary
 from gemmtune.model.wire import Items, Snapshot
 from gemmtune.service.routing import JsonLines, Served, guarded_router
 

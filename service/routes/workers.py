@@ -2,8 +2,7 @@
 
 from fastapi import Response
 
-from gemmtune.model import Result
-from gemmtune.model.fleet import Assignment, StoredResult, Worker, WorkerStatus
+from gemmtune.model import Assignment, Result, StoredResult, Worker, WorkerStatus
 from gemmtune.model.wire import Failure, Items
 from gemmtune.service.routing import Served, guarded_router
 

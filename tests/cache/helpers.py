@@ -3,8 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from gemmtune.cache.connection import Sql
-from gemmtune.model import Demand, Solution, Target
-from gemmtune.model.fleet import Worker
+from gemmtune.model import Demand, Solution, Target, Worker
 from tests.factories import LAYER, MI300X, make_result
 
 TARGET = MI300X.id

@@ -1,7 +1,6 @@
 """A little of everything that a database holds. The files in formats/ were dumped after `fill`."""
 
-from gemmtune.model import Config, Solution, Timing
-from gemmtune.model.fleet import Guess
+from gemmtune.model import Config, Guess, Solution, Timing
 from tests.cache.helpers import TARGET, WORKER, demands, won_by
 from tests.factories import H100, LAYER
 

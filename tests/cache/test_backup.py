@@ -1,7 +1,7 @@
 from random import Random
 
 from gemmtune.cache import Database
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import StoredResult
 from tests.cache.helpers import TARGET, demands, served_index, won_by
 from tests.cache.sample import fill
 

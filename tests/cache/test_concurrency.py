@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from gemmtune.cache import Database
 from gemmtune.cache.schema import tasks
-from gemmtune.model.fleet import Worker
+from gemmtune.model import Worker
 from tests.cache.helpers import TARGET, WORKER, demands, won_by
 from tests.factories import LAYER, MI300X
 

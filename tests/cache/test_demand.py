@@ -1,6 +1,6 @@
 import pytest
 
-from gemmtune.model.fleet import NotFound
+from gemmtune.errors import NotFound
 from tests.cache.helpers import TARGET, WORKER, demands, won_by
 from tests.factories import H100, LAYER
 

@@ -2,8 +2,8 @@ import pytest
 
 from gemmtune.cache import Database
 from gemmtune.cache.schema import jobs
+from gemmtune.errors import LeaseLost, QueueFull
 from gemmtune.model import Settings
-from gemmtune.model.fleet import LeaseLost, QueueFull
 from tests.cache.helpers import OTHER_WORKER, TARGET, WORKER, demands, execute, won_by
 from tests.factories import LAYER
 

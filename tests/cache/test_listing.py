@@ -5,9 +5,10 @@ import pytest
 from sqlalchemy import event
 
 from gemmtune.cache import Database, listing
-from gemmtune.cache.cursors import encode_cursor
-from gemmtune.model import Demand, Problem
-from gemmtune.model.fleet import Refused, ResultFilter, Sort
+from gemmtune.cache.pagination import encode_cursor
+from gemmtune.errors import Refused
+from gemmtune.model import Demand, Problem, ResultFilter
+from gemmtune.model.listing import Sort
 from tests.cache.helpers import TARGET, WORKER, demands, won_by
 from tests.factories import H100, LAYER, MI300X
 

@@ -10,7 +10,7 @@ from sqlalchemy.schema import CreateTable
 from gemmtune.cache import Database, migrations
 from gemmtune.cache.location import make_engine, parse_location
 from gemmtune.cache.schema import metadata
-from gemmtune.model.fleet import DatabaseUnusable
+from gemmtune.errors import DatabaseUnusable
 from tests.cache.helpers import TARGET, WORKER, execute, served_index, won_by
 from tests.cache.sample import fill
 from tests.factories import H100, LAYER

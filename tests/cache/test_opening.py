@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import make_url
 
 from gemmtune.cache import Database, location
-from gemmtune.model.fleet import DatabaseUnavailable, DatabaseUnusable
+from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 from tests.cache.helpers import TARGET, WORKER, served_index, won_by
 from tests.factories import LAYER
 

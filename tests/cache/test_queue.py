@@ -1,9 +1,10 @@
 import pytest
 
-from gemmtune.cache import queue, work
+from gemmtune.cache import queue, task_planning
 from gemmtune.cache.schema import workers
-from gemmtune.model import Settings
-from gemmtune.model.fleet import MAX_ATTEMPTS, LeaseLost, Refused, Worker
+from gemmtune.errors import LeaseLost, Refused
+from gemmtune.model import Settings, Worker
+from gemmtune.model.jobs import MAX_ATTEMPTS
 from tests.cache.helpers import (
     OTHER_WORKER,
     TARGET,
@@ -68,7 +69,7 @@ def test_a_result_may_be_delivered_twice(db, job):
 
 def test_the_result_and_the_end_of_its_lease_are_one_transaction(db, job, monkeypatch):
     lease = db.queue.claim(WORKER).lease
-    monkeypatch.setattr(work, "plan", lambda *_: 1 / 0)
+    monkeypatch.setattr(task_planning, "plan", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         db.queue.finish(lease, won_by(1))
     assert (served_index(db), db.jobs.get(job.id).state) == (None, "running")

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gemmtune.model import Choice, Demand, Problem, Rejection, Solution, Target, Timing
-from gemmtune.model.fleet import Guess, NotFound, Refused
+from gemmtune.errors import NotFound, Refused
+from gemmtune.model import Choice, Demand, Guess, Problem, Rejection, Solution, Target, Timing
 from tests.cache.helpers import TARGET, UPGRADED, demands, miss_reason, served_index, won_by
 from tests.factories import H100, LAYER, MI300X
 

@@ -3,7 +3,8 @@ from typing import get_args
 import pytest
 
 from gemmtune.cache.schema import tokens
-from gemmtune.model.fleet import Refused, Role
+from gemmtune.errors import Refused
+from gemmtune.model import Role
 
 
 def test_a_secret_works_until_it_is_revoked(db):

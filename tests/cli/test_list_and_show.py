@@ -2,8 +2,9 @@ import pytest
 
 from gemmtune.cache import Database
 from gemmtune.client.api import Api
-from gemmtune.model import Rejection, Solution, Target
-from gemmtune.model.fleet import MAX_PAGE, StoredResult, result_id
+from gemmtune.model import Rejection, Solution, StoredResult, Target
+from gemmtune.model.listing import MAX_PAGE
+from gemmtune.model.stored import result_id
 from tests.factories import H100, LAYER, make_result
 from tests.pages.samples import TOKEN_COUNTS, evidenced, hostile_result, layer_results, square
 

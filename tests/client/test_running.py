@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gemmtune import Client, GemmtuneError, Problem, Solution
-from gemmtune.client import BadOperand, lanes
+from gemmtune.client import BadOperand, stream_contexts
 from gemmtune.errors import LibraryError
 from gemmtune.model import Choice
 from gemmtune.tuner.backends.cpu.plan import CpuKernel
@@ -228,7 +228,7 @@ def test_threads_share_a_client_without_mixing_their_arguments(client_with):
 
 
 def test_old_plans_make_room_for_new_ones(client_with, monkeypatch):
-    monkeypatch.setattr(lanes, "MAX_BINDINGS", 3)
+    monkeypatch.setattr(stream_contexts, "MAX_BINDINGS", 3)
     client = client_with(tuned())
     for tokens in (5, 1, 2, 3, 4, 5):
         client.linear(random(tokens, 12), random(7, 12))

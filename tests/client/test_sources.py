@@ -12,7 +12,7 @@ import pytest
 
 from gemmtune import Client, GemmtuneError, Problem
 from gemmtune.cache import Database
-from gemmtune.client import feed
+from gemmtune.client import refresher
 from gemmtune.client.api import Api
 from gemmtune.client.snapshot import Snapshot
 from gemmtune.model import Timing
@@ -24,7 +24,7 @@ PATIENT = {"device": "cpu", "timeout_s": 120}
 
 @pytest.fixture(autouse=True)
 def _report_at_once(monkeypatch):
-    monkeypatch.setattr(feed, "REPORT_EVERY_S", 0.02)
+    monkeypatch.setattr(refresher, "REPORT_EVERY_S", 0.02)
 
 
 @pytest.fixture(scope="module")

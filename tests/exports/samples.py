@@ -3,8 +3,7 @@
 from types import SimpleNamespace
 
 from gemmtune.formats.exports import ExportOptions, UsersFile, export_rows
-from gemmtune.model import Choice, Solution, Target
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import Choice, Solution, StoredResult, Target
 from tests.factories import LAYER, MI300X, make_result
 
 MIB = 1 << 20

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from gemmtune.cache import Database
 from gemmtune.formats.exports import export_backup, import_file
 from gemmtune.formats.readers import ReadOptions, read_workload
-from gemmtune.model import Demand, Problem
-from gemmtune.model.fleet import Guess
+from gemmtune.model import Demand, Guess, Problem
 from tests.exports.samples import exported, fallback, rocm_validators, solution, won
 from tests.factories import H100, LAYER, MI300X, make_result
 

@@ -5,7 +5,7 @@ import pytest
 from gemmtune.errors import Untunable
 from gemmtune.model import Settings
 from gemmtune.tuner.devices import Device
-from gemmtune.tuner.isolation import IsolatedBench
+from gemmtune.tuner.isolation import IsolatedRunner
 from gemmtune.tuner.tuner import Tuner
 from tests.hipblaslt.common import EXHAUSTIVE, honest_result, rejection_of, small
 from tests.support.rig import GFX1201
@@ -17,13 +17,13 @@ def test_a_crash_a_hang_and_a_failed_launch_cost_one_candidate_each(tuner, new_t
     victims = [solution for solution in losers if solution != honest.default_solution][:2]
     faults = dict(zip(("crash", "hang", "launch_fails"), [honest.solution, *victims], strict=True))
     setting = ";".join(f"{kind}@{solution.name}" for kind, solution in faults.items())
-    screened, screen = [], IsolatedBench.screen
+    screened, screen = [], IsolatedRunner.screen
 
     def noting(bench, solution, *more):
         screened.append(solution)
         return screen(bench, solution, *more)
 
-    monkeypatch.setattr(IsolatedBench, "screen", noting)
+    monkeypatch.setattr(IsolatedRunner, "screen", noting)
     with new_tuner(hang_timeout_s=3, faults=setting, **GFX1201) as faulty:
         result = faulty.tune(honest.problem, EXHAUSTIVE)
 

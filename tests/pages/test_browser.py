@@ -4,8 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gemmtune.cache import Database
-from gemmtune.model import Demand
-from gemmtune.model.fleet import Worker
+from gemmtune.model import Demand, Worker
 from tests.factories import MI300X
 from tests.pages.samples import HOSTILE, HOSTILE_TARGET, evidenced, hostile_result, layer_results, square
 from tests.support.browser import DESKTOP, PHONE

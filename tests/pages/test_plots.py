@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemmtune.model import Problem, Solution, Timing
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import Problem, Solution, StoredResult, Timing
 from gemmtune.service.pages import plots
 from gemmtune.service.pages.axes import linear_axis, log_axis
 from tests.factories import make_result

@@ -8,8 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from gemmtune.cache import Database
-from gemmtune.model import Demand
-from gemmtune.model.fleet import Worker
+from gemmtune.model import Demand, Worker
 from gemmtune.service.app import create_app
 from gemmtune.service.settings import ServiceSettings
 from tests.factories import H100, LAYER, MI300X, make_result

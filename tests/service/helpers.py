@@ -4,8 +4,7 @@ import uuid
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gemmtune.model import Target
-from gemmtune.model.fleet import Worker
+from gemmtune.model import Target, Worker
 from tests.factories import LAYER, MI300X
 
 

@@ -13,9 +13,8 @@ import pytest
 from gemmtune.cache import Database
 from gemmtune.client.api import Api
 from gemmtune.client.connection import Denied, ServiceUnavailable
-from gemmtune.errors import GemmtuneError
-from gemmtune.model import Demand, Settings, Solution, Timing
-from gemmtune.model.fleet import Guess, LeaseLost, NotFound, Refused, ResultFilter
+from gemmtune.errors import GemmtuneError, LeaseLost, NotFound, Refused
+from gemmtune.model import Demand, Guess, ResultFilter, Settings, Solution, Timing
 from gemmtune.model.wire import MAX_BATCH
 from tests.factories import LAYER, MI300X, make_result
 from tests.service.helpers import metric, own_target, worker_on

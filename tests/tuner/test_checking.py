@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from gemmtune.model import Problem
 from gemmtune.tuner import checking
-from gemmtune.tuner.bench import Rejected
 from gemmtune.tuner.buffers import Buffers
 from gemmtune.tuner.devices import Device, open_library
 from gemmtune.tuner.reference import telling_scalars
+from gemmtune.tuner.runner import Rejected
 
 CPU = open_library(Device("cpu"))
 

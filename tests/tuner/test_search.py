@@ -9,8 +9,8 @@ from benchmarks.problems import RECORDINGS
 from benchmarks.recording import Recording
 from gemmtune.errors import Untunable
 from gemmtune.model import Settings, Solution
-from gemmtune.tuner.bench import Checked, Rejected, Screened
 from gemmtune.tuner.budget import Budget
+from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.search import Search
 from gemmtune.tuner.space import ListedSpace
 from tests.factories import LAYER, MI300X

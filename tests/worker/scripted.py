@@ -39,9 +39,9 @@ class ScriptedTuner:
     def problems(self):
         return [call.problem for call in self.calls]
 
-    def tune(self, problem, settings, *, hints, incumbent, avoid):
+    def tune(self, problem, settings, guidance):
         self._aborted.clear()
-        self.calls.append(Call(problem, settings, tuple(hints), incumbent))
+        self.calls.append(Call(problem, settings, guidance.hints, guidance.incumbent))
         self._before(self, problem)
         solution = Solution(index=problem.n, name=f"kernel_{problem.n}")
         return make_result(

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
-from gemmtune.model import Problem, Settings
+from gemmtune.model import Guidance, Problem, Settings
 from tests.support import lacking
 from tests.support.cli import run_gemmtune
 from tests.support.waiting import eventually, is_gone, is_tuner
@@ -62,11 +62,11 @@ def tuner_processes(node):
 
 def tune_three(tuner):
     problems = [Problem(m=32, n=n, k=32, dtype="f32") for n in (1, 2, 3)]
-    assert [tuner.tune(problem, QUICK).problem for problem in problems] == problems
+    assert [tuner.tune(problem, QUICK, Guidance()).problem for problem in problems] == problems
 
 
 def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(cluster, caplog, capsys):
-    from gemmtune.worker.cluster import ray_tuners
+    from gemmtune.worker.ray_tuners import ray_tuners
 
     with nodes(cluster, 2, num_cpus=1) as (lost, kept):
         with ray_tuners(cluster.address, "cpu") as (tuner, _):

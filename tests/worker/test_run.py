@@ -5,13 +5,12 @@ from threading import Barrier, Event
 import pytest
 
 from gemmtune.cache import Database
-from gemmtune.errors import Untunable
+from gemmtune.errors import DatabaseUnavailable, Untunable
 from gemmtune.formats.readers import GRAPH_TOKENS
 from gemmtune.model import Demand, Settings, Solution
-from gemmtune.model.fleet import DatabaseUnavailable
-from gemmtune.worker.agenda import SWEEP_BUDGET_S, Effort, by_importance
 from gemmtune.worker.outcome import Solved, change, weighted_speedup
 from gemmtune.worker.run import Run
+from gemmtune.worker.schedule import SWEEP_BUDGET_S, Effort, by_importance
 from tests.factories import H100, MI300X, make_result
 from tests.support.waiting import PATIENCE_S
 from tests.worker.scripted import ScriptedTuner, demands, layer

@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
 from gemmtune.formats.readers import Unreadable
 from gemmtune.formats.readers.aiter import TYPE_NAMES, parse_problem, read_row
 from gemmtune.formats.readers.cells import truth, whole
 from gemmtune.formats.readers.fields import bare_name
-from gemmtune.formats.readers.findings import Reading
+from gemmtune.formats.readers.parsed import Reading
 from gemmtune.formats.readers.tables import parse_header, split_row
 from gemmtune.model import Problem, Result, Target
 from gemmtune.units import counted, tflops

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gemmtune.formats.exports.aiter import Aiter
-from gemmtune.formats.exports.consumer import Consumer, ExportOptions, NotExportable
+from gemmtune.formats.exports.exporter import Exporter, ExportOptions, NotExportable
 from gemmtune.formats.exports.jsonl import format_records
 from gemmtune.formats.exports.migraphx import Migraphx
 from gemmtune.formats.exports.override import Override
@@ -13,7 +13,7 @@ from gemmtune.formats.exports.selection import Selection
 from gemmtune.formats.exports.store import Store
 from gemmtune.formats.exports.tunableop import TunableOp
 from gemmtune.model import Backend, Target
-from gemmtune.model.fleet import MAX_PAGE
+from gemmtune.model.listing import MAX_PAGE
 from gemmtune.tuner.backends.protocols import Library
 
 
@@ -25,7 +25,7 @@ class Format:
     filename: str
     usage: str
     backends: tuple[Backend, ...]
-    consumer: type[Consumer] | None
+    consumer: type[Exporter] | None
     needs_file: bool = False
 
 

@@ -9,8 +9,7 @@ from gemmtune.formats.exports.jsonl import holds_records, parse_records
 from gemmtune.formats.exports.store import Store
 from gemmtune.formats.readers import ReadOptions, Unreadable, read_workload
 from gemmtune.formats.readers.text import read_lines
-from gemmtune.model import Value
-from gemmtune.model.fleet import Guess, StoredResult
+from gemmtune.model import Guess, StoredResult, Value
 from gemmtune.units import counted
 
 

@@ -6,8 +6,7 @@ from itertools import islice
 from pydantic_core import from_json
 
 from gemmtune.formats.readers import Unreadable
-from gemmtune.model import explain
-from gemmtune.model.fleet import Guess, StoredResult
+from gemmtune.model import Guess, StoredResult, explain
 
 _JUDGED_LINES = 5
 

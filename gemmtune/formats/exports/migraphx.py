@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
 from gemmtune.formats.readers.migraphx import TYPE_NAMES, parse_key, sections
 from gemmtune.model import Matrix, Problem, Result, Solution, Target
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, NotExportable, Slot, UsersFile
+from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, NotExportable, Slot, UsersFile
 from gemmtune.formats.readers import ReadOptions
-from gemmtune.formats.readers.findings import Reading
+from gemmtune.formats.readers.parsed import Reading
 from gemmtune.formats.readers.tables import Header, parse_header, read_row, split_row
 from gemmtune.formats.readers.workload import Origin
 from gemmtune.model import Problem, Result, Settings, Target

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from importlib import metadata
 
-from gemmtune.formats.exports.consumer import ExportOptions, NotExportable, UnsuitableFile, UsersFile
+from gemmtune.formats.exports.exporter import ExportOptions, NotExportable, UnsuitableFile, UsersFile
 from gemmtune.formats.readers.tunableop import origin_of, parse_validator
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Settings, Target
 

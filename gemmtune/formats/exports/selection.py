@@ -6,10 +6,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from gemmtune.errors import Unfit, Untunable
-from gemmtune.formats.exports.consumer import Consumer, ExportOptions, NoRow, Slot, alike
+from gemmtune.formats.exports.exporter import Exporter, ExportOptions, NoRow, Slot, alike
 from gemmtune.formats.exports.report import Omission, Reason
-from gemmtune.model import Problem, Result, Solution
-from gemmtune.model.fleet import StoredResult
+from gemmtune.model import Problem, Result, Solution, StoredResult
 from gemmtune.tuner.backends.protocols import Library
 from gemmtune.units import format_bytes
 
@@ -23,7 +22,7 @@ _ANY_WORKSPACE_BYTES = 1 << 40
 class Selection:
     """The rows for one consumer. `library` is the target's own, on a machine that has it."""
 
-    consumer: Consumer
+    consumer: Exporter
     options: ExportOptions
     library: Library | None
     withdrawn: Sequence[StoredResult]

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from gemmtune.model import Result
-from gemmtune.model.fleet import Guess, StoredResult
+from gemmtune.model import Guess, Result, StoredResult
 
 
 class _Results(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from math import ceil
 
-from gemmtune.formats.exports.consumer import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
 from gemmtune.formats.exports.pytorch import (
     other_installed_release,
     pytorch_version,

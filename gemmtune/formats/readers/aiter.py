@@ -6,7 +6,7 @@ from typing import Literal
 from gemmtune.formats.readers.cells import element_type, truth, whole
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.findings import Entry, Reading
+from gemmtune.formats.readers.parsed import Entry, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
 from gemmtune.model.dtypes import is_fp8

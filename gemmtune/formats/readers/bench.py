@@ -9,7 +9,7 @@ from typing import Literal
 from gemmtune.formats.readers.cells import real, whole
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.findings import Entry, Finding, Reading, attempt
+from gemmtune.formats.readers.parsed import Entry, Finding, Reading, attempt
 from gemmtune.model import Matrix, Problem
 
 Library = Literal["hipBLASLt", "rocBLAS"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from gemmtune.formats.readers.cells import cell_text, element_type, is_set, real, truth, whole
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.findings import Reading
+from gemmtune.formats.readers.parsed import Reading
 from gemmtune.model import DType, Problem
 
 Fields = dict[str, str]

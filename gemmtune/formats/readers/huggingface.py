@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.fields import Fields, build_problem
-from gemmtune.formats.readers.findings import Entry, Placed, Reading
 from gemmtune.formats.readers.layers import Layer, Transformer
 from gemmtune.formats.readers.model_config import ModelConfig, other_towers
+from gemmtune.formats.readers.parsed import Entry, Placed, Reading
 from gemmtune.formats.readers.quantization import Quantization, quantization_of
 from gemmtune.model import explain
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from gemmtune.formats.readers.findings import Entry, Finding
-from gemmtune.formats.readers.grammar import FOREIGN, Context, essence, interpret
-from gemmtune.formats.readers.tally import EXAMPLES_PER_REASON, QUOTED_CHARS, FileTally
+from gemmtune.formats.readers.counts import EXAMPLES_PER_REASON, QUOTED_CHARS, FileTally
+from gemmtune.formats.readers.line_formats import FOREIGN, Context, essence, interpret
+from gemmtune.formats.readers.parsed import Entry, Finding
 
 _MEMO_LIMIT_BYTES = 32 << 20
 # Rough sizes, enough to keep memory flat when no line ever repeats.

@@ -9,8 +9,8 @@ from typing import Any
 
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.findings import Entry, Finding, Placed, Reading, Skip, attempt
 from gemmtune.formats.readers.options import ReadOptions
+from gemmtune.formats.readers.parsed import Entry, Finding, Placed, Reading, Skip, attempt
 from gemmtune.model import Problem
 
 UNKNOWN = Skip("not understood", "in no format that gemmtune reads")

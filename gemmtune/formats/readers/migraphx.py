@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from gemmtune.formats.readers.cells import element_type
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.findings import Entry, Placed, attempt
+from gemmtune.formats.readers.parsed import Entry, Placed, attempt
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
 from gemmtune.model.value import BigCount

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from gemmtune.formats.readers.findings import Reading
 from gemmtune.formats.readers.layers import Layer
+from gemmtune.formats.readers.parsed import Reading
 
 _EXCEPTION_LISTS = ("modules_to_not_convert", "ignored_layers", "ignore", "exclude", "exclude_modules")
 _NEVER_QUANTISED = ("lm_head", "mlp.gate")

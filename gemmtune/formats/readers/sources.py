@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from gemmtune.formats.readers import huggingface, lists, migraphx, suite
+from gemmtune.formats.readers.counts import FileTally, Tally
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
-from gemmtune.formats.readers.findings import Entry, Placed, Reading
 from gemmtune.formats.readers.lines import LineReader
 from gemmtune.formats.readers.model_config import is_model_config
 from gemmtune.formats.readers.options import ReadOptions
-from gemmtune.formats.readers.tally import FileTally, Tally
+from gemmtune.formats.readers.parsed import Entry, Placed, Reading
 from gemmtune.formats.readers.text import ByteStream, read_text, split_lines
 from gemmtune.formats.readers.workload import Workload
 from gemmtune.model import explain

@@ -9,7 +9,7 @@ import yaml
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.findings import Entry, Finding, Placed, Reading, skip_for
+from gemmtune.formats.readers.parsed import Entry, Finding, Placed, Reading, skip_for
 
 _MAX_STEPS = 100_000
 _KEYS_PER_STEP = 50

@@ -10,7 +10,7 @@ from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.cells import whole
 from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.findings import Entry, Reading
+from gemmtune.formats.readers.parsed import Entry, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Solution
 

@@ -8,7 +8,7 @@ from gemmtune.formats.readers.bench import bench_problem
 from gemmtune.formats.readers.cells import real, whole
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, build_problem
-from gemmtune.formats.readers.findings import Entry, Finding, Reading, Skip
+from gemmtune.formats.readers.parsed import Entry, Finding, Reading, Skip
 
 OTHER_CALL = Skip("passed over", "comments and library calls that are not GEMMs")
 

@@ -10,7 +10,7 @@ from gemmtune.formats.readers.bench import profile_fields
 from gemmtune.formats.readers.cells import element_type
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import build_problem
-from gemmtune.formats.readers.findings import Entry, Reading
+from gemmtune.formats.readers.parsed import Entry, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Config, DType, Problem, Solution
 

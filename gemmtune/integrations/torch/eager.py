@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from gemmtune.client import Client
-from gemmtune.client.feed import Feed
-from gemmtune.client.lanes import Binding
+from gemmtune.client.refresher import Refresher
 from gemmtune.client.shapes import Shape
+from gemmtune.client.stream_contexts import Binding
 from gemmtune.errors import GemmtuneError, LibraryError
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.products import (
@@ -32,7 +32,7 @@ _CPU_CONTEXT = (0, False, False)
 @dataclass(frozen=True, slots=True)
 class _Route:
     client: Client  # kept open by this reference
-    feed: Feed
+    feed: Refresher
     binding: Binding
     shape: Shape
     is_tuned: bool

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gemmtune.client.gemm import alignment_fields
+from gemmtune.client.arguments import alignment_fields
 from gemmtune.client.shapes import Shape, merge_rows
 from gemmtune.model import Problem
 

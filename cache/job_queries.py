@@ -1,0 +1,91 @@
+"""Reading jobs. Their progress is counted from their items and tasks, so it cannot drift from the truth."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, case, exists, func, select
+
+from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.dialects import from_us
+from gemmtune.cache.problems import parse_problem
+from gemmtune.cache.schema import job_items, jobs, problems, tasks
+from gemmtune.cache.targets import count_live_workers, task_is_held
+from gemmtune.cache.task_planning import item_is_open, parse_settings
+from gemmtune.model import Job, JobItem
+
+_of_job = job_items.c.job_id == jobs.c.id
+_item_is_running = item_is_open & exists().where(tasks.c.problem_id == job_items.c.problem_id, task_is_held)
+_has_begun = exists().where(_of_job, job_items.c.state.in_(["done", "failed"]) | _item_is_running)
+
+job_state = case((jobs.c.state != "open", jobs.c.state), (_has_begun, "running"), else_="queued")
+
+
+def _count_items(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
+    return select(func.count()).select_from(job_items).where(_of_job, *conditions).scalar_subquery()
+
+
+_first_error = select(job_items.c.error).where(_of_job, job_items.c.state == "failed")
+
+select_jobs: Select[Any] = select(jobs).add_columns(
+    job_state.label("shown_state"),
+    _count_items().label("total"),
+    _count_items(_item_is_running).label("running"),
+    *(
+        _count_items(job_items.c.state == state).label(state)
+        for state in ("open", "cached", "done", "failed")
+    ),
+    _first_error.order_by(job_items.c.position).limit(1).scalar_subquery().label("error"),
+    count_live_workers(jobs.c.target_id).label("live_workers"),
+)
+
+
+def parse_job(row: Row) -> Job:
+    return Job(
+        id=row.id,
+        state=row.shown_state,
+        target=row.target_id,
+        title=row.title,
+        priority=row.priority,
+        settings=parse_settings(row.settings),
+        force=row.force,
+        total=row.total,
+        queued=row.open - row.running,
+        running=row.running,
+        done=row.done + row.cached,
+        cached=row.cached,
+        failed=row.failed,
+        error=row.error,
+        live_workers=row.live_workers,
+        created_by=row.created_by,
+        created_at=from_us(row.created_at_us),
+        finished_at=None if row.finished_at_us is None else from_us(row.finished_at_us),
+    )
+
+
+def read_items(sql: Sql, job_id: str) -> Sequence[JobItem]:
+    state = case(
+        (task_is_held, "running"),
+        (item_is_open, "queued"),
+        (job_items.c.state == "cached", "done"),
+        else_=job_items.c.state,
+    )
+    its_task = (tasks.c.problem_id == job_items.c.problem_id) & item_is_open
+    query = select(
+        problems.c.body,
+        state.label("state"),
+        (job_items.c.state == "cached").label("cached"),
+        func.coalesce(tasks.c.attempts, job_items.c.attempts).label("attempts"),
+        func.coalesce(tasks.c.error, job_items.c.error).label("error"),
+        job_items.c.result_id,
+    ).select_from(job_items.join(problems).outerjoin(tasks, its_task))
+    return [
+        JobItem(
+            problem=parse_problem(row.body),
+            state=row.state,
+            cached=row.cached,
+            attempts=row.attempts,
+            error=row.error,
+            result_id=row.result_id,
+        )
+        for row in sql.read(query.where(job_items.c.job_id == job_id).order_by(job_items.c.position))
+    ]

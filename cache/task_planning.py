@@ -1,0 +1,109 @@
+"""Keeping the shared tasks in step with the job items that want them. All of it needs the target's lock."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+from sqlalchemy import Connection, bindparam, case, exists, literal_column, select
+
+from gemmtune.cache.connection import Row
+from gemmtune.cache.dialects import chunks, now_us, upsert
+from gemmtune.cache.schema import job_items, jobs, problems, tasks
+from gemmtune.model import Settings, StoredResult, Target
+
+# A literal, as a planner uses a partial index only if it can see the value.
+item_is_open = job_items.c.state == literal_column("'open'")
+
+
+@lru_cache(maxsize=256)
+def parse_settings(body: str) -> Settings:
+    return Settings.model_validate_json(body, extra="ignore")
+
+
+def open_items(connection: Connection, problem_ids: Sequence[int]) -> Sequence[Row]:
+    query = (
+        select(
+            *job_items.c["job_id", "problem_id"], *jobs.c["priority", "settings", "force"], problems.c.misses
+        )
+        .select_from(job_items.join(jobs).join(problems))
+        .where(job_items.c.problem_id.in_(problem_ids), item_is_open)
+    )
+    return connection.execute(query).all()
+
+
+def covered_by(settings: Settings, items: Sequence[Row], target: Target) -> list[Row]:
+    return [item for item in items if settings.covers(parse_settings(item.settings), target)]
+
+
+def plan(connection: Connection, target: Target, problem_ids: Sequence[int]) -> None:
+    """Give each problem the one task that satisfies all its open items, or none if it has none.
+
+    A running task keeps its settings. Items that want more stay open when it ends, and are planned again.
+    """
+    insert = upsert(connection, tasks)
+    statement = insert.on_conflict_do_update(
+        index_elements=[tasks.c.problem_id],
+        set_={
+            "priority": insert.excluded.priority,
+            "settings": case((tasks.c.lease.is_(None), insert.excluded.settings), else_=tasks.c.settings),
+        },
+    )
+    for chunk in chunks(problem_ids):
+        wanting = defaultdict(list)
+        for item in open_items(connection, chunk):
+            wanting[item.problem_id].append(item)
+        if unwanted := [problem_id for problem_id in chunk if problem_id not in wanting]:
+            connection.execute(tasks.delete().where(tasks.c.problem_id.in_(unwanted)))
+        if wanting:
+            rows = [_task(target, wanting[problem_id]) for problem_id in chunk if problem_id in wanting]
+            connection.execute(statement, rows)
+
+
+def close_items(connection: Connection, items: Sequence[Row], **outcome: object) -> None:
+    """End these items, and the jobs for which they were the last."""
+    if not items:
+        return
+    one_item = (job_items.c.job_id == bindparam("job")) & (job_items.c.problem_id == bindparam("problem"))
+    connection.execute(
+        job_items.update().where(one_item),
+        [{"job": item.job_id, "problem": item.problem_id, **outcome} for item in items],
+    )
+    close_finished_jobs(connection, [item.job_id for item in items])
+
+
+def close_finished_jobs(connection: Connection, job_ids: Sequence[str]) -> None:
+    has_item = exists().where(job_items.c.job_id == jobs.c.id)
+    ending = jobs.update().where(~has_item.where(item_is_open))
+    state = case((has_item.where(job_items.c.state == "failed"), "failed"), else_="done")
+    for chunk in chunks(job_ids):
+        connection.execute(
+            ending.where(jobs.c.id.in_(chunk)).values(state=state, lookup=None, finished_at_us=now_us())
+        )
+
+
+def satisfy_with_outside_result(
+    connection: Connection, target: Target, problem_id: int, stored: StoredResult
+) -> None:
+    """Spare the workers a problem that somebody has meanwhile tuned by hand."""
+    waiting = [item for item in open_items(connection, [problem_id]) if not item.force]
+    settings = stored.settings.model_copy(update={"verify": stored.verified})
+    if satisfied := covered_by(settings, waiting, target):
+        close_items(connection, satisfied, state="cached", result_id=stored.id)
+        plan(connection, target, [problem_id])
+
+
+def _task(target: Target, items: Sequence[Row]) -> dict[str, object]:
+    wanted = [parse_settings(item.settings) for item in items]
+    enough = Settings(
+        budget_s=max(each.budget_s for each in wanted),
+        exhaustive=any(each.exhaustive for each in wanted),
+        workspace_bytes=max(wanted, key=lambda each: each.workspace_on(target)).workspace_bytes,
+        verify=any(each.verify for each in wanted),
+    )
+    return {
+        "problem_id": items[0].problem_id,
+        "target_id": target.id,
+        "priority": max(item.priority for item in items),
+        "misses": items[0].misses,
+        "settings": enough.model_dump_json(),
+    }

@@ -1,0 +1,204 @@
+"""Keeping a client's catalog current and reporting its misses, on a thread that no GEMM waits for."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gemmtune.client.options import Options
+from gemmtune.client.result_index import ResultIndex
+from gemmtune.client.snapshot import DamagedSnapshot, Snapshot
+from gemmtune.client.sources import Source
+from gemmtune.client.stats import WarningLog
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import Problem, Target
+
+REPORT_EVERY_S = 1.0
+MAX_REPORTED = 20_000
+
+# A forked child must not close what it shares with its parent, and collecting these would.
+_inherited: list[Source] = []
+
+
+class Refresher:
+    """`catalog` is replaced whole, and then `epoch`, which tells bindings to look again."""
+
+    def __init__(
+        self, connect: Callable[[], Source] | None, target: Target, options: Options, notices: WarningLog
+    ) -> None:
+        self.catalog = ResultIndex(Snapshot(), target)
+        self.epoch = object()
+        self.error: str | None = None
+        self._connect = connect
+        self._target = target
+        self._options = options
+        self._notices = notices
+        self._pinned = False
+        self._reported: set[str] = set()
+        self._source = connect() if connect else None
+        self._reset_thread()
+
+    def start(self) -> None:
+        """Load the first snapshot. A service gets `timeout_s`; a later answer is used when it comes."""
+        pin = self._options.pin
+        if self._source is None:
+            return
+        if not (isinstance(pin, Path) and pin.exists()):
+            self._load(self._source.local_copy)
+        if pin:
+            self._pin(pin)
+        self.keep_running()
+
+    def keep_running(self) -> None:
+        """Start the thread if there is none, as after a fork."""
+        if self._connect is not None and self._unstarted.acquire(blocking=False):
+            self._thread.start()
+
+    def expire_bindings(self) -> None:
+        self.epoch = object()
+
+    def report(self, miss: Problem) -> None:
+        if miss.key not in self._reported and len(self._reported) < MAX_REPORTED:
+            self._reported.add(miss.key)
+            self._unsent.append(miss)
+
+    def refresh(self) -> bool:
+        """Whether the source answered."""
+        if self._pinned or self._connect is None:
+            return False
+        with self._fetching, self._surviving():
+            source = self._connected()
+            if snapshot := source.fetch(self.catalog.snapshot.etag):
+                self._adopt(ResultIndex(snapshot, self._target))
+                self._keep_copy(snapshot, source.local_copy)
+            self.error = None
+            self._notices.forget("source")
+            return True
+        return False
+
+    def wait_for(self, problem: Problem, wait_s: float) -> None:
+        if self._pinned or self._connect is None:
+            return
+        self._reported.add(problem.key)
+        try:
+            self._adopt(self.catalog.with_result(self._connected().wait_for(problem, wait_s)))
+        except GemmtuneError as error:
+            self._notices.warn_once(("wait", problem.key), f"no result for {problem}: {error}")
+
+    def close(self) -> None:
+        """Give the misses that are left `timeout_s` to be sent."""
+        self.expire_bindings()
+        has_news = bool(self._unsent)
+        self._stop.set()
+        if has_news and self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(self._options.timeout_s)
+
+    def after_fork(self) -> None:
+        if self._source is not None:
+            _inherited.append(self._source)
+        self._source = None
+        self._reset_thread()
+        self.expire_bindings()
+
+    def _reset_thread(self) -> None:
+        self._unsent: deque[Problem] = deque()
+        self._stop = threading.Event()
+        self._unstarted = threading.Lock()
+        self._fetching = threading.Lock()
+        self._swapping = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="gemmtune-client", daemon=True)
+
+    def _connected(self) -> Source:
+        assert self._connect is not None
+        self._source = self._source or self._connect()
+        return self._source
+
+    def _load(self, local_copy: Path | None) -> None:
+        if local_copy is None:
+            self.refresh()
+            return
+        if local_copy.exists():
+            self._adopt(self._read(local_copy))
+        # A deadline of our own, since HTTP timeouts start anew with every byte that trickles in.
+        fetch = threading.Thread(target=self.refresh, name="gemmtune-client-start", daemon=True)
+        fetch.start()
+        fetch.join(self._options.timeout_s)
+        if fetch.is_alive():
+            self._fail(f"the service did not answer within {self._options.timeout_s:g} s")
+
+    def _pin(self, pin: bool | Path) -> None:
+        with self._swapping:
+            self._pinned = True
+        if not isinstance(pin, Path):
+            return
+        try:
+            if not pin.exists():
+                self.catalog.snapshot.write_unless_present(pin)
+        except OSError as error:
+            self._notices.warn_once(
+                "pin", f"cannot write {pin} ({error}), so other ranks may run other kernels"
+            )
+        else:
+            self.catalog = self._read(pin)
+
+    def _read(self, path: Path) -> ResultIndex:
+        try:
+            return ResultIndex(Snapshot.read(path), self._target)
+        except DamagedSnapshot as error:
+            self._notices.warn_once("damaged", f"{error}; going on without it")
+            return ResultIndex(Snapshot(), self._target)
+
+    def _adopt(self, catalog: ResultIndex) -> None:
+        with self._swapping:
+            if not self._pinned:
+                self.catalog = catalog
+                self.expire_bindings()
+
+    def _keep_copy(self, snapshot: Snapshot, path: Path | None) -> None:
+        try:
+            if path is not None:
+                snapshot.write(path)
+        except OSError as error:
+            self._notices.warn_once("copy", f"cannot keep a local copy of the results: {error}")
+
+    def _run(self) -> None:
+        refresh_s = self._options.refresh_s
+        refresh_at, report_at = time.monotonic() + refresh_s, 0.0
+        while not self._stop.wait(min(REPORT_EVERY_S, max(refresh_at - time.monotonic(), 0))):
+            if time.monotonic() >= refresh_at:
+                self.refresh()
+                refresh_at = time.monotonic() + refresh_s
+            if time.monotonic() >= report_at and not self._send_misses():
+                report_at = refresh_at  # spare a service that is in trouble
+        self._send_misses()
+        if self._source is not None:
+            self._source.close()
+
+    def _send_misses(self) -> bool:
+        """Whether none is left. They stay in the queue until they have arrived."""
+        misses = list(self._unsent)
+        if not misses:
+            return True
+        with self._surviving():
+            if stale := self._connected().report(misses):
+                self._notices.warn_once("stale", f"stale results are not used: {stale}")
+            for _ in misses:
+                self._unsent.popleft()
+            return True
+        return False
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # whatever goes wrong here, the application runs on
+            self._fail(str(error) or repr(error))
+
+    def _fail(self, why: str) -> None:
+        if self._stop.is_set():
+            return
+        self.error = why
+        held = len(self.catalog.snapshot.results)
+        self._notices.warn_once("source", f"{why}; running on with the {held} result(s) at hand")

@@ -1,0 +1,34 @@
+"""A snapshot arranged for answering from memory."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from gemmtune.client.snapshot import Snapshot
+from gemmtune.model import Problem, Result, Target
+from gemmtune.model.neighbours import borrow
+
+
+class ResultIndex:
+    """Never changed once built, so any thread may read it without a lock."""
+
+    def __init__(self, snapshot: Snapshot, target: Target) -> None:
+        self.snapshot = snapshot
+        self._target = target
+        # A file may hold histories, oldest first. Another target's result is kept only to call it stale.
+        best_last = sorted(snapshot.results, key=lambda result: (result.target == target, result.verified))
+        self._by_key = {result.problem.key: result for result in best_last}
+        self._by_family: dict[str, list[Result]] = defaultdict(list)
+        for result in self._by_key.values():
+            if result.target == target:
+                self._by_family[result.problem.family].append(result)
+
+    def find(self, problem: Problem) -> Result | None:
+        return self._by_key.get(problem.key)
+
+    def borrow(self, problem: Problem, workspace_bytes: int) -> Result | None:
+        if problem.key in self.snapshot.withdrawn:  # a neighbour could lend that very kernel
+            return None
+        return borrow(problem, self._by_family.get(problem.family, ()), workspace_bytes)
+
+    def with_result(self, result: Result) -> "ResultIndex":
+        return ResultIndex(replace(self.snapshot, results=(*self.snapshot.results, result)), self._target)

@@ -1,0 +1,52 @@
+"""Lists of what is stored: pages, filters and totals."""
+
+from typing import Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from gemmtune.model.dtypes import SpelledDType
+from gemmtune.model.target import Backend, Target
+from gemmtune.model.value import Count, Label, Text, Value
+
+MAX_PAGE = 1000
+Item = TypeVar("Item")
+Sort = Literal[
+    "stored", "-stored", "speedup", "-speedup", "time_us", "-time_us", "calls", "-calls",
+    "flops", "-flops", "m", "-m", "n", "-n", "k", "-k",
+]  # fmt: skip
+
+
+class Page(Value, Generic[Item]):
+    items: tuple[Item, ...]
+    next: str | None = Field(default=None, description="The cursor of the following page, if there is one.")
+
+
+class ResultFilter(Value):
+    """Which current results to list. A field that is left out matches everything."""
+
+    target: Label | None = Field(default=None, description="A target's id, or a unique prefix.")
+    backend: Backend | None = None
+    m: Count | None = None
+    n: Count | None = None
+    k: Count | None = None
+    batch: Count | None = None
+    dtype: SpelledDType | None = Field(default=None, description="The type of A.")
+    trans: Literal["NN", "NT", "TN", "TT"] | None = None
+    family: Text | None = Field(default=None, description="One layer at all token counts.")
+    min_speedup: float | None = None
+    is_default: bool | None = None
+    verified: bool | None = None
+    sort: Sort = Field(default="-stored", description="A leading minus puts the largest or newest first.")
+
+
+class TargetSummary(Value):
+    target: Target
+    results: int = Field(description="Problems with a current result.")
+    faster: int = Field(description="Those where the default was beaten.")
+    mean_speedup: float | None = Field(description="Geometric mean.")
+    weighted_speedup: float | None = Field(description="Default time over tuned time, summed over all calls.")
+    hits: int
+    misses: int
+    queued: int
+    running: int
+    live_workers: int

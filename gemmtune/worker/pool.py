@@ -1,0 +1,59 @@
+"""A worker process: one shift on each device. `gemmtune worker` and `gemmtune serve` both run one."""
+
+import secrets
+import socket
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import Self
+
+from gemmtune.model import Target, Worker
+from gemmtune.tuner.devices import Device
+from gemmtune.worker.local_tuners import local_tuners
+from gemmtune.worker.protocols import WorkSource
+from gemmtune.worker.queue_worker import QueueWorker
+
+
+class WorkerPool:
+    """Works in the background inside a `with` block. Leaving it hands back what is being tuned."""
+
+    def __init__(self, source: WorkSource, devices: Sequence[Device]) -> None:
+        self.targets: list[Target] = []
+        self._source = source
+        self._devices = devices
+        self._shifts: list[QueueWorker] = []
+        self._running: list[Future[None]] = []
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            tuners = stack.enter_context(local_tuners(self._devices))
+            self.targets = list(dict.fromkeys(tuner.target for tuner in tuners))
+            pool = stack.enter_context(ThreadPoolExecutor(len(tuners)))
+            for tuner in tuners:
+                shift = QueueWorker(self._source, tuner, _identify(tuner.device, tuner.target))
+                stack.callback(shift.stop)
+                self._shifts.append(shift)
+                self._running.append(pool.submit(shift.work))
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def wake(self) -> None:
+        """Make idle devices look for work at once."""
+        for shift in self._shifts:
+            shift.wake()
+
+    def wait(self) -> None:
+        """Block until no device can go on, and raise the reason."""
+        wait(self._running)
+        for running in self._running:
+            running.result()
+
+
+def _identify(device: Device, target: Target) -> Worker:
+    host = socket.gethostname()
+    # Containers share host names and process ids, so those alone would not be unique.
+    return Worker(id=f"{host}-{device}-{secrets.token_hex(4)}", host=host, device=str(device), target=target)

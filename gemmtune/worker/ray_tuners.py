@@ -1,0 +1,218 @@
+"""Tuners on a Ray cluster: one actor on each GPU, each keeping its tuner process warm.
+
+Ray places the actors, and restarts one that is lost on whichever GPU comes free. The problem that it
+was tuning does not wait for that: it goes to the next idle actor with the same target.
+"""
+
+import logging
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from threading import Event
+from typing import Any
+from urllib.parse import urlsplit
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable
+from gemmtune.model import Guidance, Problem, Result, Settings, Target
+from gemmtune.model.jobs import MAX_ATTEMPTS
+from gemmtune.tuner.devices import find_devices
+from gemmtune.tuner.tuner import Tuner
+
+_CONNECT_S = 5
+_PLACEMENT_S = 300
+# Once one actor is ready, how long the run waits for the others.
+_STRAGGLERS_S = 30
+_POLL_S = 0.1
+
+log = logging.getLogger(__name__)
+
+# Ray's handles have whatever methods their actor has.
+Handle = Any
+
+
+@contextmanager
+def ray_tuners(address: str, device: str) -> Iterator[list["_RayTuner"]]:
+    """One for each free GPU of a running cluster, or for each node if the device is the CPU."""
+    spelling = device.strip().lower()
+    if spelling not in ("auto", "all", "cpu"):
+        raise GemmtuneError("with --ray the cluster chooses the GPUs: --device can be auto, all or cpu")
+    try:
+        _connect(address)
+        pools: dict[Target, _Pool] = {}
+        tuners = []
+        for actor, target in _await_ready(_place_actors(on_cpu=spelling == "cpu")):
+            pool = pools.setdefault(target, _Pool(target))
+            pool.enlist(actor)
+            tuners.append(_RayTuner(pool))
+        yield tuners
+    finally:
+        ray.shutdown()  # the actors end with the driver that owns them
+
+
+class _Actor:
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._tuner: Tuner | None = None
+
+    def target(self) -> Target:
+        return self._opened().target
+
+    def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result:
+        return self._opened().tune(problem, settings, guidance)
+
+    def _opened(self) -> Tuner:
+        # An error in __init__ would reach the user as a dead actor and a traceback.
+        if self._tuner is None:
+            self._tuner = Tuner(find_devices(self._device)[0])
+        return self._tuner
+
+
+class _Pool:
+    """The actors of one target."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._idle: SimpleQueue[Handle] = SimpleQueue()
+        self._live: set[Handle] = set()
+
+    def enlist(self, actor: Handle) -> None:
+        self._live.add(actor)
+        self._idle.put(actor)
+
+    def await_restart(self, actor: Handle) -> None:
+        self._live.discard(actor)
+        ready = actor.target.options(max_task_retries=-1).remote().future()
+        ready.add_done_callback(partial(self._readmit, actor))
+
+    def borrow(self, aborted: Event) -> Handle:
+        staffed_at = time.monotonic()
+        while time.monotonic() - staffed_at < _PLACEMENT_S:
+            _raise_if_set(aborted)
+            with suppress(Empty):
+                return self._idle.get(timeout=_POLL_S)
+            if self._live:
+                staffed_at = time.monotonic()
+        raise DeviceUnavailable(f"Ray has had no node with {self.target} for {_PLACEMENT_S} s")
+
+    def _readmit(self, actor: Handle, ready: Future[Target]) -> None:
+        # It may have come back on another kind of GPU.
+        if ready.exception() is None and ready.result() == self.target:
+            self.enlist(actor)
+
+
+class _RayTuner:
+    """Tunes on whichever actor of a pool is idle."""
+
+    def __init__(self, pool: _Pool) -> None:
+        self.target = pool.target
+        self._pool = pool
+        self._aborted = Event()
+
+    def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result:
+        self._aborted.clear()
+        for _ in range(MAX_ATTEMPTS):
+            actor = self._pool.borrow(self._aborted)
+            try:
+                return self._tune_on(actor, problem, settings, guidance)
+            except (RayError, DeviceUnavailable) as error:
+                log.warning("a Ray worker was lost (%s); %s goes to another", type(error).__name__, problem)
+                self._pool.await_restart(actor)
+        raise Untunable("device_lost", f"{MAX_ATTEMPTS} Ray workers were lost while tuning it")
+
+    def abort(self) -> None:
+        self._aborted.set()
+
+    def _tune_on(self, actor: Handle, problem: Problem, settings: Settings, guidance: Guidance) -> Result:
+        answer = actor.tune.remote(problem, settings, guidance)
+        while not ray.wait([answer], timeout=_POLL_S)[0]:
+            _raise_if_set(self._aborted)
+        try:
+            result: Result = ray.get(answer)
+        except RayTaskError as error:
+            if not isinstance(error.cause, DeviceUnavailable):
+                self._pool.enlist(actor)
+            raise error.cause from None
+        self._pool.enlist(actor)
+        return result
+
+
+def _connect(address: str) -> None:
+    cure = "give the HOST:PORT that `ray start --head` printed, or auto"
+    # Ray has no public way to keep its notices of lost nodes off stdout, where they would break --json.
+    ray._private.worker._worker_logs_enabled = False
+    try:
+        if address != "auto":
+            _knock(address)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, RayError) as error:
+        raise GemmtuneError(f"no Ray cluster answers at {address} ({_reason(error)}); {cure}") from error
+
+
+def _knock(address: str) -> None:
+    """Ray itself would go on trying a dead address for minutes."""
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if not (url.hostname and url.port):
+        raise ValueError("it needs a host and a port")
+    socket.create_connection((url.hostname, url.port), _CONNECT_S).close()
+
+
+def _place_actors(*, on_cpu: bool) -> list[Handle]:
+    actor = ray.remote(max_restarts=-1)(_Actor)
+    if not on_cpu and ray.cluster_resources().get("GPU"):
+        free = max(1, int(ray.available_resources().get("GPU", 0)))
+        # Ray shows an actor only its own GPU.
+        return [actor.options(num_gpus=1, num_cpus=0).remote("gpu:0") for _ in range(free)]
+    if not on_cpu:
+        log.warning("the Ray cluster has no GPU, so this run tunes its CPUs")
+    # The CPU backend times threads, so it takes a whole node.
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    cores = [node["Resources"].get("CPU") for node in nodes if node["Alive"]]
+    return [
+        actor.options(num_cpus=count).remote("cpu") for count in sorted(filter(None, cores), reverse=True)
+    ]
+
+
+def _await_ready(actors: Sequence[Handle]) -> list[tuple[Handle, Target]]:
+    starting = {actor.target.remote(): actor for actor in actors}
+    ready: list[tuple[Handle, Target]] = []
+    why = "it has no free GPU or node"
+    if starting and not ray.wait([*starting], timeout=_STRAGGLERS_S)[0]:
+        log.warning(
+            "Ray has not started a tuner yet; waiting up to %d s for a free GPU or node", _PLACEMENT_S
+        )
+    while starting and (
+        answers := ray.wait([*starting], timeout=_STRAGGLERS_S if ready else _PLACEMENT_S)[0]
+    ):
+        actor = starting.pop(answers[0])
+        try:
+            ready.append((actor, ray.get(answers[0])))
+        except RayError as error:
+            why = _reason(error)
+            ray.kill(actor)
+    for actor in starting.values():
+        ray.kill(actor)
+    if not ready:
+        raise DeviceUnavailable(f"no tuner started on the Ray cluster: {why}")
+    if len(ready) < len(actors):
+        log.warning("only %d of %d tuners started on the Ray cluster: %s", len(ready), len(actors), why)
+    return ready
+
+
+def _reason(error: Exception) -> str:
+    """One line of a message that may hold a remote traceback."""
+    text = str(error.cause if isinstance(error, RayTaskError) else error).strip()
+    if "No module named 'gemmtune" in text:
+        return "gemmtune must be installed on every node"
+    return text.partition("\n")[0]
+
+
+def _raise_if_set(aborted: Event) -> None:
+    if aborted.is_set():
+        raise Untunable("device_lost", "the run was stopped")

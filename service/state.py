@@ -1,0 +1,104 @@
+"""One running copy of the service: its database, and what it keeps beside it. Routes get it as `Served`."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from gemmtune.cache import Database
+from gemmtune.errors import DatabaseUnavailable, NotFound, Refused
+from gemmtune.model import Demand, Job, Settings, Target, Token
+from gemmtune.service.errors import HttpError
+from gemmtune.service.leases import Dispatch
+from gemmtune.service.metrics import Metrics
+from gemmtune.service.response_cache import Memory
+from gemmtune.service.settings import ServiceSettings
+from gemmtune.service.snapshots import Snapshots
+from gemmtune.service.usage import Usage
+from gemmtune.service.waiting import Waiters
+
+Found = TypeVar("Found")
+
+_READERS = 4
+_READ_TIMEOUT_S = 20.0
+
+logger = logging.getLogger(__name__)
+
+
+class ServiceState:
+    """With `queue` and `workers`, it is also the source of work for the workers in its own process."""
+
+    def __init__(self, database: Database, settings: ServiceSettings) -> None:
+        self.database = database
+        self.settings = settings
+        self.memory = Memory()
+        self.metrics = Metrics(database)
+        self.usage = Usage(database, self.metrics)
+        self.snapshots = Snapshots(database, allow_unverified=settings.allow_unverified)
+        self.waiters = Waiters(settings.max_waiting)
+        self.queue = Dispatch(database, self.metrics, self.memory, settings.lease_s)
+        self.workers = database.workers
+        self.default_target: str | None = None
+        self.on_queued: Callable[[], None] = lambda: None
+        self._readers = ThreadPoolExecutor(_READERS, "lookup")
+        self.metrics.waiting.set_function(lambda: self.waiters.count)
+
+    def close(self) -> None:
+        self._readers.shutdown(wait=False, cancel_futures=True)
+
+    def changed(self) -> None:
+        """Call after a write to results or targets. Other replicas notice by themselves."""
+        self.memory.forget()
+
+    async def read(self, query: Callable[[], Found]) -> Found:
+        """Run a quick query on threads that no write, page or export can occupy."""
+        try:
+            async with asyncio.timeout(_READ_TIMEOUT_S):
+                return await asyncio.get_running_loop().run_in_executor(self._readers, query)
+        except TimeoutError as error:
+            raise DatabaseUnavailable(f"the database did not answer in {_READ_TIMEOUT_S:g} s") from error
+
+    async def authenticate(self, secret: str) -> Token | None:
+        return await self.read(lambda: self.database.tokens.authenticate(secret))
+
+    def resolve_target(self, wanted: Target | str | None) -> Target:
+        """The target that a request means. One that is given whole need not be known."""
+        if isinstance(wanted, Target):
+            return wanted
+        try:
+            return self.database.targets.resolve(wanted or self.default_target)
+        except NotFound as error:
+            raise HttpError(404, str(error), field="target") from error
+        except Refused as error:
+            raise HttpError(422, str(error), field="target") from error
+
+    def register_target(self, wanted: Target | str | None) -> Target:
+        """As `resolve_target`, for a write: afterwards the target is known."""
+        if isinstance(wanted, Target) and wanted.id not in self.database.targets.revisions():
+            self.database.targets.add(wanted)
+            self.changed()
+        return self.resolve_target(wanted)
+
+    def submit(
+        self,
+        target: Target,
+        demands: Sequence[Demand],
+        settings: Settings | None = None,
+        *,
+        priority: int = 0,
+        force: bool = False,
+        created_by: str = "",
+    ) -> Job:
+        job = self.database.jobs.submit(
+            target.id,
+            demands,
+            settings or self.settings.tuning,
+            priority=priority,
+            force=force,
+            created_by=created_by,
+        )
+        self.on_queued()
+        fields = {"job": job.id, "target": target.id, "problems": job.total, "caller": created_by}
+        logger.info("job submitted", extra=fields)
+        return job

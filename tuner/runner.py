@@ -1,0 +1,49 @@
+"""What the search needs from a device. A GPU, a child process that holds one, or a recording can fill it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gemmtune.model import Solution
+from gemmtune.model.result import RejectionReason
+from gemmtune.tuner.space import Space
+
+
+class Rejected(Exception):
+    """A candidate is out of the running."""
+
+    def __init__(self, reason: RejectionReason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason: RejectionReason = reason
+        self.detail = detail
+
+
+@dataclass(frozen=True, slots=True)
+class Screened:
+    solution: Solution  # as the library describes it
+    time_us: float
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    solution: Solution  # with the workspace that it was seen to need
+    error: float
+    tolerance: float
+
+
+class Runner(Protocol):
+    """One problem on one device. Every method that takes a solution may raise Rejected."""
+
+    def default(self, workspace_bytes: int) -> Solution:
+        """The library's own pick under a workspace limit. Raises Untunable if it has none."""
+
+    def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space: ...
+
+    def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
+        """A cheap reading, cheaper and rougher still for one far behind `best_us`."""
+
+    def time_us(self, solution: Solution) -> float:
+        """One precise sample. Comparable with other samples, not with screening."""
+
+    def check(self, solution: Solution) -> Checked:
+        """Compare the whole output with a reference."""
