@@ -8,12 +8,13 @@ from sqlalchemy import Connection, select, text
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.demand import raise_calls
-from gemmtune.cache.dialects import chunks, to_us, unindexed
+from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.history import check_storable, elect, parse_stored, result_row, select_stored
 from gemmtune.cache.problems import ensure_problems
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets, insert_target, lock_target
 from gemmtune.model import Result, StoredResult
+from gemmtune.units import to_us
 
 _PROBLEMS_AT_ONCE = 200
 _MANY = 10_000

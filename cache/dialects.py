@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from more_itertools import chunked
@@ -15,9 +14,6 @@ from sqlalchemy.sql.expression import FunctionElement
 T = TypeVar("T")
 
 _CHUNK = 1000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EARLIEST, _LATEST = (end.replace(tzinfo=UTC) - _EPOCH for end in (datetime.min, datetime.max))
-_MICROSECOND = timedelta(microseconds=1)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -29,15 +25,6 @@ def chunks(items: Iterable[T]) -> Iterator[list[T]]:
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-
-
-def to_us(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
-
-
-def from_us(epoch_us: int) -> datetime:
-    # A time zone can put a valid time of year 1 or 9999 outside what UTC can hold.
-    return _EPOCH + min(max(epoch_us * _MICROSECOND, _EARLIEST), _LATEST)
 
 
 class UserText(TypeDecorator[str]):

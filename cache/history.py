@@ -11,7 +11,6 @@ from typing import Any
 from sqlalchemy import Connection, Label, Select, func, select
 
 from gemmtune.cache.connection import Row
-from gemmtune.cache.dialects import from_us, to_us
 from gemmtune.cache.problems import ensure_problems, select_state, update_problems
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import advance_revision
@@ -19,6 +18,7 @@ from gemmtune.cache.totals import Totals, adjust_totals
 from gemmtune.errors import Refused
 from gemmtune.model import Result, Solution, StoredResult
 from gemmtune.model.stored import result_id
+from gemmtune.units import from_us, to_us
 
 _LISTED = ("speedup", "time_us", "is_default", "verified")
 _OWN_FIELDS = set(StoredResult.model_fields) - set(Result.model_fields)

@@ -6,12 +6,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, case, exists, func, select
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import from_us
 from gemmtune.cache.problems import parse_problem
 from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.targets import count_live_workers, task_is_held
 from gemmtune.cache.task_planning import item_is_open, parse_settings
 from gemmtune.model import Job, JobItem
+from gemmtune.units import from_us
 
 _of_job = job_items.c.job_id == jobs.c.id
 _item_is_running = item_is_open & exists().where(tasks.c.problem_id == job_items.c.problem_id, task_is_held)

@@ -6,10 +6,11 @@ import secrets
 from sqlalchemy import select
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import from_us, now_us, upsert
+from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import tokens
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Role, Token
+from gemmtune.units import from_us
 
 _is_active = tokens.c.revoked_at_us.is_(None)
 

@@ -9,7 +9,7 @@ from gemmtune.cache.history import eligible, precedence, read_histories
 from gemmtune.cache.problems import update_problems
 from gemmtune.cache.schema import results
 from gemmtune.errors import Refused
-from gemmtune.model.stored import Standing
+from gemmtune.model.history import Standing
 
 
 def set_standing(connection: Connection, ids: Iterable[str], standing: Standing, reason: str) -> None:

@@ -3,11 +3,12 @@
 from sqlalchemy import select
 
 from gemmtune.cache.connection import Sql
-from gemmtune.cache.dialects import from_us, now_us, upsert
+from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.problems import parse_problem
 from gemmtune.cache.schema import problems, targets, tasks, workers
 from gemmtune.cache.targets import Targets, parse_target, task_is_held, worker_is_live
 from gemmtune.model import Worker, WorkerStatus
+from gemmtune.units import from_us
 
 # A silent worker stays in the list for this long, so that its loss is noticed.
 KEPT_S = 86_400

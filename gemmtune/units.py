@@ -1,8 +1,12 @@
-"""Quantities as people read and write them, alike in the terminal and on the pages."""
+"""Quantities as people read and write them, and as the database stores them."""
 
 import math
 import re
+from datetime import UTC, datetime, timedelta
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST, _LATEST = (end.replace(tzinfo=UTC) - _EPOCH for end in (datetime.min, datetime.max))
+_MICROSECOND = timedelta(microseconds=1)
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _SIZE = re.compile(r"(\d{1,19}(?:\.\d{1,9})?) *(?:([kmgt])i?b?|b?)", re.IGNORECASE | re.ASCII)
 
@@ -40,3 +44,12 @@ def parse_bytes(text: str) -> int:
         raise ValueError(f"{text[:40]!r} is not a size; write bytes, or a number with KiB, MiB or GiB")
     power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
     return int(float(match[1]) * 1024**power)
+
+
+def to_us(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def from_us(epoch_us: int) -> datetime:
+    # A time zone can put a valid time of year 1 or 9999 outside what UTC can hold.
+    return _EPOCH + min(max(epoch_us * _MICROSECOND, _EARLIEST), _LATEST)

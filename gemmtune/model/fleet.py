@@ -2,6 +2,7 @@
 
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, LeaseLost, NotFound, QueueFull, Refused
 from gemmtune.model.guidance import Guess, Guidance
+from gemmtune.model.history import Standing
 from gemmtune.model.jobs import (
     LEASE_S,
     MAX_ATTEMPTS,
@@ -15,7 +16,7 @@ from gemmtune.model.jobs import (
 )
 from gemmtune.model.listing import MAX_PAGE, Page, ResultFilter, Sort, TargetSummary
 from gemmtune.model.misses import Miss, MissReason, Wanted
-from gemmtune.model.stored import Standing, StoredResult, result_id
+from gemmtune.model.stored import StoredResult, result_id
 from gemmtune.model.tokens import Role, Token
 
 __all__ = [

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, model_validator
 
 from gemmtune.model.problem import Problem
-from gemmtune.model.solution import Solution
+from gemmtune.model.solution import LT, Solution
 from gemmtune.model.target import Target
-from gemmtune.model.value import BigCount, Count, Label, Text, Value
+from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional, refuse
 
 # Times that vary by more than this suggest that the device is shared.
 NOISY_SPREAD = 0.05
@@ -67,7 +67,7 @@ class Rejection(Value):
 
 
 class Choice(Value):
-    """The pick for a smaller workspace, measured against the library's default for that workspace."""
+    """The pick within a workspace limit, measured against the library's default for that limit."""
 
     workspace_limit_bytes: BigCount
     solution: Solution
@@ -80,7 +80,10 @@ class Choice(Value):
 
 
 class Result(Value):
-    """The winner for one problem on one target. If `is_default`, `solution` is the library's own pick."""
+    """The winner for one problem on one target. If `is_default`, `solution` is the library's own pick.
+
+    `solution` and `alternatives` are always plain Lt calls, since 0.1's clients and all exports run those.
+    """
 
     problem: Problem
     target: Target
@@ -101,6 +104,7 @@ class Result(Value):
     alternatives: tuple[Choice, ...] = Field(
         default=(), description="Checked if `verified`, like the winner."
     )
+    best: Choice | None = optional(None, "Another provider's solution, where that is faster still.")
     runners_up: tuple[Timing, ...] = Field(default=(), description="All finalists, fastest first. Unchecked.")
     default_solution: Solution | None = None
     screened_us: tuple[Microseconds, ...] = Field(
@@ -113,18 +117,28 @@ class Result(Value):
     created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     borrowed_from_n: Count | None = Field(default=None, description="Set on a neighbour's; never stored.")
 
+    @property
+    def offered(self) -> tuple[Solution, ...]:
+        """Every solution that a client may run from this result."""
+        choices = (*self.alternatives, *filter(None, [self.best]))
+        return (self.solution, *(choice.solution for choice in choices))
+
     def within(self, workspace_bytes: int | None) -> Self | None:
-        """This result as a consumer with that much workspace should see it; None if nothing fits."""
-        if workspace_bytes is None or self.solution.workspace_bytes <= workspace_bytes:
+        """This result as a consumer with that much workspace should see it; None if no Lt solution fits."""
+        if workspace_bytes is None:
+            return self
+        if self.best and self.best.solution.workspace_bytes > workspace_bytes:
+            return self.model_copy(update={"best": None}).within(workspace_bytes)
+        if self.solution.workspace_bytes <= workspace_bytes:
             return self
         fitting = [
             choice for choice in self.alternatives if choice.solution.workspace_bytes <= workspace_bytes
         ]
         if not fitting:
             return None
-        best = min(fitting, key=lambda choice: choice.time_us)
-        picked = {name: value for name, value in best if name != "workspace_limit_bytes"}
-        return self.model_copy(update={**picked, "speedup": best.default_time_us / best.time_us})
+        fastest = min(fitting, key=lambda choice: choice.time_us)
+        picked = {name: value for name, value in fastest if name != "workspace_limit_bytes"}
+        return self.model_copy(update={**picked, "speedup": fastest.default_time_us / fastest.time_us})
 
     def brief(self) -> Self:
         """Without the bulky evidence: all that a client needs."""
@@ -132,6 +146,8 @@ class Result(Value):
         return self.model_copy(update=bulk)
 
     @model_validator(mode="after")
-    def _derive_speedup(self) -> Self:
+    def _complete(self) -> Self:
+        if self.solution.provider != LT or any(each.solution.provider != LT for each in self.alternatives):
+            refuse("Result", "solution", None, "must be the Lt library's; another provider's goes in `best`")
         self.__dict__["speedup"] = self.default_time_us / self.time_us
         return self

@@ -4,7 +4,10 @@ from collections.abc import Hashable
 
 from pydantic import Field
 
-from gemmtune.model.value import BigCount, Count, Text, Value
+from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional
+
+# The provider that every target has: hipBLASLt, cuBLASLt, or the CPU backend in their place.
+LT = "lt"
 
 
 class Config(Value):
@@ -26,6 +29,7 @@ class Config(Value):
 class Solution(Value):
     """Meaningful on one target only. The CPU backend has neither index nor config: its name says it all."""
 
+    provider: Label = optional(LT, "Whose kernel it is. `lt` is the target's own library.")
     index: int | None = Field(
         default=None, ge=-(2**31), lt=2**31, description="hipBLASLt; 0 is a legal index."
     )
@@ -36,8 +40,18 @@ class Solution(Value):
 
     @property
     def kernel(self) -> Hashable:
-        """Equal for solutions that launch the same code, whatever their workspace. Twins share a name."""
-        return self.config or self.name or self.index
+        """Equal for solutions that launch the same code, whatever their workspace.
+
+        hipBLASLt can list one kernel under several indices, so a name counts before an index.
+        """
+        within_provider = self.config or self.name or self.index
+        return within_provider if self.provider == LT else (self.provider, within_provider)
+
+    def matches(self, other: "Solution") -> bool:
+        """Whether both are the same kernel, also where one is from a file that has an index and no name."""
+        if self.index is not None and not (self.name and other.name):
+            return (self.provider, self.index) == (other.provider, other.index)
+        return self.kernel == other.kernel
 
     def __str__(self) -> str:
         return self.name if self.index is None else f"index {self.index}"

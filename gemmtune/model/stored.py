@@ -1,14 +1,14 @@
 """A result as a store holds it: with an id, and a place in its problem's history."""
 
 import hashlib
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
+from gemmtune.model.history import Precedence, Standing
 from gemmtune.model.result import Result
 from gemmtune.model.value import BigCount, Label, Text, optional
-
-Standing = Literal["active", "quarantined", "rolled_back"]
+from gemmtune.units import to_us
 
 
 def result_id(result: Result) -> str:
@@ -33,6 +33,10 @@ class StoredResult(Result):
     @property
     def result(self) -> Result:
         return Result.model_construct(**{name: getattr(self, name) for name in Result.model_fields})
+
+    @property
+    def precedence(self) -> Precedence:
+        return self.verified, to_us(self.ranked_at or self.created_at), self.id
 
     @model_validator(mode="after")
     def _identify(self) -> Self:

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from gemmtune.errors import NotFound, Refused
 from gemmtune.model.value import Count, Label, Value, refuse
 
 Backend = Literal["hipblaslt", "cublaslt", "cpu"]
-_ID_PREFIX = "t1-"
+ID_PREFIX = "t1-"
+_MOST_LISTED = 8
 
 
 class Target(Value):
@@ -39,8 +42,38 @@ class Target(Value):
     def _identify(self) -> Self:
         library = [self.backend, self.version, self.revision, self.build_digest]
         device = [self.arch, self.device_name, self.compute_units]
-        computed = _ID_PREFIX + hashlib.sha256(json.dumps(library + device).encode()).hexdigest()[:16]
+        computed = ID_PREFIX + hashlib.sha256(json.dumps(library + device).encode()).hexdigest()[:16]
         if self.id and self.id != computed:
             refuse("Target", "id", self.id, f"does not match the other fields, which give {computed}")
         self.__dict__["id"] = computed
         return self
+
+
+def match_target(targets: Sequence[Target], name: str | None) -> Target:
+    """The one target that a user means: by the start of its id, else by part of its device, arch or backend.
+
+    With no name, it is the only target that there is.
+    """
+    if not targets:
+        raise NotFound("no target is known yet; start with `gemmtune tune 1024x128x1024`, or start a worker")
+    wanted = (name or "").strip().casefold()
+    matching = [each for each in targets if each.id.startswith((wanted, ID_PREFIX + wanted))] or [
+        each for each in targets if wanted in f"{each.device_name} {each.arch} {each.backend}".casefold()
+    ]
+    if not matching:
+        raise NotFound(f"{wanted[:40]!r} matches no target; {_choices(targets)}")
+    if len(matching) > 1:
+        cause = f"{wanted[:40]!r} matches several targets" if wanted else "there are several targets"
+        raise Refused(f"{cause}; {_choices(matching)}", "target")
+    return matching[0]
+
+
+def nearest_target(target: Target, others: Iterable[Target]) -> Target:
+    """The one that differs from `target` in the fewest fields."""
+    return min(others, key=lambda other: (len(target.differences(other)), other.id))
+
+
+def _choices(targets: Sequence[Target]) -> str:
+    listed = "; ".join(f"{each.id} = {each}" for each in targets[:_MOST_LISTED])
+    more = f"; and {len(targets) - _MOST_LISTED} more" if len(targets) > _MOST_LISTED else ""
+    return f"choose one by its id: {listed}{more}"

@@ -1,7 +1,10 @@
-"""What an application asks of the library."""
+"""What an application asks of the library, and how calls are added up and weighed."""
+
+from collections import Counter
+from collections.abc import Iterable
 
 from gemmtune.model.problem import Problem
-from gemmtune.model.value import BigCount, Value
+from gemmtune.model.value import INT64_MAX, BigCount, Value
 
 
 class Demand(Value):
@@ -9,3 +12,47 @@ class Demand(Value):
 
     problem: Problem
     calls: BigCount = 1
+
+
+class DemandCounter:
+    """Adds up the calls of problems that share a key. The first spelling of each is kept."""
+
+    def __init__(self) -> None:
+        self._problems: dict[str, Problem] = {}
+        self._calls: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._problems)
+
+    def add(self, problem: Problem, calls: int = 1) -> None:
+        key = problem.key
+        self._problems.setdefault(key, problem)
+        self._calls[key] += calls
+
+    def by_key(self) -> dict[str, Demand]:
+        """In the order in which they first came."""
+        return {
+            key: Demand(problem=problem, calls=min(self._calls[key], INT64_MAX))
+            for key, problem in self._problems.items()
+        }
+
+
+def merge_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
+    """One demand for each key, in the order given."""
+    counter = DemandCounter()
+    for demand in demands:
+        counter.add(demand.problem, demand.calls)
+    return counter.by_key()
+
+
+def weight(calls: int) -> int:
+    """A problem whose calls nobody has counted weighs as one call."""
+    return max(calls, 1)
+
+
+def weighted_speedup(timings: Iterable[tuple[int, float, float]]) -> float:
+    """A workload's time before over its time after, from each problem's (calls, before_us, after_us)."""
+    weighted = [
+        (weight(calls) * before_us, weight(calls) * after_us) for calls, before_us, after_us in timings
+    ]
+    return sum(before_us for before_us, _ in weighted) / sum(after_us for _, after_us in weighted)

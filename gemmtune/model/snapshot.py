@@ -1,0 +1,13 @@
+"""All that is served for one target at one moment."""
+
+from dataclasses import dataclass
+
+from gemmtune.model.result import Result
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    results: tuple[Result, ...] = ()
+    etag: str | None = None
+    withdrawn: frozenset[str] = frozenset()  # keys of problems with a quarantined or rolled-back result
+    skipped: int = 0  # results that only a newer release understands
