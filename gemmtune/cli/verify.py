@@ -26,7 +26,7 @@ def verify(
     not confirm it). Exits with 1 if one is invalid, or stale with no valid result for the same problem.
     Checks all targets unless --target is given.
     """
-    from gemmtune.client.validation import examine
+    from gemmtune.tuner.confirmation import examine
     from gemmtune.tuner.devices import find_devices, open_library
 
     counts: Counter[str] = Counter()

@@ -4,10 +4,10 @@ from gemmtune.client.options import Options
 from gemmtune.client.refresher import Refresher
 from gemmtune.client.stats import WarningLog
 from gemmtune.client.stream_contexts import Binding, StreamContext, StreamContexts
-from gemmtune.client.validation import confirm, staleness
 from gemmtune.errors import GemmtuneError, LibraryError, Unfit, Untunable
 from gemmtune.model import Problem, Result
 from gemmtune.tuner.backends.protocols import Kernel, Plan
+from gemmtune.tuner.confirmation import confirm, staleness
 
 
 class Dispatcher:
@@ -102,7 +102,7 @@ class Dispatcher:
     def _confirm(self, binding: Binding, result: Result) -> None:
         try:
             binding.plan = binding.lane.library.plan(binding.problem)
-            binding.kernel = confirm(binding.plan, result, self.lanes.workspace_bytes)
+            binding.kernel = confirm(binding.plan, result.solution, self.lanes.workspace_bytes)
         except Unfit as error:
             self.reject(binding, error.reason, error)
         except (Untunable, LibraryError) as error:

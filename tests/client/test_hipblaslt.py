@@ -14,7 +14,7 @@ from gemmtune import Client, Problem
 from gemmtune.cache import Database
 from gemmtune.client import NotPrepared
 from gemmtune.client.snapshot import Snapshot
-from gemmtune.client.validation import examine
+from gemmtune.tuner.confirmation import examine
 from gemmtune.tuner.devices import Device, open_library
 from tests.client.cpu import assert_close, random
 from tests.factories import make_result

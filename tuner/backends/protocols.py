@@ -77,6 +77,10 @@ class Kernel(Protocol):
 class Plan(Protocol):
     """The library's descriptors for one problem. One thread at a time."""
 
+    @property
+    def provider(self) -> str:
+        """The `Solution.provider` of its kernels."""
+
     def set_scalars(self, alpha: float, beta: float) -> None:
         """Replace the problem's alpha and beta with others that have the same key."""
 

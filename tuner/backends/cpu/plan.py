@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Matrix, Problem, Solution
+from gemmtune.model.solution import LT
 from gemmtune.tuner.arrays import NUMPY_TYPES, activate
 from gemmtune.tuner.space import ListedSpace
 
@@ -41,6 +42,8 @@ def blas_libraries() -> list[Any]:
 
 
 class CpuPlan:
+    provider = LT
+
     def __init__(self, problem: Problem, cores: int) -> None:
         types = {problem.a_type, problem.b_type, problem.c_type, problem.d_type, problem.compute_type}
         if types not in ({"f32"}, {"f64"}):

@@ -8,6 +8,7 @@ from nvmath.bindings import cublasLt as lt
 
 from gemmtune.errors import LibraryError, OutOfMemory, Unfit, Untunable
 from gemmtune.model import Problem, Solution, parse_dtype
+from gemmtune.model.solution import LT
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.cublaslt.algo import Algo, HeuristicResult
 from gemmtune.tuner.backends.cublaslt.catalog import Algorithm, describe
@@ -51,6 +52,8 @@ class CublasKernel:
 
 
 class CublasPlan:
+    provider = LT
+
     def __init__(
         self, handle: int, multiprocessors: int, surveys: dict[object, list[Algorithm]], problem: Problem
     ) -> None:

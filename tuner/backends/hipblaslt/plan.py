@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 
 from gemmtune.errors import LibraryError, Unfit, Untunable
 from gemmtune.model import Problem, Solution, Target
+from gemmtune.model.solution import LT
 from gemmtune.tuner.backends.hipblaslt import names
 from gemmtune.tuner.backends.hipblaslt.descriptors import Algo, Descriptors
 from gemmtune.tuner.backends.hipblaslt.extension import Extension
@@ -25,6 +26,8 @@ class _Kernel:
 
 class HipblasLtPlan:
     """Without the extension, the heuristic's list is all there is, and solutions have no names."""
+
+    provider = LT
 
     def __init__(self, handle: int, extension: Extension | None, target: Target, problem: Problem) -> None:
         self._gemm = Descriptors(handle, problem)

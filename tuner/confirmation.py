@@ -1,0 +1,52 @@
+"""Asking the libraries in this process whether a stored solution is still the kernel that was tuned.
+
+Nothing may run or be exported without this: hipBLASLt launches any index that it is given, even another
+build's. Nothing is launched here.
+"""
+
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from gemmtune.errors import LibraryError, Unfit, Untunable
+from gemmtune.model import Result, Solution, Target
+from gemmtune.tuner.backends.protocols import Kernel, Library, Plan
+
+
+class Validity(NamedTuple):
+    """`stale`: tuned on another target. `invalid`: the target matches, but the library refuses it."""
+
+    status: Literal["valid", "stale", "invalid"]
+    reason: str | None = None
+    detail: str = ""
+
+
+def confirm(plan: Plan, solution: Solution, workspace_bytes: int) -> Kernel:
+    """The kernel of a stored solution, if the plan's provider recognises and supports it. Raises Unfit.
+
+    A record can be wrong about its target, so this is needed even when the targets match.
+    """
+    if solution.provider != plan.provider:
+        raise Unfit("unknown", f"{solution} belongs to the provider {solution.provider}, not {plan.provider}")
+    if solution.index is not None and not solution.name:
+        raise Unfit("unknown", f"{solution} is stored without a name, so it cannot be recognised")
+    return plan.rebuild(solution, workspace_bytes)
+
+
+def examine(library: Library, result: Result) -> Validity:
+    """Whether a result's Lt winner can run here, within the workspace that it was tuned for."""
+    if why := staleness(result, library.target):
+        return Validity("stale", "stale", why)
+    try:
+        with closing(library.plan(result.problem)) as plan:
+            confirm(plan, result.solution, result.settings.workspace_on(library.target))
+    except Unfit as error:
+        return Validity("invalid", error.reason, str(error))
+    except (Untunable, LibraryError) as error:
+        return Validity("invalid", "unsupported", str(error))
+    return Validity("valid")
+
+
+def staleness(result: Result, target: Target) -> str | None:
+    """How the target that a result was tuned on differs from this one, if it does."""
+    differences = target.differences(result.target)
+    return f"it was tuned with {'; '.join(differences)}" if differences else None
