@@ -23,10 +23,13 @@ from torch.nn import functional
 from benchmarks.model_cases import CASES, Case, build_model, build_step, distance, trace_linear_layers
 from gemmtune import Client, Problem, Result
 from gemmtune.cache import Database
-from gemmtune.client.snapshot import Snapshot
+from gemmtune.client.snapshot_files import (
+    write_snapshot,
+)
 from gemmtune.errors import Untunable
 from gemmtune.integrations import torch as gt
 from gemmtune.model import Guidance, Settings
+from gemmtune.model.snapshot import Snapshot
 from gemmtune.tuner.devices import find_devices
 from gemmtune.tuner.tuner import Tuner
 
@@ -108,7 +111,7 @@ class Bench:
             self._tune(Problem.linear(48, 512, 256, dtype, bias=has_bias)) for has_bias in (False, True)
         )
         forced = tuple(result.model_copy(update={"is_default": False}) for result in results if result)
-        Snapshot(forced).write(folder / "host.jsonl")
+        write_snapshot(Snapshot(forced), folder / "host.jsonl")
         gt.use(folder / "host.jsonl")
         calls = {
             "tuned": (x, weight),

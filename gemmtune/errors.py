@@ -49,6 +49,17 @@ class Unfit(GemmtuneError):
         return str(self.args[1])
 
 
+class NotUnderstood(GemmtuneError):
+    """A value holds a field or an enum value that its reader does not know."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(feature)
+        self.feature = feature[:80]
+
+    def __str__(self) -> str:
+        return f"it uses {self.feature!r}, which needs a newer release of gemmtune"
+
+
 class DatabaseUnavailable(GemmtuneError):
     """The database cannot be reached or written to just now. The same call may work later."""
 

@@ -13,6 +13,7 @@ from gemmtune.client.launching import launch
 from gemmtune.client.operands import BadOperand, Operand, current_stream, describe, new_array, stream_handle
 from gemmtune.client.options import read_options
 from gemmtune.client.refresher import Refresher
+from gemmtune.client.snapshot_files import write_snapshot
 from gemmtune.client.sources import locate, open_source
 from gemmtune.client.stats import Stats, WarningLog
 from gemmtune.client.stream_contexts import StreamContexts
@@ -83,7 +84,7 @@ class Client:
         self.dispatcher.check_open()
         if problem.is_empty:
             return None
-        if wait_s > 0 and self.dispatcher.feed.catalog.find(problem) is None:
+        if wait_s > 0 and self.dispatcher.feed.index.find(problem) is None:
             self.dispatcher.feed.wait_for(problem, wait_s)
         with self.dispatcher.lanes.on_device():
             binding = self.dispatcher.bind(problem, None)
@@ -162,9 +163,9 @@ class Client:
 
     def stats(self) -> Stats:
         feed = self.dispatcher.feed
-        snapshot = feed.catalog.snapshot
+        snapshot = feed.index.snapshot
         counts = self.dispatcher.lanes.counts()
-        return Stats.of(counts, results=len(snapshot.results), etag=snapshot.etag, error=feed.error)
+        return Stats.of(counts, snapshot, feed.error)
 
     def refresh(self) -> bool:
         """Fetch the results now. False if the source did not answer, or the client is pinned."""
@@ -173,7 +174,7 @@ class Client:
 
     def save(self, path: str | Path) -> None:
         """Write the results at hand to a file that serves as a `source` or a `pin`."""
-        self.dispatcher.feed.catalog.snapshot.write(Path(path))
+        write_snapshot(self.dispatcher.feed.index.snapshot, Path(path))
 
     def prepare(self, stream: object) -> None:
         """Make this thread's handle and workspace for a stream, ahead of capturing a graph on it."""

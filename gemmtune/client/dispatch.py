@@ -22,16 +22,16 @@ class Dispatcher:
         """This thread's binding for a problem on a stream. The device must be current."""
         self.check_open()
         lane = self.lane(stream)
-        epoch = self.feed.epoch  # before the catalog, which a refresh replaces first
+        version = self.feed.version  # before the index, which a refresh replaces first
         key = problem.key
         binding = lane.bindings.get(key)
-        if binding is None or binding.epoch is not epoch:
+        if binding is None or binding.version is not version:
             stored = self._look_up(problem)
             if binding is None or binding.stored != stored:
-                binding = Binding(lane, problem, epoch, stored)
+                binding = Binding(lane, problem, version, stored)
                 self._judge(binding)
                 lane.keep(key, binding)
-            binding.epoch = epoch
+            binding.version = version
         return binding
 
     def check_open(self) -> None:
@@ -73,12 +73,12 @@ class Dispatcher:
 
     def _look_up(self, problem: Problem) -> Result | None:
         self.feed.keep_running()
-        catalog = self.feed.catalog
-        stored = catalog.find(problem)
+        index = self.feed.index
+        stored = index.find(problem)
         if stored is None or stored.target != self.lanes.target:
             self.feed.report(problem)
             if self.options.borrow:
-                return catalog.borrow(problem, self.lanes.workspace_bytes) or stored
+                return index.borrow(problem, self.lanes.workspace_bytes) or stored
         return stored
 
     def _judge(self, binding: Binding) -> None:

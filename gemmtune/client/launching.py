@@ -120,7 +120,7 @@ def _launch_on_zeros(
     if problem.uses_pointer_arrays:
         array = (ctypes.c_void_p * problem.batch)(*[zeros] * problem.batch)
         zeros = temporaries.copy_of(ctypes.addressof(array), ctypes.sizeof(array))
-    binding = Binding(dispatcher.lane(stream), stand_in, epoch=None, stored=None)
+    binding = Binding(dispatcher.lane(stream), stand_in, version=None, stored=None)
     try:
         _queue(dispatcher, binding, stand_in, {**pointers, "a": zeros, "b": zeros}, stream)
     finally:

@@ -1,4 +1,4 @@
-"""Keeping a client's catalog current and reporting its misses, on a thread that no GEMM waits for."""
+"""Keeping a client's index current and reporting its misses, on a thread that no GEMM waits for."""
 
 import threading
 import time
@@ -9,11 +9,17 @@ from pathlib import Path
 
 from gemmtune.client.options import Options
 from gemmtune.client.result_index import ResultIndex
-from gemmtune.client.snapshot import DamagedSnapshot, Snapshot
+from gemmtune.client.snapshot_files import (
+    DamagedSnapshot,
+    read_snapshot,
+    write_snapshot,
+    write_snapshot_unless_present,
+)
 from gemmtune.client.sources import Source
 from gemmtune.client.stats import WarningLog
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Problem, Target
+from gemmtune.model.snapshot import Snapshot
 
 REPORT_EVERY_S = 1.0
 MAX_REPORTED = 20_000
@@ -23,13 +29,13 @@ _inherited: list[Source] = []
 
 
 class Refresher:
-    """`catalog` is replaced whole, and then `epoch`, which tells bindings to look again."""
+    """`index` is replaced whole, and then `version`, which tells bindings to look again."""
 
     def __init__(
         self, connect: Callable[[], Source] | None, target: Target, options: Options, notices: WarningLog
     ) -> None:
-        self.catalog = ResultIndex(Snapshot(), target)
-        self.epoch = object()
+        self.index = ResultIndex(Snapshot(), target)
+        self.version = object()
         self.error: str | None = None
         self._connect = connect
         self._target = target
@@ -57,7 +63,7 @@ class Refresher:
             self._thread.start()
 
     def expire_bindings(self) -> None:
-        self.epoch = object()
+        self.version = object()
 
     def report(self, miss: Problem) -> None:
         if miss.key not in self._reported and len(self._reported) < MAX_REPORTED:
@@ -70,7 +76,7 @@ class Refresher:
             return False
         with self._fetching, self._surviving():
             source = self._connected()
-            if snapshot := source.fetch(self.catalog.snapshot.etag):
+            if snapshot := source.fetch(self.index.snapshot.etag):
                 self._adopt(ResultIndex(snapshot, self._target))
                 self._keep_copy(snapshot, source.local_copy)
             self.error = None
@@ -83,7 +89,7 @@ class Refresher:
             return
         self._reported.add(problem.key)
         try:
-            self._adopt(self.catalog.with_result(self._connected().wait_for(problem, wait_s)))
+            self._adopt(self.index.with_result(self._connected().wait_for(problem, wait_s)))
         except GemmtuneError as error:
             self._notices.warn_once(("wait", problem.key), f"no result for {problem}: {error}")
 
@@ -135,31 +141,31 @@ class Refresher:
             return
         try:
             if not pin.exists():
-                self.catalog.snapshot.write_unless_present(pin)
+                write_snapshot_unless_present(self.index.snapshot, pin)
         except OSError as error:
             self._notices.warn_once(
                 "pin", f"cannot write {pin} ({error}), so other ranks may run other kernels"
             )
         else:
-            self.catalog = self._read(pin)
+            self.index = self._read(pin)
 
     def _read(self, path: Path) -> ResultIndex:
         try:
-            return ResultIndex(Snapshot.read(path), self._target)
+            return ResultIndex(read_snapshot(path), self._target)
         except DamagedSnapshot as error:
             self._notices.warn_once("damaged", f"{error}; going on without it")
             return ResultIndex(Snapshot(), self._target)
 
-    def _adopt(self, catalog: ResultIndex) -> None:
+    def _adopt(self, index: ResultIndex) -> None:
         with self._swapping:
             if not self._pinned:
-                self.catalog = catalog
+                self.index = index
                 self.expire_bindings()
 
     def _keep_copy(self, snapshot: Snapshot, path: Path | None) -> None:
         try:
             if path is not None:
-                snapshot.write(path)
+                write_snapshot(snapshot, path)
         except OSError as error:
             self._notices.warn_once("copy", f"cannot keep a local copy of the results: {error}")
 
@@ -200,5 +206,5 @@ class Refresher:
         if self._stop.is_set():
             return
         self.error = why
-        held = len(self.catalog.snapshot.results)
+        held = len(self.index.snapshot.results)
         self._notices.warn_once("source", f"{why}; running on with the {held} result(s) at hand")

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from gemmtune.client.snapshot import Snapshot
 from gemmtune.model import Problem, Result, Target
 from gemmtune.model.neighbours import borrow
+from gemmtune.model.snapshot import Snapshot
 
 
 class ResultIndex:
@@ -14,9 +14,9 @@ class ResultIndex:
     def __init__(self, snapshot: Snapshot, target: Target) -> None:
         self.snapshot = snapshot
         self._target = target
-        # A file may hold histories, oldest first. Another target's result is kept only to call it stale.
-        best_last = sorted(snapshot.results, key=lambda result: (result.target == target, result.verified))
-        self._by_key = {result.problem.key: result for result in best_last}
+        # A file may hold several targets. Another target's result is kept only to call it stale.
+        own_last = sorted(snapshot.results, key=lambda result: result.target == target)
+        self._by_key = {result.problem.key: result for result in own_last}
         self._by_family: dict[str, list[Result]] = defaultdict(list)
         for result in self._by_key.values():
             if result.target == target:
@@ -26,7 +26,7 @@ class ResultIndex:
         return self._by_key.get(problem.key)
 
     def borrow(self, problem: Problem, workspace_bytes: int) -> Result | None:
-        if problem.key in self.snapshot.withdrawn:  # a neighbour could lend that very kernel
+        if problem.key in self.snapshot.withdrawn:  # a neighbour's winner may be the withdrawn kernel
             return None
         return borrow(problem, self._by_family.get(problem.family, ()), workspace_bytes)
 

@@ -13,10 +13,14 @@ from platformdirs import user_cache_path
 from gemmtune.client.api import Api
 from gemmtune.client.connection import Denied
 from gemmtune.client.options import Options
-from gemmtune.client.snapshot import DamagedSnapshot, Snapshot, withdrawn_keys
+from gemmtune.client.snapshot_files import (
+    DamagedSnapshot,
+    read_snapshot,
+)
 from gemmtune.errors import GemmtuneError, QueueFull
 from gemmtune.model import Demand, Problem, Result, Settings, Target
 from gemmtune.model.listing import MAX_PAGE
+from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 from gemmtune.model.wire import MAX_WAIT_S
 from gemmtune.tuner.devices import Device
 
@@ -165,7 +169,7 @@ class _File:
         version = (status.st_ino, status.st_mtime_ns, status.st_size)
         if version == self._seen:
             return None
-        snapshot = Snapshot.read(self._path)
+        snapshot = read_snapshot(self._path)
         self._seen = version
         return snapshot
 

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field
 
 from gemmtune.model import Value
+from gemmtune.model.snapshot import Snapshot
 
 # Not `warnings`: under `-W error` that would stop the application.
 _log = logging.getLogger("gemmtune.client")
@@ -23,7 +24,7 @@ class WarningLog:
             _log.warning("gemmtune: %s", message)
 
     def forget(self, topic: Hashable) -> None:
-        """The trouble is over; if it comes back, that is news."""
+        """Call when a trouble is over, so that it is reported again if it comes back."""
         self._given.pop(topic, None)
 
 
@@ -35,11 +36,12 @@ class Stats(Value):
     misses: int
     rejections: dict[str, int] = Field(description="By reason.")
     results: int = Field(description="In the snapshot.")
+    skipped: int = Field(default=0, description="Results that only a newer release understands.")
     etag: str | None
     error: str | None = Field(description="Why the last refresh failed, if it did.")
 
     @classmethod
-    def of(cls, counts: Counter[str], *, results: int, etag: str | None, error: str | None) -> Self:
+    def of(cls, counts: Counter[str], snapshot: Snapshot, error: str | None) -> Self:
         rejections = dict(counts)
         hits, borrowed, misses = (rejections.pop(outcome, 0) for outcome in ("hit", "borrowed", "miss"))
         return cls(
@@ -47,7 +49,8 @@ class Stats(Value):
             borrowed=borrowed,
             misses=misses,
             rejections=rejections,
-            results=results,
-            etag=etag,
+            results=len(snapshot.results),
+            skipped=snapshot.skipped,
+            etag=snapshot.etag,
             error=error,
         )

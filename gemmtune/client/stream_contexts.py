@@ -21,11 +21,11 @@ class NotPrepared(GemmtuneError):
 
 @dataclass(slots=True, eq=False)
 class Binding:
-    """What one lane runs for one problem. Valid while `epoch` is the feed's."""
+    """What one lane runs for one problem. Valid while `version` is the feed's."""
 
     lane: "StreamContext"
     problem: Problem
-    epoch: object
+    version: object
     stored: Result | None
     outcome: str = "miss"  # or hit, borrowed, or the reason for a rejection
     result: Result | None = None  # once the library has confirmed it
@@ -33,7 +33,7 @@ class Binding:
     kernel: Kernel | None = None
 
     def close(self) -> None:
-        self.epoch = None
+        self.version = None
         if self.plan is not None:
             self.plan.close()
         self.plan = self.kernel = None

@@ -30,7 +30,7 @@ Text = Annotated[str, Field(max_length=4000), AfterValidator(_storable)]
 
 
 class Value(BaseModel):
-    """Pass `extra="ignore"` to `model_validate` to read what a newer release wrote."""
+    """Unknown fields are refused. `compatibility.parse` reads what a newer release may have written."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -1,7 +1,10 @@
 import pytest
 
 from gemmtune import Client
-from gemmtune.client.snapshot import Snapshot
+from gemmtune.client.snapshot_files import (
+    write_snapshot,
+)
+from gemmtune.model.snapshot import Snapshot
 
 
 @pytest.fixture
@@ -11,7 +14,7 @@ def client_with(tmp_path):
 
     def make(*results, **options):
         path = tmp_path / f"snapshot-{len(clients)}.jsonl"
-        Snapshot(results).write(path)
+        write_snapshot(Snapshot(results), path)
         clients.append(Client(path, device="cpu", **options))
         return clients[-1]
 

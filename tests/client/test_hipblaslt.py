@@ -13,7 +13,10 @@ import pytest
 from gemmtune import Client, Problem
 from gemmtune.cache import Database
 from gemmtune.client import NotPrepared
-from gemmtune.client.snapshot import Snapshot
+from gemmtune.client.snapshot_files import (
+    write_snapshot,
+)
+from gemmtune.model.snapshot import Snapshot
 from gemmtune.tuner.confirmation import examine
 from gemmtune.tuner.devices import Device, open_library
 from tests.client.cpu import assert_close, random
@@ -81,7 +84,7 @@ def verdict(result):
 
 
 def saved(folder, *results):
-    Snapshot(results).write(folder / "snapshot.jsonl")
+    write_snapshot(Snapshot(results), folder / "snapshot.jsonl")
     return folder / "snapshot.jsonl"
 
 

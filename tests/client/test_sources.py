@@ -14,8 +14,12 @@ from gemmtune import Client, GemmtuneError, Problem
 from gemmtune.cache import Database
 from gemmtune.client import refresher
 from gemmtune.client.api import Api
-from gemmtune.client.snapshot import Snapshot
+from gemmtune.client.snapshot_files import (
+    read_snapshot,
+    write_snapshot_unless_present,
+)
 from gemmtune.model import Timing
+from gemmtune.model.snapshot import Snapshot
 from tests.client.cpu import CPU, DEFAULT, LAYER, TUNED, eventually, random, run_layer, tuned
 from tests.support.server import running_server
 
@@ -110,9 +114,9 @@ def test_a_borrowing_client_gets_the_finalists_and_borrows_nothing_after_a_quara
 
 def test_an_unchanged_snapshot_is_not_fetched_again(local):
     with Client(local.location, **PATIENT) as client:
-        catalog = client.dispatcher.feed.catalog
+        index = client.dispatcher.feed.index
         assert client.refresh()
-        assert client.dispatcher.feed.catalog is catalog
+        assert client.dispatcher.feed.index is index
 
 
 def test_waiting_gets_a_problem_tuned_by_the_service(tuning_server):
@@ -217,8 +221,8 @@ def test_ranks_that_share_a_pin_run_the_same_kernels_whatever_happens_later(loca
 
 def test_the_first_rank_to_write_a_pin_wins(tmp_path):
     for etag in ("first", "second"):
-        Snapshot(etag=etag).write_unless_present(tmp_path / "job" / "pin")
-    assert [Snapshot.read(path).etag for path in (tmp_path / "job").iterdir()] == ["first"]
+        write_snapshot_unless_present(Snapshot(etag=etag), tmp_path / "job" / "pin")
+    assert [read_snapshot(path).etag for path in (tmp_path / "job").iterdir()] == ["first"]
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*")

@@ -6,7 +6,10 @@ from importlib.util import find_spec
 import pytest
 
 from gemmtune import Problem
-from gemmtune.client.snapshot import Snapshot
+from gemmtune.client.snapshot_files import (
+    write_snapshot,
+)
+from gemmtune.model.snapshot import Snapshot
 from tests.client.cpu import LAYER, TUNED, tuned
 from tests.support import lacking
 
@@ -248,9 +251,9 @@ def test_enabling_keeps_the_model_as_it_is_and_can_be_undone(model, tune, launch
 
 def test_a_result_that_is_withdrawn_stops_running(tmp_path, launched):
     path, layer, x = tmp_path / "snapshot.jsonl", nn.Linear(12, 7, bias=False), torch.randn(5, 12)
-    Snapshot((tuned(),)).write(path)
+    write_snapshot(Snapshot((tuned(),)), path)
     gt.enable(layer, path)(x)
-    Snapshot().write(path)
+    write_snapshot(Snapshot(), path)
     gt.client_for("cpu").refresh()
     layer(x)
     gt.client_for("cpu").close()

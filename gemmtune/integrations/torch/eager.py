@@ -76,7 +76,7 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor | N
         route = _routes[key]
     except KeyError:
         route = _find_route(key)
-    if route is not None and route.binding.epoch is not route.feed.epoch:
+    if route is not None and route.binding.version is not route.feed.version:
         route = _find_route(key)
     if route is None or a.is_neg() or b.is_neg():
         return None
