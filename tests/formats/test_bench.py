@@ -85,6 +85,10 @@ def test_counts_from_uniq_are_kept():
     assert counts(read(f"     12 {LOGGED}", f"2000000 {LOGGED}")) == {LAYER: 2_000_012}
 
 
+def test_a_counted_call_is_not_mistaken_for_a_line_that_only_mentions_a_number():
+    assert counts(read(f"     12 {LOGGED}", f"12 times {LOGGED.strip()}")) == {LAYER: 13}
+
+
 def test_profiles_of_several_ranks_add_up():
     assert counts(read(PROFILED, PROFILED)) == {LAYER: 10}
 

@@ -5,6 +5,7 @@ import lzma
 import tracemalloc
 
 import pytest
+from xopen import zstd
 
 from gemmtune.formats.readers import TooLarge, Unreadable, lines, parse_tokens, read_workload, text
 from tests.formats.samples import LAYER, LOGGED, TUNED, counts, read, traced
@@ -12,9 +13,14 @@ from tests.formats.samples import LAYER, LOGGED, TUNED, counts, read, traced
 TABLE = "m,n,k,trans\n96,8,64,TN\n"
 
 
-class Trickle(io.BytesIO):
+class Trickle:
+    """A pipe that gives one byte at a time, and cannot seek."""
+
+    def __init__(self, data):
+        self._data = io.BytesIO(data)
+
     def read(self, size):
-        return super().read(min(size, 1))
+        return self._data.read(min(size, 1))
 
 
 @pytest.mark.parametrize(
@@ -24,12 +30,16 @@ class Trickle(io.BytesIO):
         bz2.compress(TABLE.encode()),
         lzma.compress(TABLE.encode()),
         gzip.compress(TABLE.encode("utf-16")),
+        gzip.compress(TABLE.encode("utf-16")[:1]) + gzip.compress(TABLE.encode("utf-16")[1:]),
+        zstd.compress(TABLE.encode()),
+        TABLE.encode("utf-32-be"),
+        bytes(10_001) + TABLE.encode(),
         *(TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16-le", "utf-16-be", "utf-32")),
         *(TABLE.replace("\n", end).encode() for end in ("\r\n", "\r", "\n\n,,,\n")),
         f"# caf\xe9\nsep=,\n{TABLE}".strip().encode("cp1252"),
         b'```json\n[{"m": 96, "n": 8, "k": 64, "trans": "TN"}]\n```\n',
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_file_reads_the_same_however_it_was_saved_or_arrives(data):
     workload = read_workload(Trickle(data))
@@ -41,15 +51,31 @@ def test_a_file_reads_the_same_however_it_was_saved_or_arrives(data):
     [
         (b"", "holds no GEMM"),
         (gzip.compress(TABLE.encode())[:-9], "damaged or cut short"),
+        (bz2.compress(TABLE.encode())[:20] + bytes(40), "damaged or cut short"),
+        (lzma.compress(TABLE.encode())[:30] + bytes(40), "damaged or cut short"),
+        (zstd.compress(TABLE.encode())[:4] + b"\xff" * 40, "damaged or cut short"),
         (b"PK\3\4....", "save it as CSV"),
         (bytes(range(256)), "not understood"),
         (b"[" * 100 + b'{"a":' * 100_000, "not understood|nested too deeply"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_an_unusable_file_gets_a_sentence(data, why):
     with pytest.raises(Unreadable, match=why):
         read(data)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zstd.compress])
+def test_unpacking_starts_no_program_and_leaves_the_stream_open(monkeypatch, pack):
+    monkeypatch.delattr("subprocess.Popen")
+    stream = io.BytesIO(pack(TABLE.encode()))
+    assert counts(read_workload(stream)) == {LAYER: 1}
+    assert not stream.closed
+
+
+def test_a_files_name_does_not_decide_how_it_is_unpacked(tmp_path):
+    (tmp_path / "unpacked_by_the_browser.gz").write_text(TABLE)
+    assert counts(read_workload(tmp_path / "unpacked_by_the_browser.gz")) == {LAYER: 1}
 
 
 def test_the_size_limit_counts_unpacked_bytes():
@@ -112,10 +138,10 @@ def test_repeats_are_parsed_once_though_their_prefixes_and_pointers_differ(monke
     assert len(parsed) < 10
 
 
-def test_nothing_is_lost_when_the_memory_of_lines_is_emptied(monkeypatch):
+def test_nothing_is_lost_when_the_cache_of_lines_is_emptied(monkeypatch):
     log = ["m,n,k", *(f"{1 + i % 7},1,1\nnoise\n1,x,1" for i in range(50))]
     expected = read(*log)
-    monkeypatch.setattr(lines, "_MEMO_LIMIT_BYTES", 10_000)
+    monkeypatch.setattr(lines, "_CACHE_LIMIT_BYTES", 10_000)
     forgetful = read(*log)
     assert forgetful.demands == expected.demands
     assert forgetful.skipped_lines("not understood") == expected.skipped_lines("not understood") == 100

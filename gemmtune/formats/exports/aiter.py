@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
 from gemmtune.formats.readers import Unreadable
 from gemmtune.formats.readers.aiter import TYPE_NAMES, parse_problem, read_row
-from gemmtune.formats.readers.cells import truth, whole
+from gemmtune.formats.readers.cells import parse_bool, parse_int
 from gemmtune.formats.readers.fields import bare_name
 from gemmtune.formats.readers.parsed import Reading
 from gemmtune.formats.readers.tables import parse_header, split_row
@@ -124,9 +124,9 @@ class Aiter:
 def _as_aiter_writes(column: str, cell: str) -> str:
     """One `4,096` from a spreadsheet would make AITER read that column as text, and miss every row."""
     if cell and column in ("cu_num", "M", "N", "K", "solidx"):
-        return str(whole(column, cell))
+        return str(parse_int(column, cell))
     if cell and column in ("bias", "scaleAB", "bpreshuffle"):
-        return str(truth(column, cell))
+        return str(parse_bool(column, cell))
     return cell.lower() if column in ("gfx", "libtype") else cell
 
 

@@ -1,7 +1,8 @@
 """Turns the files that users already have into a workload. Formats are recognised by content.
 
-`sources` opens an input and hands it to a document's reader or to `lines`, which asks `grammar` what each
-distinct line is. A format's module gives findings, mostly through `fields`, and `tally` adds them up.
+`sources` opens each input. A JSON or YAML document is parsed whole; any other file goes to `lines`, which
+asks `line_formats` what each distinct line is. Each format's module returns the values in `parsed`, and
+`counts` adds those up.
 """
 
 from gemmtune.formats.readers.errors import TooLarge, Unreadable

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Literal
 
-from gemmtune.formats.readers.cells import element_type, truth, whole
+from gemmtune.formats.readers.cells import element_type, parse_bool, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.parsed import Entry, Reading
+from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
 from gemmtune.model.dtypes import is_fp8
@@ -27,22 +27,38 @@ TYPE_NAMES: dict[DType, str] = {
 }
 
 _ONLY_AITER = {"gfx", "cunum", "scaleab", "kernelname", "kernelid", "qdtypew", "bpreshuffle"}
-_EITHER = {"m", "n", "k", "bias", "dtype", "outdtype", "libtype", "solidx", "soltimes", "splitk", "us"}
+_AITER_OR_GRADLIB = {
+    "m",
+    "n",
+    "k",
+    "bias",
+    "dtype",
+    "outdtype",
+    "libtype",
+    "solidx",
+    "soltimes",
+    "splitk",
+    "us",
+}
 _GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
-_KNOWN = {"b", *_ONLY_AITER, *_EITHER, *_GRADLIB_FP8}
+_KNOWN = {"b", *_ONLY_AITER, *_AITER_OR_GRADLIB, *_GRADLIB_FP8}
 _TYPES_IN_FILE_NAMES = {"a8w8_blockscale": "f8_r", "a8w8": "i8"}
 
 
 def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
     """The tools that could have written a header with these cells."""
-    # A column that means nothing to anyone, such as a remark, must not change the answer.
+    # An unknown column, such as one for remarks, must not change the answer.
     names = {name for name in map(bare_name, columns) if name in _KNOWN or field_name(name)}
     capitals = {"M", "N", "K"} <= set(columns)
     if names & _ONLY_AITER or (capitals and names == set("bmnk")):
         return ("aiter",)
     if "solidx" in names and names <= _GRADLIB_FP8:
         return ("gradlib",)
-    untuned = names <= _EITHER and (capitals or "outdtype" in names) and (len(names) == 3 or "bias" in names)
+    untuned = (
+        names <= _AITER_OR_GRADLIB
+        and (capitals or "outdtype" in names)
+        and (len(names) == 3 or "bias" in names)
+    )
     return ("aiter", "gradlib") if untuned or names == set("bmnk") or names & {"solidx", "libtype"} else ()
 
 
@@ -51,12 +67,12 @@ def parse_problem(row: Mapping[str, str]) -> Problem:
     return _problem(_by_bare_name(row), "aiter", Reading())
 
 
-def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> Entry:
+def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
     cells = _by_bare_name(row)
     problem = _problem(cells, tool, reading)
     calls = calls_in(collect_fields(cells.items()))
     label = "AITER table" if tool == "aiter" else "gradlib table"
-    return Entry(label, problem, calls, winner=_winner(problem, cells))
+    return ParsedGemm(label, problem, calls, winner=_winner(problem, cells))
 
 
 def _by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
@@ -64,15 +80,15 @@ def _by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
 
 
 def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
-    if truth("bpreshuffle", cells.get("bpreshuffle", "no")):
+    if parse_bool("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
-    m, n, k = (str(whole(size.upper(), cells.get(size, ""))) for size in "mnk")
+    m, n, k = (str(parse_int(size.upper(), cells.get(size, ""))) for size in "mnk")
     fields = {"m": n, "n": m, "k": k} if tool == "aiter" else {"m": m, "n": n, "k": k}
     columns = {"batch": "b", "bias": "bias", "d_type": "outdtype"}
     fields |= {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
     fields |= {"trans": "TN", "arch": cells.get("gfx", ""), "dtype": _input_type(cells, tool, reading)}
     if "scaleab" in cells:
-        fields["scale_a"] = fields["scale_b"] = str(truth("scaleAB", cells["scaleab"]))
+        fields["scale_a"] = fields["scale_b"] = str(parse_bool("scaleAB", cells["scaleab"]))
     elif "qdtypew" in cells and is_fp8(element_type(cells["qdtypew"])):
         fields["scale_a"] = fields["scale_b"] = "row"
     return build_problem(fields, reading)
@@ -101,8 +117,8 @@ def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:
 def _winner(problem: Problem, cells: Mapping[str, str]) -> Winner | None:
     if cells.get("libtype", "hipblaslt").lower() != "hipblaslt":
         return None
-    index = whole("solidx", cells.get("solidx", -1))
+    index = parse_int("solidx", cells.get("solidx", -1))
     if index == -1:
         return None
-    compute_units = whole("cu_num", cells["cunum"]) if "cunum" in cells else None
+    compute_units = parse_int("cu_num", cells["cunum"]) if "cunum" in cells else None
     return Winner(problem, Solution(index=index), Origin("hipblaslt", cells.get("gfx"), compute_units))

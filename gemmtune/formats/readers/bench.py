@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Literal
 
-from gemmtune.formats.readers.cells import real, whole
+from gemmtune.formats.readers.cells import parse_float, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.parsed import Entry, Finding, Reading, attempt
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, parse_or_skip
 from gemmtune.model import Matrix, Problem
 
 Library = Literal["hipBLASLt", "rocBLAS"]
@@ -28,26 +28,26 @@ _LEADING = ("lda", "ldb", "ldc", "ldd")
 _STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
 
 
-def read_commands(line: str, arch: str | None, reading: Reading) -> Iterator[Finding]:
+def read_commands(line: str, arch: str | None, reading: Reading) -> Iterator[Parsed]:
     """Each command on a line: a shell, or two processes with one log, can put several there."""
     _, *parts = _COMMAND.split(line)
     if not parts:
         raise ValueError("names a bench program, but is not a command")
     for program, arguments in zip(parts[::2], parts[1::2], strict=True):
-        yield from attempt(partial(_read_command, program, arguments, arch, reading))
+        yield from parse_or_skip(partial(_read_command, program, arguments, arch, reading))
 
 
-def read_profile(line: str, arch: str | None, reading: Reading) -> Entry:
+def read_profile(line: str, arch: str | None, reading: Reading) -> ParsedGemm:
     fields = profile_fields(line)
     if kernel := _KERNEL_ARCH.search(line):
         arch = f"gfx{kernel[1]}"
     library = library_of(fields)
     problem = bench_problem({"arch": arch or "", **fields}, library, reading)
-    return Entry(f"{library} profile", problem, calls_in(fields), "profile")
+    return ParsedGemm(f"{library} profile", problem, calls_in(fields), "profile")
 
 
 def profile_fields(line: str) -> Fields:
-    """The pairs in `- { key: value, ... }`. Not read as YAML, which real lines with empty pairs are not."""
+    """The pairs in `- { key: value, ... }`. Real lines hold empty pairs, so a YAML parser would fail."""
     body, closed, rest = line.partition("{")[2].partition("}")
     if not closed or "{" in body + rest:
         raise ValueError("a profile line that is cut short, or runs into another")
@@ -69,10 +69,10 @@ def bench_problem(fields: Fields, library: Library, reading: Reading) -> Problem
         raise Unsupported(f"{reprlib.repr(function)} is not a GEMM")
     precision = fields.pop("dtype", _DEFAULT_TYPES[library])
     defaults = {f"{operand}_type": precision for operand in "abcd"} | {"scale_a": "none", "scale_b": "none"}
-    return build_problem(defaults | _without_unset_distances(fields, library), reading)
+    return build_problem(defaults | _without_unset_strides(fields, library), reading)
 
 
-def _read_command(program: str, arguments: str, arch: str | None, reading: Reading) -> list[Entry]:
+def _read_command(program: str, arguments: str, arch: str | None, reading: Reading) -> list[ParsedGemm]:
     flags = [
         (flag, value.strip("'\"") if value else "true")
         for flag, value in _FLAG.findall(_SHELL.split(arguments, maxsplit=1)[0])
@@ -85,11 +85,13 @@ def _read_command(program: str, arguments: str, arch: str | None, reading: Readi
     if _is_cut_short(flags[0][0], fields):
         raise ValueError("a logged command that is cut short before its types")
     library: Library = "hipBLASLt" if program == "hipblaslt" else "rocBLAS"
-    return [Entry(f"{library} bench lines", bench_problem({"arch": arch or "", **fields}, library, reading))]
+    return [
+        ParsedGemm(f"{library} bench lines", bench_problem({"arch": arch or "", **fields}, library, reading))
+    ]
 
 
 def _is_cut_short(first_flag: str, fields: Fields) -> bool:
-    """A log always gives all four types, so the defaults of a typed command would make up another problem."""
+    """A logged command always names its types. If they are missing, the defaults would be wrong."""
     logged = first_flag == "--api_method" or fields.get("function", "").endswith("_ex")
     return logged and not fields.keys() & {"dtype", "d_type", "compute_type"}
 
@@ -107,19 +109,19 @@ def _implied_by_function(function: str, fields: Fields) -> Fields:
     if not extended:
         # These have no D: they write over C.
         implied |= {"ldd": fields.get("ldc", "0"), "stride_d": fields.get("stride_c", "0")}
-        implied["in_place"] = str(real("beta", fields.get("beta", 0)) != 0)
+        implied["in_place"] = str(parse_float("beta", fields.get("beta", 0)) != 0)
     return implied
 
 
-def _without_unset_distances(fields: Fields, library: Library) -> Fields:
-    """Leave to the Problem those leading dimensions and strides that the bench would work out itself."""
-    m, n, k = (whole(size, fields[size]) for size in "mnk")
-    given = {name: whole(name, fields.get(name, 0)) for name in (*_LEADING, *_STRIDES)}
+def _without_unset_strides(fields: Fields, library: Library) -> Fields:
+    """Drop the leading dimensions and strides that the bench would compute, so that Problem computes them."""
+    m, n, k = (parse_int(size, fields[size]) for size in "mnk")
+    given = {name: parse_int(name, fields.get(name, 0)) for name in (*_LEADING, *_STRIDES)}
     plain_a, plain_b = (fields.get(name, "N").upper() == "N" for name in ("trans_a", "trans_b"))
     rows = dict(zip(_LEADING, (m if plain_a else k, k if plain_b else n, m, m), strict=True))
     # rocblas-bench raises any that is too small, and scripts rely on that.
     unset = {name for name in _LEADING if given[name] < (rows[name] if library == "rocBLAS" else 1)}
-    batch = whole("batch", fields.get("batch", 1))
+    batch = parse_int("batch", fields.get("batch", 1))
     output = Matrix("f32", m, n, max(m, given["ldd"] or given["ldc"]), given["stride_d"], max(batch, 2))
     if not any(given[name] for name in _STRIDES):
         unset |= set(_STRIDES)

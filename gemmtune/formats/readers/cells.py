@@ -13,7 +13,7 @@ _TRUE = ("1", "true", "yes", "y", "t", "on")
 _FALSE = ("0", "false", "no", "n", "f", "off", "none")
 
 
-def whole(name: str, value: object) -> int:
+def parse_int(name: str, value: object) -> int:
     """`4096`, `4096.0`, `4.096E+03` or `4,096`."""
     text = cell_text(name, value)
     if text.isdecimal() and len(text) < 20:
@@ -29,7 +29,7 @@ def whole(name: str, value: object) -> int:
     return int(number)
 
 
-def real(name: str, value: object) -> float:
+def parse_float(name: str, value: object) -> float:
     text = cell_text(name, value)
     try:
         return float(text.replace(",", "."))
@@ -37,7 +37,7 @@ def real(name: str, value: object) -> float:
         raise ValueError(f"{name}: {reprlib.repr(text)} is not a number") from None
 
 
-def truth(name: str, value: object) -> bool:
+def parse_bool(name: str, value: object) -> bool:
     text = cell_text(name, value).lower()
     if text not in _TRUE + _FALSE:
         raise ValueError(f"{name}: {reprlib.repr(text)} is neither true nor false")
@@ -45,7 +45,7 @@ def truth(name: str, value: object) -> bool:
 
 
 def is_set(name: str, value: object) -> bool:
-    """Whether a switch, or a mode whose 0 means off, is on."""
+    """False for `0`, `no`, `none` and the like, and true for any other value."""
     return cell_text(name, value).lower() not in _FALSE
 
 

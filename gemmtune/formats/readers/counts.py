@@ -1,14 +1,14 @@
-"""Adding findings up: first within a file, which may show a call twice, then over all sources."""
+"""Adding up calls: first within a file, which may show one call twice, then over all sources."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gemmtune.formats.readers.errors import TooLarge
-from gemmtune.formats.readers.parsed import Entry, Finding, Reading, Skip, View, skip_for
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, View, skip_for
 from gemmtune.formats.readers.workload import Skipped, Winner, Workload
-from gemmtune.model import Demand, Problem
-from gemmtune.model.value import INT64_MAX
+from gemmtune.model import Problem
+from gemmtune.model.workload import DemandCounter
 
 EXAMPLES_PER_REASON = 3
 QUOTED_CHARS = 100
@@ -17,32 +17,29 @@ _MAX_MESSAGE_CHARS = 400
 
 
 @dataclass(slots=True)
-class _Calls:
+class _ProblemCalls:
     problem: Problem
     by_view: dict[View, int] = field(default_factory=dict)
 
 
-class Tally:
+class WorkloadCounter:
     """The workload of all sources so far."""
 
     def __init__(self, max_problems: int) -> None:
         self._max_problems = max_problems
-        self._problems: dict[str, Problem] = {}
-        self._calls: Counter[str] = Counter()
+        self._demands = DemandCounter()
         self._skipped: defaultdict[Skip, list[Skipped]] = defaultdict(list)
         self.formats: dict[str, None] = {}
         self.winners: dict[Winner, None] = {}
         self.notes: dict[str, None] = {}
 
-    def check_room(self, problems: int) -> None:
+    def check_limit(self, problems: int) -> None:
         if problems > self._max_problems:
             raise TooLarge(f"there are more than {self._max_problems:,} different problems; split the input")
 
     def add(self, problem: Problem, calls: int) -> None:
-        key = problem.key
-        self._problems.setdefault(key, problem)
-        self._calls[key] += calls
-        self.check_room(len(self._problems))
+        self._demands.add(problem, calls)
+        self.check_limit(len(self._demands))
 
     def skip(self, skip: Skip, where: str, text: str, count: int) -> None:
         if skip not in self._skipped and len(self._skipped) >= _MAX_SKIPPED:
@@ -57,65 +54,62 @@ class Tally:
             examples[place] = replace(examples[place], count=examples[place].count + count)
 
     def workload(self) -> Workload:
-        demands = tuple(
-            Demand(problem=problem, calls=min(self._calls[key], INT64_MAX))
-            for key, problem in self._problems.items()
-        )
+        demands = tuple(self._demands.by_key().values())
         skipped = tuple(example for examples in self._skipped.values() for example in examples)
         return Workload(demands, tuple(self.formats), skipped, tuple(self.notes), tuple(self.winners))
 
 
-class FileTally:
-    """One source. Its problems join the whole at `close`."""
+class FileCounter:
+    """The calls in one source. `close` adds them to the total."""
 
-    def __init__(self, whole: Tally, reading: Reading) -> None:
+    def __init__(self, total: WorkloadCounter, reading: Reading) -> None:
         self.reading = reading
-        self._whole = whole
+        self._total = total
         self._name = _printable(reading.name, _MAX_MESSAGE_CHARS)
-        self._calls: dict[str, _Calls] = {}
+        self._calls: dict[str, _ProblemCalls] = {}
 
-    def add(self, findings: Iterable[Finding], place: int | str, text: str, times: int = 1) -> None:
-        for finding in findings:
-            if isinstance(finding, Entry):
-                self._count(finding, times)
+    def add(self, items: Iterable[Parsed], place: int | str, text: str, times: int = 1) -> None:
+        for parsed in items:
+            if isinstance(parsed, ParsedGemm):
+                self._count(parsed, times)
             else:
                 where = f"{self._name}:{place}" if isinstance(place, int) else f"{self._name}, {place}"
-                self._whole.skip(finding, where, text, times)
+                self._total.skip(parsed, where, text, times)
 
     def close(self) -> None:
         if not self._calls:
             self.reading.note("it holds no GEMM that can be tuned")
         to_expand = sum("layers" not in calls.by_view for calls in self._calls.values())
-        self._whole.check_room(to_expand * len(self.reading.options.tokens))
+        self._total.check_limit(to_expand * len(self.reading.options.tokens))
         for calls in self._distinct_calls():
-            # A rival kernel's row shows that its problem exists, but is no further call.
+            # However many kernels the bench timed for a problem, they count as one call.
             count = max(min(n, 1) if view == "timings" else n for view, n in calls.by_view.items())
             for problem in self._at_each_token_count(calls):
-                self._whole.add(problem, count)
+                self._total.add(problem, count)
         for note in self.reading.notes:
-            self._whole.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
+            self._total.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
 
-    def _count(self, entry: Entry, times: int) -> None:
-        by_view = self._calls.setdefault(entry.problem.key, _Calls(entry.problem)).by_view
-        by_view[entry.view] = by_view.get(entry.view, 0) + entry.calls * times
-        self._whole.formats[entry.format] = None
-        if entry.winner:
-            self._whole.winners[entry.winner] = None
-        self._whole.check_room(max(len(self._calls), len(self._whole.winners)))
+    def _count(self, gemm: ParsedGemm, times: int) -> None:
+        by_view = self._calls.setdefault(gemm.problem.key, _ProblemCalls(gemm.problem)).by_view
+        by_view[gemm.view] = by_view.get(gemm.view, 0) + gemm.calls * times
+        self._total.formats[gemm.format] = None
+        if gemm.winner:
+            self._total.winners[gemm.winner] = None
+        self._total.check_limit(max(len(self._calls), len(self._total.winners)))
 
-    def _distinct_calls(self) -> Iterator[_Calls]:
-        """All, but for traced calls that a bench or profile line also gives in other detail."""
+    def _distinct_calls(self) -> Iterator[_ProblemCalls]:
+        """The calls, without those traces that only repeat a bench or profile line."""
         traced_only = {key for key, calls in self._calls.items() if set(calls.by_view) == {"trace"}}
         others = (calls.problem for key, calls in self._calls.items() if key not in traced_only)
-        logged = set(map(_as_any_log_shows, others)) if traced_only else set()
+        logged = set(map(_coarse_key, others)) if traced_only else set()
         for key, calls in self._calls.items():
-            repeated = key in traced_only and bool(logged) and _as_any_log_shows(calls.problem) in logged
+            repeated = key in traced_only and bool(logged) and _coarse_key(calls.problem) in logged
             if repeated or len(calls.by_view.keys() - {"timings"}) > 1:
                 self.reading.note("calls that it shows in several forms are counted once")
             if not repeated:
                 yield calls
 
-    def _at_each_token_count(self, calls: _Calls) -> Iterator[Problem]:
+    def _at_each_token_count(self, calls: _ProblemCalls) -> Iterator[Problem]:
         if not self.reading.options.tokens or "layers" in calls.by_view:
             yield calls.problem
             return
@@ -126,7 +120,8 @@ class FileTally:
                 self.add([skip_for(error)], f"at {tokens} tokens", str(calls.problem))
 
 
-def _as_any_log_shows(problem: Problem) -> str:
+def _coarse_key(problem: Problem) -> str:
+    """Traces and bench lines can disagree on these fields for one and the same call."""
     return problem.replace(in_place=False, scale_a=None, scale_b=None).key
 
 

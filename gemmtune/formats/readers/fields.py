@@ -1,4 +1,4 @@
-"""Named values to a Problem. Flags, profile keys, table columns and JSON members share one vocabulary."""
+"""Building a Problem from named values: flags, profile keys, table columns or JSON members."""
 
 import re
 import reprlib
@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from gemmtune.formats.readers.cells import cell_text, element_type, is_set, real, truth, whole
+from gemmtune.formats.readers.cells import cell_text, element_type, is_set, parse_bool, parse_float, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.parsed import Reading
 from gemmtune.model import DType, Problem
 
 Fields = dict[str, str]
 
-_WHOLE = ("m", "n", "k", "batch", "alignment", *(f"{p}{x}" for p in ("ld", "stride_") for x in "abcd"))
+_INTEGERS = ("m", "n", "k", "batch", "alignment", *(f"{p}{x}" for p in ("ld", "stride_") for x in "abcd"))
 _TYPES = ("dtype", "a_type", "b_type", "c_type", "d_type")
-# What a Problem cannot express. Leaving one out would tune a different GEMM.
-_BEYOND = {
+# Features that a Problem cannot express. They are refused, as ignoring one would tune a different GEMM.
+_UNSUPPORTED = {
     "grouped_gemm": "a grouped GEMM",
     "gradient": "a gradient epilogue",
     "use_e": "an auxiliary output",
@@ -28,7 +28,7 @@ _BEYOND = {
     "swizzle_b": "a swizzled operand",
     "bias_stride": "a bias for each batch entry",
 }
-_OTHER_NAMES = {
+_ALIASES = {
     "m": "sizem",
     "n": "sizen",
     "k": "sizek",
@@ -55,8 +55,8 @@ _OTHER_NAMES = {
 }
 _NAMES = {
     alias: name
-    for name in (*Problem.model_fields, *_BEYOND, *_OTHER_NAMES)
-    for alias in (name.replace("_", ""), *_OTHER_NAMES.get(name, "").split())
+    for name in (*Problem.model_fields, *_UNSUPPORTED, *_ALIASES)
+    for alias in (name.replace("_", ""), *_ALIASES.get(name, "").split())
 }
 _SCALE_MODES = {
     **dict.fromkeys(("none", "0", "false"), "none"),
@@ -74,25 +74,25 @@ def bare_name(name: str) -> str:
 
 
 def field_name(name: str) -> str | None:
-    """Our name for a flag, key or column; None if it does not bear on the problem."""
+    """Our name for a flag, key or column; None if it does not affect the problem."""
     return _field_name(name) if len(name) < 64 else None
 
 
 @lru_cache(maxsize=1024)
 def _field_name(name: str) -> str | None:
-    if bare_name(name) == "dtype":  # the one pair of names that only a separator tells apart
+    if bare_name(name) == "dtype":  # `dtype` is every operand's type, but `d_type` is only D's
         return "dtype" if "dtype" in name.lower() else "d_type"
     return _NAMES.get(bare_name(name))
 
 
 def collect_fields(pairs: Iterable[tuple[str, object]]) -> Fields:
-    """The values that bear on the problem, under our names. An empty one counts as not given."""
+    """The values that affect the problem, under our names. An empty one counts as not given."""
     named = ((field_name(name), value) for name, value in pairs if value is not None)
     return {name: text for name, value in named if name and (text := cell_text(name, value))}
 
 
 def calls_in(fields: Fields) -> int:
-    calls = whole("calls", fields.get("calls", 1))
+    calls = parse_int("calls", fields.get("calls", 1))
     if calls < 0:
         raise ValueError("calls: must not be negative")
     return calls
@@ -100,18 +100,18 @@ def calls_in(fields: Fields) -> int:
 
 def build_problem(fields: Fields, reading: Reading) -> Problem:
     """The problem that the fields describe in BLAS terms. The options fill in types and transposes."""
-    for name, what in _BEYOND.items():
+    for name, what in _UNSUPPORTED.items():
         if name in fields and is_set(name, fields[name]):
             raise Unsupported(what)
     if missing := [name for name in "mnk" if name not in fields]:
         raise ValueError(f"has no {' or '.join(missing)}")
     values = _types(fields, reading)
-    values |= {name: whole(name, fields[name]) for name in _WHOLE if name in fields}
-    values |= {name: real(name, fields[name]) for name in ("alpha", "beta") if name in fields}
+    values |= {name: parse_int(name, fields[name]) for name in _INTEGERS if name in fields}
+    values |= {name: parse_float(name, fields[name]) for name in ("alpha", "beta") if name in fields}
     values |= {name: _scale_mode(fields[name]) for name in ("scale_a", "scale_b") if name in fields}
     values |= _transposes(fields, reading) | _epilogue(fields)
     if "in_place" in fields:
-        values["in_place"] = truth("in_place", fields["in_place"])
+        values["in_place"] = parse_bool("in_place", fields["in_place"])
     if "batch_mode" in fields:
         values["batch_mode"] = _BATCH_MODES.get(fields["batch_mode"], fields["batch_mode"].lower())
     if "reduction" in fields:
@@ -134,7 +134,7 @@ def _transpose(name: str, value: str) -> str:
     if op in ("N", "T", "C"):
         return op
     try:
-        return "T" if truth(name, value) else "N"
+        return "T" if parse_bool(name, value) else "N"
     except ValueError:
         raise ValueError(f"{name}: {reprlib.repr(value)} is neither N nor T") from None
 
@@ -171,12 +171,12 @@ def _resolve(spelling: str, arch: str | None, reading: Reading) -> DType:
 
 def _epilogue(fields: Fields) -> dict[str, Any]:
     words = {word for name in ("epilogue", "activation") for word in fields.get(name, "").lower().split("_")}
-    bias = "bias" in words or truth("bias", fields.get("bias", "no"))
+    bias = "bias" in words or parse_bool("bias", fields.get("bias", "no"))
     activations = sorted(words - {"", "none", "default", "epilogue", "bias"})
     if activations not in ([], ["relu"], ["gelu"]):
         raise Unsupported(f"the epilogue {reprlib.repr('_'.join(activations))}")
     values: dict[str, Any] = {"epilogue": "_".join(activations + ["bias"] * bias) or "none"}
-    # hipBLASLt prints a bias type with no bias, and a placeholder where it is left to follow D.
+    # hipBLASLt prints a bias type even with no bias, and a placeholder if the bias has D's type.
     bias_type = fields.get("bias_type", "default").lower()
     if bias and not re.search("default|invalid|non-supported", bias_type):
         values["bias_type"] = element_type(bias_type)

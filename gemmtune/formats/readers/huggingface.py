@@ -9,24 +9,24 @@ from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.fields import Fields, build_problem
 from gemmtune.formats.readers.layers import Layer, Transformer
 from gemmtune.formats.readers.model_config import ModelConfig, other_towers
-from gemmtune.formats.readers.parsed import Entry, Placed, Reading
+from gemmtune.formats.readers.parsed import Located, ParsedGemm, Reading
 from gemmtune.formats.readers.quantization import Quantization, quantization_of
 from gemmtune.model import explain
 
 FORMAT = "model config"
 
 
-def read_config(document: dict[str, Any], reading: Reading) -> Iterator[Placed]:
+def read_config(document: dict[str, Any], reading: Reading) -> Iterator[Located]:
     try:
-        for entry in _entries(document, reading):
-            yield "layers", "", entry
+        for gemm in _gemms(document, reading):
+            yield "layers", "", gemm
     except ValueError as error:
         sparse = isinstance(error, ValidationError) and any(e["type"] == "missing" for e in error.errors())
-        cure = "; if it leaves sizes to the defaults in Transformers, add them" if sparse else ""
-        raise Unreadable(f"cannot list this model's layers: {explain(error)}{cure}") from None
+        advice = "; if it leaves sizes to the defaults in Transformers, add them" if sparse else ""
+        raise Unreadable(f"cannot list this model's layers: {explain(error)}{advice}") from None
 
 
-def _entries(document: dict[str, Any], reading: Reading) -> Iterator[Entry]:
+def _gemms(document: dict[str, Any], reading: Reading) -> Iterator[ParsedGemm]:
     options, config = reading.options, ModelConfig.of(document)
     model = Transformer(config, tp=options.tp, fused=options.fused)
     layers = model.layers()
@@ -42,12 +42,12 @@ def _entries(document: dict[str, Any], reading: Reading) -> Iterator[Entry]:
     typed = [(layer, list(_variants(layer, dtype, quantization))) for layer in layers]
     for tokens in options.tokens or (1,):
         for layer, variants in typed:
-            rows, copies = _load(layer, tokens, config)
+            rows, copies = _rows_and_copies(layer, tokens, config)
             sizes = {"m": layer.out_features, "n": rows, "k": layer.in_features, "bias": layer.bias}
             fields = {name: str(value) for name, value in sizes.items()}
             fields["trans"] = "TN" if layer.name == "lm_head" else trans
             for count, types in variants:
-                yield Entry(FORMAT, build_problem(fields | types, reading), count * copies, "layers")
+                yield ParsedGemm(FORMAT, build_problem(fields | types, reading), count * copies, "layers")
 
 
 def _types(config: ModelConfig, reading: Reading) -> tuple[str, Quantization | None]:
@@ -61,8 +61,8 @@ def _types(config: ModelConfig, reading: Reading) -> tuple[str, Quantization | N
     return stated or reading.default_dtype(), quantization_of(config.quantization, reading)
 
 
-def _load(layer: Layer, tokens: int, config: ModelConfig) -> tuple[int, int]:
-    """The rows that one copy of the layer sees, and how many copies in a block have any."""
+def _rows_and_copies(layer: Layer, tokens: int, config: ModelConfig) -> tuple[int, int]:
+    """The tokens that one copy of the layer gets, and how many copies (experts) in a block get any."""
     if not layer.name.startswith("mlp.experts"):
         return tokens, 1
     routed = tokens * max(1, config.experts_per_token)

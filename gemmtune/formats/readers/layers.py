@@ -40,7 +40,7 @@ class Transformer:
 
     @property
     def blocks_without_attention(self) -> int:
-        """Those of a hybrid model that have a state-space, convolution or linear-attention mixer."""
+        """How many blocks of a hybrid model use state-space, convolution or linear attention instead."""
         if kinds := self._config.layer_types[: self._blocks]:
             return sum("attention" not in kind or "linear" in kind for kind in kinds)
         return self._blocks - self._blocks // self._config.full_attention_interval
@@ -55,7 +55,7 @@ class Transformer:
         kv_heads = 1 if config.multi_query else config.kv_heads or config.heads
         if kv_heads % self._tp and self._tp % kv_heads:
             raise ValueError(f"--tp {self._tp} must divide its {kv_heads} key-value heads, or be a multiple")
-        width = self._share(config.heads, "attention heads") * head_dim
+        width = self._per_gpu(config.heads, "attention heads") * head_dim
         gated = config.attn_output_gate or config.model_type.startswith(_GATED_ATTENTION)
         q, kv = width * (2 if gated else 1), max(1, kv_heads // self._tp) * head_dim
         bias = self._bias(config.attention_bias) and config.model_type != "gptj"
@@ -72,7 +72,7 @@ class Transformer:
 
     def _latent_attention(self) -> Iterator[Layer]:
         config, count = self._config, self._attentions
-        heads = self._share(config.heads, "attention heads")
+        heads = self._per_gpu(config.heads, "attention heads")
         q_rank, kv_rank = config.q_lora_rank, config.kv_lora_rank or 0
         kv_a, v_head_dim = kv_rank + config.qk_rope_head_dim, config.v_head_dim or config.qk_nope_head_dim
         bias = bool(config.attention_bias)
@@ -114,7 +114,7 @@ class Transformer:
         if not count:
             return
         config, bias = self._config, self._bias(self._config.mlp_bias)
-        share = self._share(width, "intermediate features")
+        share = self._per_gpu(width, "intermediate features")
         if config.is_gated and (self._fused or config.model_type in _ONE_GATE_UP):
             yield Layer(f"{name}.up_proj", 2 * share, config.hidden, count, bias)
         else:
@@ -133,14 +133,14 @@ class Transformer:
             )
 
     def _bias(self, stated: bool | None) -> bool:
-        """Where the config is silent, the older, ungated design has biases and the newer one has none."""
+        """If the config does not say, assume biases in the older, ungated designs and none in the newer."""
         config = self._config
         if stated is not None or config.bias is not None:
             return bool(config.bias if stated is None else stated)
         unbiased = config.is_gated or config.no_bias or config.model_type in _NO_BIAS
         return config.model_type in ("gpt_oss", "dinov2") or not unbiased
 
-    def _share(self, total: int, what: str) -> int:
+    def _per_gpu(self, total: int, what: str) -> int:
         if total % self._tp:
             raise ValueError(f"--tp {self._tp} does not divide its {total} {what}")
         return total // self._tp

@@ -1,115 +1,120 @@
-"""Which format a line is in. Any mix of them can stand among a program's own output."""
+"""Which format a line is in. A file can mix formats with each other and with a program's own output."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gemmtune.formats.readers import bench, lists, tables, traces, tunableop
-from gemmtune.formats.readers.parsed import Entry, Finding, Reading, Skip, attempt
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, parse_or_skip
 from gemmtune.formats.readers.text import MAX_LINE_CHARS
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Problem, Solution
 
-# Essences that stand for whole classes of lines. No real line can equal one.
-FOREIGN = "\n"  # in no format
-_TOO_LONG = "\n\n"
-_COMMENTED_OUT = "\n#"
+_TOO_LONG = Skip("not understood", f"longer than {MAX_LINE_CHARS:,} characters")
 _MAX_COMMAND_CHARS = 16_384
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 _BLANK = re.compile(r"sep=.|```\w*|[-=_.:,;|+\"'\s]*")
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]{3,7}[!?,;\t])")  # but not a spreadsheet's #N/A or #REF!
+# The count that `uniq -c` puts before a line, and then any path, dash or time stamp.
 _UNIQ_COUNT = re.compile(r"(?: ++|(?=\d{7}))(\d{1,8}) (?:\S*/|- |\[[-\d :]*\])?")
-# How an essence carries that count.
-_COUNTED = re.compile(r"(\d{1,8}) times (.*)")
 _PROFILE = re.compile(r"\{[^{}]{0,4096}?function['\"]?\s*:")
 _ROCBLAS_TRACE = re.compile(r"rocblas_(?<![^\s\]].{8})\w++(?:,|$)")
 _TUNABLEOP = re.compile(r"(?:Gemm|GemmStridedBatched|GemmAndBias|ScaledGemm)TunableOp_|Validator\"? ?[,;\t]")
 _DEVICE = re.compile(r"Device ID \d+ : (.{0,200}?) ?(gfx\S{1,60})")
 _INDEX = re.compile(r"--Solution index: *(-?\d{1,9})")
-_REMARK = re.compile(
+_BENCH_INFO = re.compile(
     r"(?:Git Version|hipBLASLt (?:git )?version|rocBLAS (?:version|info)|Winner):|--Solution |--kernel name"
     r"|Device ID \d|Query device success|with [\d.]{1,9} GB memory|maxGridDimX|Is supported \d"
 )
 _LT_TAGS = ("[cublasLt]", "[HIPBLASLT]")
-_UNSTATED = Origin("hipblaslt")
+_DEFAULT_ORIGIN = Origin("hipblaslt")
 _PROGRAMS = ("hipblaslt-bench", "rocblas-bench")
-_MARKS = (*_PROGRAMS, *_LT_TAGS)
+_CALL_MARKERS = (*_PROGRAMS, *_LT_TAGS)
+
+
+class Repeated(NamedTuple):
+    """A call with the count that `uniq -c` gave it."""
+
+    text: str
+    times: int
+
+
+# A Skip stands for every line that is skipped for that reason, so that such lines are not cached one by one.
+NormalizedLine = str | Repeated | Skip
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
     """What earlier lines have said that later ones depend on."""
 
-    origin: Origin = _UNSTATED
+    origin: Origin = _DEFAULT_ORIGIN
     header: tables.Header | None = None
-    command: str = ""  # so far, if its last line ended in a backslash
-    announcing: bool = False  # after hipblaslt-bench's `Winner:`
-    announced: Problem | None = None
+    unfinished: Repeated | None = None  # a command whose last line ended in a backslash
+    expects_winner: bool = False  # hipblaslt-bench has printed `Winner:`, and that row comes next
+    winner_problem: Problem | None = None  # from that row; its solution index comes next
 
 
-def essence(line: str, context: Context) -> str:
+def normalize(line: str, context: Context) -> NormalizedLine:
     """The line without what changes between repeats: a logger's prefix, the time, process ids, pointers.
 
-    Every line that is not an exact repeat comes through here, so substring tests guard the patterns.
+    This runs on most lines of a log, so cheap substring tests come before the regular expressions.
     """
     if len(line) > MAX_LINE_CHARS:
         return _TOO_LONG
     if "\x1b" in line or "\ufeff" in line or "\0" in line:
         line = _COLOUR.sub("", line).replace("\ufeff", "").replace("\0", "")
     text = line.strip()
-    if context.command or lists.is_json_line(text):
+    if context.unfinished or lists.is_json_line(text):
         return text
     if (start := _start_of_call(text, context)) >= 0:
         if text[0] == "#":
-            return _COMMENTED_OUT
+            return traces.OTHER_CALL
         call = text[start:]
         if call.startswith(_LT_TAGS):
-            # The process id stands between the tag and the level, and only traces need more than the tag.
+            # Drop the process id between the tag and the level. Of other levels than Trace, keep the tag.
             tag, level = call[: call.index("]") + 1], call.find("[Trace]")
             call = tag + call[level:] if level >= 0 else tag
         call = traces.without_pointers(call)
         count = start and _UNIQ_COUNT.fullmatch(line, 0, line.find(text) + start)
-        return f"{count[1]} times {call}" if count else call
+        return Repeated(call, int(count[1])) if count else call
     if context.header and context.header.delimiter in line:
         return line  # an empty first cell must keep its tab
     if tables.may_be_header(text):
         return line
-    if _REMARK.match(text) or lists.is_listed(text):
+    if _BENCH_INFO.match(text) or lists.is_listed(text):
         return text
-    return "" if text.startswith("#") or _BLANK.fullmatch(text) else FOREIGN
+    return "" if text.startswith("#") or _BLANK.fullmatch(text) else lists.UNKNOWN
 
 
-def interpret(core: str, context: Context, reading: Reading) -> tuple[list[Finding], Context]:
-    """What a line's essence holds, and the context for the next line."""
-    if core == _TOO_LONG:
-        return [Skip("not understood", f"longer than {MAX_LINE_CHARS:,} characters")], context
-    if core == _COMMENTED_OUT:
-        return [traces.OTHER_CALL], context
-    if core == FOREIGN:
-        return [lists.UNKNOWN], context
-    text = f"{context.command} {core}".strip()
+def interpret(normalized: NormalizedLine, context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
+    """What a line holds, and the context for the next line."""
+    if isinstance(normalized, Skip):
+        return [normalized], context
+    line, times = normalized if isinstance(normalized, Repeated) else (normalized, 1)
+    text = line.strip()
+    if start := context.unfinished:
+        text, times = f"{start.text} {line}".strip(), start.times
+        context = replace(context, unfinished=None)
     if text.endswith("\\") and len(text) < _MAX_COMMAND_CHARS and any(name in text for name in _PROGRAMS):
-        return [], replace(context, command=text[:-1])
-    if context.command:
-        context = replace(context, command="")
+        return [], replace(context, unfinished=Repeated(text[:-1], times))
     if _BLANK.fullmatch(text):
         return [], context
-    if _REMARK.match(text):
-        return _read_remark(text, context)
+    if _BENCH_INFO.match(text):
+        return _read_bench_info(text, context)
     if text.startswith("Validator") and (validator := tunableop.parse_validator(text)):
         return [], replace(context, origin=tunableop.with_validator(context.origin, *validator))
-    counted = _COUNTED.fullmatch(text)
-    if parse := _parser_of_call(counted[2] if counted else text, context, reading):
-        return [_times(found, int(counted[1]) if counted else 1) for found in attempt(parse)], context
-    return _read_tabular(core, context, reading)
+    if parse := _parser_of_call(text, context, reading):
+        return [_times(parsed, times) for parsed in parse_or_skip(parse)], context
+    return _read_tabular(line, context, reading)
 
 
 def _start_of_call(text: str, context: Context) -> int:
     """Where a logged call begins, after whatever a launcher or logger put before it; -1 if there is none."""
     if ("TunableOp_" in text or "Validator" in text) and (match := _TUNABLEOP.search(text)):
         return match.start()
-    for mark in _MARKS:
+    for mark in _CALL_MARKERS:
         if mark in text:
             return text.index(mark)
     if "function" in text and (brace := text.find("{")) >= 0 and _PROFILE.match(text, brace):
@@ -120,7 +125,7 @@ def _start_of_call(text: str, context: Context) -> int:
     return -1
 
 
-def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[], Iterable[Finding]] | None:
+def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[], Iterable[Parsed]] | None:
     arch = context.origin.arch
     if lists.is_json_line(text):
         return lambda: lists.read_json_line(text, reading)
@@ -137,11 +142,11 @@ def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[
     return lambda: [tunableop.read_row(text, context.origin, reading)]
 
 
-def _times(finding: Finding, count: int) -> Finding:
-    return replace(finding, calls=finding.calls * count) if isinstance(finding, Entry) else finding
+def _times(parsed: Parsed, count: int) -> Parsed:
+    return replace(parsed, calls=parsed.calls * count) if isinstance(parsed, ParsedGemm) else parsed
 
 
-def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[Finding], Context]:
+def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
     if header := tables.parse_header(line, reading):
         return [], replace(context, header=header)
     header = context.header
@@ -149,14 +154,16 @@ def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[F
     if _COMMENT.match(line):
         return [traces.OTHER_CALL] * is_row, context
     if header is None or not is_row:
-        return attempt(lambda: [lists.read_listed(line.strip(), reading)]), context
-    findings = attempt(lambda: [tables.read_row(line, header, context.origin, reading)])
-    if context.announcing and isinstance(entry := findings[0], Entry):
-        return [replace(entry, view="timings")], replace(context, announcing=False, announced=entry.problem)
-    return findings, context
+        return parse_or_skip(lambda: [lists.read_listed(line.strip(), reading)]), context
+    parsed = parse_or_skip(lambda: [tables.read_row(line, header, context.origin, reading)])
+    if context.expects_winner and isinstance(gemm := parsed[0], ParsedGemm):
+        return [replace(gemm, view="timings")], replace(
+            context, expects_winner=False, winner_problem=gemm.problem
+        )
+    return parsed, context
 
 
-def _read_remark(text: str, context: Context) -> tuple[list[Finding], Context]:
+def _read_bench_info(text: str, context: Context) -> tuple[list[Parsed], Context]:
     """A line that hipblaslt-bench prints around its tables."""
     label, _, value = text.partition(":")
     origin, value = context.origin, value.strip(' ,;\t"')
@@ -167,9 +174,9 @@ def _read_remark(text: str, context: Context) -> tuple[list[Finding], Context]:
     elif device := _DEVICE.match(text):
         origin = replace(origin, device_name=device[1], arch=device[2])
     elif label == "Winner":
-        return [], replace(context, announcing=True, announced=None)
-    elif context.announced and (index := _INDEX.fullmatch(text)):
-        winner = Winner(context.announced, Solution(index=int(index[1])), origin)
-        entry = Entry("hipBLASLt results", winner.problem, view="timings", winner=winner)
-        return [entry], replace(context, announced=None)
+        return [], replace(context, expects_winner=True, winner_problem=None)
+    elif context.winner_problem and (index := _INDEX.fullmatch(text)):
+        winner = Winner(context.winner_problem, Solution(index=int(index[1])), origin)
+        gemm = ParsedGemm("hipBLASLt results", winner.problem, view="timings", winner=winner)
+        return [gemm], replace(context, winner_problem=None)
     return [], replace(context, origin=origin)

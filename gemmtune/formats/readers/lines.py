@@ -8,77 +8,84 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from gemmtune.formats.readers.counts import EXAMPLES_PER_REASON, QUOTED_CHARS, FileTally
-from gemmtune.formats.readers.line_formats import FOREIGN, Context, essence, interpret
-from gemmtune.formats.readers.parsed import Entry, Finding
+from gemmtune.formats.readers.counts import EXAMPLES_PER_REASON, QUOTED_CHARS, FileCounter
+from gemmtune.formats.readers.line_formats import Context, NormalizedLine, interpret, normalize
+from gemmtune.formats.readers.lists import UNKNOWN
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm
 
-_MEMO_LIMIT_BYTES = 32 << 20
+_CACHE_LIMIT_BYTES = 32 << 20
 # Rough sizes, enough to keep memory flat when no line ever repeats.
-_STEP_BYTES = 700
-_ENTRY_BYTES = 2500
+_LINE_BYTES = 700
+_GEMM_BYTES = 2500
 
 
 @dataclass(slots=True)
-class _Step:
-    """One distinct line in one context, and how often it has come since it was last tallied."""
+class _CachedLine:
+    """One distinct line in one context. `repeats` is how many times it came and has not been counted yet."""
 
     number: int
     text: str
-    findings: Sequence[Finding]
-    following: "_Memo"
+    parsed: Sequence[Parsed]
+    next_cache: "_Cache"
     repeats: int
 
 
 @dataclass(slots=True)
-class _Memo:
+class _Cache:
+    """The lines seen in one context."""
+
     context: Context
-    steps: dict[str, _Step] = field(default_factory=dict)
+    lines: dict[NormalizedLine, _CachedLine] = field(default_factory=dict)
 
 
 class LineReader:
-    def __init__(self, tally: FileTally) -> None:
-        self._tally = tally
-        self._memos: dict[Context, _Memo] = {}
-        self._memo_bytes = 0
-        self._foreign_examples = 0
+    def __init__(self, counter: FileCounter) -> None:
+        self._counter = counter
+        self._caches: dict[Context, _Cache] = {}
+        self._cached_bytes = 0
+        self._unknown_examples = 0
 
     def read(self, batches: Iterable[list[str]]) -> None:
-        memo = self._memo_for(Context())
+        cache = self._cache_for(Context())
 
-        # The empty line ends a command that the last line leaves open.
+        # The extra empty line ends a command whose last line has a backslash.
         for number, line in enumerate(chain(chain.from_iterable(batches), [""]), start=1):
-            step = memo.steps.get(line) or self._find(memo, line, number)
-            step.repeats += 1
-            memo = step.following
-        self._forget()
+            cached = cache.lines.get(line) or self._find_or_parse(cache, line, number)
+            cached.repeats += 1
+            cache = cached.next_cache
+        self._flush()
 
-    def _find(self, memo: _Memo, line: str, number: int) -> _Step:
-        key = core = essence(line, memo.context)
-        if core is FOREIGN and self._foreign_examples < EXAMPLES_PER_REASON:
-            self._foreign_examples += 1
+    def _find_or_parse(self, cache: _Cache, line: str, number: int) -> _CachedLine:
+        key = normalized = normalize(line, cache.context)
+        if normalized is UNKNOWN and self._unknown_examples < EXAMPLES_PER_REASON:
+            # The report quotes the first few unknown lines, so those are kept apart.
+            self._unknown_examples += 1
             key = line
-        elif step := memo.steps.get(core):
-            return step
-        if self._memo_bytes > _MEMO_LIMIT_BYTES:
-            self._forget()
-            memo = self._memo_for(memo.context)
-        findings, context = interpret(core, memo.context, self._tally.reading)
-        # This first one is tallied at once, so that a limit is met early and the order is the file's.
-        step = _Step(number, line[: QUOTED_CHARS + 1], findings, self._memo_for(context), repeats=-1)
-        self._tally.add(findings, number, step.text)
-        memo.steps[key] = step
-        entries = sum(isinstance(finding, Entry) for finding in findings)
-        self._memo_bytes += _STEP_BYTES + len(key) + len(context.command) + entries * _ENTRY_BYTES
-        return step
+        elif cached := cache.lines.get(normalized):
+            return cached
+        if self._cached_bytes > _CACHE_LIMIT_BYTES:
+            self._flush()
+            cache = self._cache_for(cache.context)
+        parsed, context = interpret(normalized, cache.context, self._counter.reading)
+        # Count the first occurrence now, so that problems keep the file's order and a limit stops us early.
+        # `read` adds one for it too, hence the -1.
+        cached = _CachedLine(number, line[: QUOTED_CHARS + 1], parsed, self._cache_for(context), repeats=-1)
+        self._counter.add(parsed, number, cached.text)
+        cache.lines[key] = cached
+        chars = len(line) + (len(context.unfinished.text) if context.unfinished else 0)
+        gemms = sum(isinstance(item, ParsedGemm) for item in parsed)
+        self._cached_bytes += _LINE_BYTES + chars + gemms * _GEMM_BYTES
+        return cached
 
-    def _memo_for(self, context: Context) -> _Memo:
-        return self._memos.get(context) or self._memos.setdefault(context, _Memo(context))
+    def _cache_for(self, context: Context) -> _Cache:
+        return self._caches.get(context) or self._caches.setdefault(context, _Cache(context))
 
-    def _forget(self) -> None:
-        for memo in self._memos.values():
-            for step in memo.steps.values():
-                if step.repeats:
-                    self._tally.add(step.findings, step.number, step.text, times=step.repeats)
-            memo.steps.clear()
-        self._memos.clear()
-        self._memo_bytes = 0
+    def _flush(self) -> None:
+        """Count the repeats, and empty the caches."""
+        for cache in self._caches.values():
+            for cached in cache.lines.values():
+                if cached.repeats:
+                    self._counter.add(cached.parsed, cached.number, cached.text, times=cached.repeats)
+            cache.lines.clear()
+        self._caches.clear()
+        self._cached_bytes = 0

@@ -10,7 +10,7 @@ from typing import Any
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
 from gemmtune.formats.readers.options import ReadOptions
-from gemmtune.formats.readers.parsed import Entry, Finding, Placed, Reading, Skip, attempt
+from gemmtune.formats.readers.parsed import Located, Parsed, ParsedGemm, Reading, Skip, parse_or_skip
 from gemmtune.model import Problem
 
 UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
@@ -39,23 +39,23 @@ def is_listed(line: str) -> bool:
     return "make_tuple(" in line or bool(_SHAPE.fullmatch(line) or _NUMBERS.match(line))
 
 
-def read_listed(line: str, reading: Reading) -> Finding:
+def read_listed(line: str, reading: Reading) -> Parsed:
     if is_shape(line):
-        return Entry("shapes", parse_shape(line, reading.options))
+        return ParsedGemm("shapes", parse_shape(line, reading.options))
     if (match := _TUPLE.search(line)) and not line.startswith("//"):
         fields = dict(zip((*_SIZES, "trans_a", "trans_b"), match.groups(), strict=True))
-        return Entry("DeepBench", build_problem(fields, reading))
+        return ParsedGemm("DeepBench", build_problem(fields, reading))
     if _NUMBERS.match(line):
         raise ValueError("numbers with no header; put a row such as m,n,k above them")
     return UNKNOWN
 
 
 def is_json_line(line: str) -> bool:
-    """Whether this could be a problem, and not just a line from a program that logs in JSON."""
+    """Whether this is a JSON object with an `m`. Other objects are taken for a program's own log."""
     return line.startswith(('{"', '{ "')) and _MEMBER_M.search(line) is not None
 
 
-def read_json_line(line: str, reading: Reading) -> list[Finding]:
+def read_json_line(line: str, reading: Reading) -> list[Parsed]:
     try:
         value = json.loads(line)
     except json.JSONDecodeError as error:
@@ -64,14 +64,14 @@ def read_json_line(line: str, reading: Reading) -> list[Finding]:
         ) from None
     except RecursionError:
         raise ValueError("JSON that is nested too deeply") from None
-    return [finding for _, _, finding in read_json(value, reading)] or [UNKNOWN]
+    return [parsed for _, _, parsed in read_json(value, reading)] or [UNKNOWN]
 
 
-def read_json(value: object, reading: Reading) -> Iterator[Placed]:
+def read_json(value: object, reading: Reading) -> Iterator[Located]:
     """A problem, a list of them, or an object that holds such lists, as the service's pages of results do."""
     for number, item in enumerate(_items(value, _MAX_NESTING), start=1):
-        for finding in attempt(partial(_read_item, item, reading)):
-            yield f"item {number}", "" if isinstance(finding, Entry) else reprlib.repr(item), finding
+        for parsed in parse_or_skip(partial(_read_item, item, reading)):
+            yield f"item {number}", "" if isinstance(parsed, ParsedGemm) else reprlib.repr(item), parsed
 
 
 def _items(value: object, depth: int) -> Iterator[object]:
@@ -94,9 +94,9 @@ def _are_sizes(value: list[Any]) -> bool:
     return bool(value) and isinstance(value[0], int | float)
 
 
-def _read_item(item: object, reading: Reading) -> list[Entry]:
+def _read_item(item: object, reading: Reading) -> list[ParsedGemm]:
     if isinstance(item, str):
-        return [Entry("JSON", parse_shape(item, reading.options))]
+        return [ParsedGemm("JSON", parse_shape(item, reading.options))]
     if isinstance(item, list) and len(item) == len(_SIZES):
         item = dict(zip(_SIZES, item, strict=True))
     if not isinstance(item, dict):
@@ -105,9 +105,9 @@ def _read_item(item: object, reading: Reading) -> list[Entry]:
         item = {"calls": item.get("calls"), **problem}
     fields = collect_fields(item.items())
     if "function" in fields and "m" in fields:
-        return [Entry("JSON", bench_problem(fields, library_of(fields), reading), calls_in(fields))]
-    entry = Entry("JSON", build_problem(fields, reading), calls_in(fields))
+        return [ParsedGemm("JSON", bench_problem(fields, library_of(fields), reading), calls_in(fields))]
+    gemm = ParsedGemm("JSON", build_problem(fields, reading), calls_in(fields))
     for name in item:
         if not field_name(name):
             reading.note(f"the member {reprlib.repr(name)} is not used")
-    return [entry]
+    return [gemm]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from gemmtune.formats.readers.cells import element_type
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.parsed import Entry, Placed, attempt
+from gemmtune.formats.readers.parsed import Located, ParsedGemm, parse_or_skip
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
 from gemmtune.model.value import BigCount
@@ -25,7 +25,7 @@ TYPE_NAMES: dict[DType, str] = {
     "i8": "int8_type",
     "i32": "int32_type",
 }
-# Two inputs, hipBLASLt's workspace, the output's buffer and the output. A C makes one more.
+# A key's shapes: two inputs, a workspace (hipBLASLt only), the output's buffer and the output. C adds one.
 _SHAPES_WITHOUT_C = {"hipblaslt": 5, "rocblas": 4}
 _MAX_RANK = 32
 
@@ -50,7 +50,7 @@ def is_cache(document: object) -> bool:
 
 
 def sections(document: object) -> list[tuple[dict[str, Any] | None, list[Any]]]:
-    """Each device (None in a flat cache) with its pairs. The lists are the document's own."""
+    """Each device (None in a flat cache) with its pairs. Changing a list changes the document."""
     if not isinstance(document, list) or not all(map(_is_pair, document)):
         raise ValueError("a MIGraphX problem cache is a list of [key, solution] pairs")
     if not document or any("name" in key or not isinstance(pairs, list) for key, pairs in document):
@@ -82,32 +82,32 @@ def parse_key(key: dict[str, Any]) -> Problem:
         scale_b="none",
     )
     if has_c:
-        problem = _adding(shapes[2], problem)
-    return _folded(problem) if name == "rocblas" else problem
+        problem = _with_c(shapes[2], problem)
+    return _fold_batch(problem) if name == "rocblas" else problem
 
 
-def read_cache(document: object) -> Iterator[Placed]:
+def read_cache(document: object) -> Iterator[Located]:
     pairs = ((device, pair) for device, pairs in sections(document) for pair in pairs)
     for number, (device, (key, solution)) in enumerate(pairs, start=1):
-        for finding in attempt(partial(_read_pair, device, key, solution)):
-            yield f"entry {number}", "", finding
+        for parsed in parse_or_skip(partial(_read_pair, device, key, solution)):
+            yield f"entry {number}", "", parsed
 
 
 def _is_pair(item: object) -> bool:
     return isinstance(item, list) and len(item) == 2 and isinstance(item[0], dict)
 
 
-def _read_pair(device: dict[str, Any] | None, key: dict[str, Any], solution: object) -> list[Entry]:
+def _read_pair(device: dict[str, Any] | None, key: dict[str, Any], solution: object) -> list[ParsedGemm]:
     problem = parse_key(key)
     winner = None
     if key["name"] == "hipblaslt" and isinstance(solution, int) and solution:  # 0 is "no choice" here
         gpu = _Device.model_validate(device or {})
         origin = Origin("hipblaslt", gpu.gfx_name, gpu.cu_count, gpu.device_name)
         winner = Winner(problem, Solution(index=solution), origin)
-    return [Entry("MIGraphX problem cache", problem, winner=winner)]
+    return [ParsedGemm("MIGraphX problem cache", problem, winner=winner)]
 
 
-def _adding(c: _Shape, problem: Problem) -> Problem:
+def _with_c(c: _Shape, problem: Problem) -> Problem:
     if len(c.strides) < 2:
         raise ValueError("C needs at least two dimensions")
     if problem.n > 1 and c.strides[-2] == 0:
@@ -116,7 +116,7 @@ def _adding(c: _Shape, problem: Problem) -> Problem:
     return problem.replace(beta=1, ldc=c.strides[-2], stride_c=batch_strides[-1] if batch_strides else 0)
 
 
-def _folded(problem: Problem) -> Problem:
+def _fold_batch(problem: Problem) -> Problem:
     """For rocBLAS, a batch that shares its second input becomes one product with more rows."""
     packed = all(matrix.stride == matrix.ld * matrix.cols for matrix in (problem.b, problem.c, problem.d))
     if problem.batch == 1 or problem.stride_a or problem.trans_b == "T" or not packed:

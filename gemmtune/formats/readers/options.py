@@ -1,4 +1,4 @@
-"""What the user can say about an input that does not say it itself."""
+"""Options for reading: mostly values that an input may leave out, such as the type."""
 
 import re
 from typing import Annotated, Any, Literal

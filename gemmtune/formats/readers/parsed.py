@@ -1,4 +1,4 @@
-"""What a format's parser hands over, and what it may ask about the file that it is reading."""
+"""What a format's parser returns, and what it knows about the file that it is reading."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -9,8 +9,9 @@ from gemmtune.formats.readers.options import ReadOptions
 from gemmtune.formats.readers.workload import SkipKind, Winner
 from gemmtune.model import Problem, explain
 
-# One file can show the same calls several times over, and each such view is counted apart.
-# `layers` have their token counts already; `timings` are of rival kernels for one call.
+# One log can show a call as a bench line, a profile line and a trace. Each view is counted separately, and
+# the largest count is used. `timings` are rows for further kernels of one call. `layers` come from a model
+# config, and already have their token counts.
 View = Literal["calls", "profile", "trace", "table", "timings", "layers"]
 
 _MAX_NOTES = 50
@@ -18,7 +19,9 @@ _FNUZ_ARCHITECTURES = ("gfx940", "gfx941", "gfx942")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ParsedGemm:
+    """The GEMM in one line or item of a file."""
+
     format: str
     problem: Problem
     calls: int = 1
@@ -28,21 +31,23 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Skip:
+    """Why a line or item gave no GEMM."""
+
     kind: SkipKind
     why: str
 
 
-Finding = Entry | Skip
-# Where it stands (a line number, or words such as "entry 3"), its text, and what it gave.
-Placed = tuple[int | str, str, Finding]
+Parsed = ParsedGemm | Skip
+# The place in the file (a line number, or words such as "entry 3"), the text there, and what it holds.
+Located = tuple[int | str, str, Parsed]
 
 
 def skip_for(error: ValueError) -> Skip:
     return Skip("not supported" if isinstance(error, Unsupported) else "not understood", explain(error))
 
 
-def attempt(parse: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """What `parse` finds, or why it could not."""
+def parse_or_skip(parse: Callable[[], Iterable[Parsed]]) -> list[Parsed]:
+    """What `parse` returns, or a Skip with the reason if it raises ValueError."""
     try:
         return list(parse())
     except ValueError as error:
@@ -67,7 +72,7 @@ class Reading:
         return self.options.default_dtype
 
     def is_fnuz(self, file_arch: str | None = None) -> bool:
-        """Which encoding an fp8 type has where its name could mean either."""
+        """Whether `f8_r` means FNUZ, not OCP. The file decides first, then the target, then `--fp8`."""
         target, asked = self.options.target, self.options.fp8
         arch = file_arch or (target.arch if target and target.backend != "cpu" else None)
         if arch is None:

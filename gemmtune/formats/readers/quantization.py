@@ -1,4 +1,4 @@
-"""What a checkpoint's `quantization_config` makes of its layers."""
+"""Which types a checkpoint's `quantization_config` gives its layers."""
 
 import re
 from dataclasses import dataclass
@@ -26,8 +26,8 @@ class Quantization:
         """How many of the layer's copies stay in the model's own type."""
         if layer.name in _NEVER_QUANTISED:
             return layer.count
-        # The patterns come as paths, globs and regular expressions; their words are enough to place them.
-        matching = [pattern for pattern in self.exceptions if _names(pattern, layer.name)]
+        # The patterns come as paths, globs and regular expressions; comparing their words is enough.
+        matching = [pattern for pattern in self.exceptions if _pattern_covers(pattern, layer.name)]
         numbers = [_BLOCK_NUMBER.search(pattern) for pattern in matching]
         if None in numbers:
             return layer.count
@@ -35,7 +35,7 @@ class Quantization:
 
 
 def quantization_of(settings: dict[str, Any], reading: Reading) -> Quantization | None:
-    """None where the layers reach the library in the model's own type, if they reach it at all."""
+    """None if the model is not quantised, or only in a way that the Lt libraries cannot run."""
     if not settings:
         return None
     method = str(settings.get("quant_method") or settings.get("quant_algo") or "bitsandbytes").lower()
@@ -65,7 +65,7 @@ def quantization_of(settings: dict[str, Any], reading: Reading) -> Quantization 
 
 
 def _schemes(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of the weights and of the activations, as compressed-tensors and Quark write them."""
+    """The schemes of the weights and of the activations, as compressed-tensors and Quark write them."""
     groups = _object(settings.get("config_groups"))
     group = _object(next(iter(groups.values()), settings.get("global_quant_config")))
     weights = group.get("weights", group.get("weight"))
@@ -76,7 +76,7 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _names(pattern: str, layer_name: str) -> bool:
+def _pattern_covers(pattern: str, layer_name: str) -> bool:
     words = set(re.findall(r"[a-z][a-z_]+", pattern.lower())) - {"re", "model", "language_model", "layers"}
     if not words:
         return _BLOCK_NUMBER.search(pattern) is not None

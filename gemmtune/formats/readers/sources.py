@@ -1,22 +1,22 @@
-"""Opening each source, telling documents from files of lines, and merging what they hold."""
+"""Opening each source, choosing its reader (JSON, YAML or line by line), and merging what they hold."""
 
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from gemmtune.formats.readers import huggingface, lists, migraphx, suite
-from gemmtune.formats.readers.counts import FileTally, Tally
+from gemmtune.formats.readers.counts import FileCounter, WorkloadCounter
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.lines import LineReader
 from gemmtune.formats.readers.model_config import is_model_config
 from gemmtune.formats.readers.options import ReadOptions
-from gemmtune.formats.readers.parsed import Entry, Placed, Reading
-from gemmtune.formats.readers.text import ByteStream, read_text, split_lines
+from gemmtune.formats.readers.parsed import Located, ParsedGemm, Reading
+from gemmtune.formats.readers.text import PIECE_CHARS, ByteStream, read_text, split_lines
 from gemmtune.formats.readers.workload import Workload
 from gemmtune.model import explain
 from gemmtune.units import format_bytes
@@ -27,15 +27,17 @@ MAX_PROBLEMS = 1_000_000
 # These cannot be streamed, and YAML is slow to parse.
 MAX_JSON_CHARS = 64 << 20
 MAX_YAML_CHARS = 2 << 20
+# How much of a file is looked at to choose its reader.
+_HEAD_CHARS = 1 << 20
 
 _JSON_START = re.compile(r'\s*(?:\[\s*(?:[{"\]]|\[\s*(?:[\[{]|\d+\s*,))|\{\s*["}])')
-# What a document picks up in a web page or an editor.
-_WRAPPING = re.compile(r"^(?:```\w*|//.*)$", re.MULTILINE)
+# Markdown fences and // comments, which come along when a document is copied from a web page.
+_FENCE_OR_COMMENT = re.compile(r"^(?:```\w*|//.*)$", re.MULTILINE)
 # A log may well begin with its program's settings in JSON.
-_LOG_MARKS = ("-bench -", "][Trace][", "call_count: ")
+_LOG_MARKERS = ("-bench -", "][Trace][", "call_count: ")
 _JSON_LINE = re.compile(r'\{ ?".*\}\s*')
 _NOT_SPACE = re.compile(r"\S")
-_YAML_FILLER = re.compile(r"\s*(?:#|---|$)")
+_YAML_BLANK_OR_COMMENT = re.compile(r"\s*(?:#|---|$)")
 _SUITE_START = re.compile(r"(?:include|Definitions|Defaults|Tests) *:")
 _YAML_LIST_START = re.compile(r"- (?:\w+: |\{[^}]*$)")
 _YAML_SIZE = re.compile(r"\b[mM]: +[\d\[]")
@@ -52,17 +54,17 @@ def read_workload(
     A `str` is a command-line argument: a shape, `-` for standard input, or a file's name.
     `max_bytes` applies to each source after unpacking.
     """
-    whole = Tally(max_problems)
+    total = WorkloadCounter(max_problems)
     for source in sources:
-        tally = FileTally(whole, Reading(options or ReadOptions(), _name(source)))
+        counter = FileCounter(total, Reading(options or ReadOptions(), _name(source)))
         try:
-            _read_source(source, tally, max_bytes)
-            tally.close()
+            _read_source(source, counter, max_bytes)
+            counter.close()
         except Unreadable as error:
-            raise type(error)(f"{tally.reading.name}: {error}") from None
-    if options and options.tp > 1 and huggingface.FORMAT not in whole.formats:
-        whole.notes["--tp is not used: it splits the layers of a model config, and there is none"] = None
-    workload = whole.workload()
+            raise type(error)(f"{counter.reading.name}: {error}") from None
+    if options and options.tp > 1 and huggingface.FORMAT not in total.formats:
+        total.notes["--tp is not used: it splits the layers of a model config, and there is none"] = None
+    workload = total.workload()
     if not workload.demands:
         raise Unreadable(_why_empty(workload))
     return workload
@@ -81,16 +83,16 @@ def _why_empty(workload: Workload) -> str:
     return " ".join(line if line.endswith((":", ".")) else f"{line}." for line in reasons)
 
 
-def _read_source(source: Source, tally: FileTally, max_bytes: int | None) -> None:
+def _read_source(source: Source, counter: FileCounter, max_bytes: int | None) -> None:
     if isinstance(source, str) and lists.is_shape(source):
         try:
-            tally.add([Entry("shapes", lists.parse_shape(source, tally.reading.options))], 1, source)
+            counter.add([ParsedGemm("shapes", lists.parse_shape(source, counter.reading.options))], 1, source)
         except ValueError as error:
             raise Unreadable(explain(error)) from None
         return
     try:
         with _open(source) as stream:
-            _read_text(read_text(stream, max_bytes), tally)
+            _read_text(read_text(stream, max_bytes), counter)
     except FileNotFoundError:
         raise Unreadable("there is no such file, and it is not a shape such as 4096x128x4096") from None
     except OSError as error:
@@ -107,24 +109,24 @@ def _open(source: Source) -> AbstractContextManager[ByteStream]:
     return (model if path.is_dir() and model.is_file() else path).open("rb")
 
 
-def _read_text(pieces: Iterator[str], tally: FileTally) -> None:
-    head = next(pieces, "")
+def _read_text(pieces: Iterator[str], counter: FileCounter) -> None:
+    head = "".join(islice(pieces, _HEAD_CHARS // PIECE_CHARS))
     pieces = chain([head], pieces)
-    head = _WRAPPING.sub("", head)
+    head = _FENCE_OR_COMMENT.sub("", head)
     if _is_json(head):
-        found = _read_json(_whole(pieces, MAX_JSON_CHARS, "JSON"), tally.reading)
+        found = _read_json(_read_all(pieces, MAX_JSON_CHARS, "JSON"), counter.reading)
     elif _is_yaml(head):
-        found = suite.read_suite(_whole(pieces, MAX_YAML_CHARS, "YAML"), tally.reading)
+        found = suite.read_suite(_read_all(pieces, MAX_YAML_CHARS, "YAML"), counter.reading)
     else:
-        LineReader(tally).read(split_lines(pieces))
+        LineReader(counter).read(split_lines(pieces))
         return
-    for place, text, finding in found:
-        tally.add([finding], place, text)
+    for place, text, parsed in found:
+        counter.add([parsed], place, text)
 
 
 def _is_json(head: str) -> bool:
-    """Whether this is a JSON document. In JSON Lines, one bad line must not cost the others."""
-    if not _JSON_START.match(head) or any(mark in head for mark in _LOG_MARKS):
+    """Whether this is a JSON document. JSON Lines is read line by line, so a bad line loses only itself."""
+    if not _JSON_START.match(head) or any(mark in head for mark in _LOG_MARKERS):
         return False
     first = [line for line in head.lstrip().split("\n", 8)[:8] if line.strip()][:2]
     if len(first) == 1 or first[0].startswith("["):
@@ -134,14 +136,14 @@ def _is_json(head: str) -> bool:
 
 def _is_yaml(head: str) -> bool:
     """Whether this needs a YAML parser. Profile lines do not, and often are not valid YAML."""
-    lines = (line for line in head.split("\n", 1000)[:1000] if not _YAML_FILLER.match(line))
+    lines = (line for line in head.split("\n", 1000)[:1000] if not _YAML_BLANK_OR_COMMENT.match(line))
     first, second = next(lines, ""), next(lines, "")
     if _SUITE_START.match(first):
         return "Tests" in head
     return bool(_YAML_LIST_START.match(first) and second.startswith(" ") and _YAML_SIZE.search(head))
 
 
-def _whole(pieces: Iterable[str], limit_chars: int, language: str) -> str:
+def _read_all(pieces: Iterable[str], limit_chars: int, language: str) -> str:
     kept, total_chars = [], 0
     for piece in pieces:
         total_chars += len(piece)
@@ -149,10 +151,10 @@ def _whole(pieces: Iterable[str], limit_chars: int, language: str) -> str:
             limit = format_bytes(limit_chars)
             raise TooLarge(f"a {language} document can have up to {limit}; write a longer list as JSON Lines")
         kept.append(piece)
-    return _WRAPPING.sub("", "".join(kept))
+    return _FENCE_OR_COMMENT.sub("", "".join(kept))
 
 
-def _read_json(text: str, reading: Reading) -> Iterator[Placed]:
+def _read_json(text: str, reading: Reading) -> Iterator[Located]:
     documents = list(_json_documents(text))
     document = documents[0] if len(documents) == 1 else documents
     if migraphx.is_cache(document):

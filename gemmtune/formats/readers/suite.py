@@ -9,7 +9,7 @@ import yaml
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.parsed import Entry, Finding, Placed, Reading, skip_for
+from gemmtune.formats.readers.parsed import Located, Parsed, ParsedGemm, Reading, skip_for
 
 _MAX_STEPS = 100_000
 _KEYS_PER_STEP = 50
@@ -18,7 +18,7 @@ _GROUPS = ("<<", "arguments", "transA_transB", "alpha_beta", "matrix_size", "pre
 _ONLY_GFX94X = re.compile(r"94[^|]*")
 _RANGE = re.compile(r"(\d{1,10})\.\.(\d{1,10})(?:\.\.([1-9]\d{0,9}))?")
 
-# The aliases for types are defined in files that come with the benches, but their names say it all.
+# The benches define their type aliases in included files. We work the types out from the aliases' names.
 _NAMED_TYPES = {"half": "f16_r", "single": "f32_r", "double": "f64_r", "xf32": "f32_r"}
 _TYPE = "fp?8|bf8|fp?16|bf16|fp?32|i8|i32"
 _PRECISION = re.compile(
@@ -45,12 +45,12 @@ class _Loader(yaml.BaseLoader):
         return super().compose_node(parent, index)
 
 
-def read_suite(text: str, reading: Reading) -> Iterator[Placed]:
+def read_suite(text: str, reading: Reading) -> Iterator[Located]:
     expansion = _Expansion(reading)
     for number, test in enumerate(_tests(text), start=1):
         try:
-            for finding in expansion.findings(test):
-                yield f"test {number}", "", finding
+            for parsed in expansion.parse(test):
+                yield f"test {number}", "", parsed
         except RecursionError:
             raise Unreadable(f"test {number} is nested too deeply") from None
 
@@ -74,13 +74,13 @@ def _tests(text: str) -> Iterator[object]:
 
 
 class _Expansion:
-    """Multiplies lists out, within one budget for the file: a few lines can stand for billions of cases."""
+    """Expands lists into single cases. The steps are limited, as a few lines can mean billions of cases."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._steps = 0
 
-    def findings(self, test: object) -> Iterator[Finding]:
+    def parse(self, test: object) -> Iterator[Parsed]:
         try:
             case = _mapping("a test", test)
             self._steps += 1 + len(case) // _KEYS_PER_STEP
@@ -90,7 +90,7 @@ class _Expansion:
             if variants is None:
                 yield _read_case(case, self._reading)
             for variant in variants or ():
-                yield from self.findings(variant)
+                yield from self.parse(variant)
         except ValueError as error:
             yield skip_for(error)
 
@@ -147,11 +147,11 @@ def _precision(value: object) -> Test:
     return {"a_type": a, "b_type": b, "c_type": d, "d_type": d, "compute_type": compute}
 
 
-def _read_case(case: Test, reading: Reading) -> Entry:
+def _read_case(case: Test, reading: Reading) -> ParsedGemm:
     fields = collect_fields(case.items())
     if isinstance(pattern := case.get("gpu_arch"), str) and _ONLY_GFX94X.fullmatch(pattern):
         fields["arch"] = "gfx942"
     if "function" not in fields:
-        return Entry("YAML list", build_problem(fields, reading), calls_in(fields))
+        return ParsedGemm("YAML list", build_problem(fields, reading), calls_in(fields))
     library = library_of(fields)
-    return Entry(f"{library} suite", bench_problem(fields, library, reading), calls_in(fields))
+    return ParsedGemm(f"{library} suite", bench_problem(fields, library, reading), calls_in(fields))

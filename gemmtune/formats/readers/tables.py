@@ -7,10 +7,10 @@ from typing import Literal
 
 from gemmtune.formats.readers import aiter
 from gemmtune.formats.readers.bench import bench_problem, library_of
-from gemmtune.formats.readers.cells import whole
+from gemmtune.formats.readers.cells import parse_int
 from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.parsed import Entry, Reading
+from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Solution
 
@@ -18,9 +18,9 @@ Kind = Literal["blas", "aiter", "gradlib", "hipblaslt", "rocblas"]
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _MAX_HEADER_CHARS = 8192
-# Quick to search for, as every line of other output must pass it.
+# A cheap first test for a header, since it runs on every line of a program's own output.
 _K_COLUMN = re.compile(r"""[kK](?:(?<![^\s,;|"':#].)|(?<=[sS]ize.)|(?<=[sS]ize_.))(?![^\s,;|"'])""")
-_RIVAL = re.compile(r"\[(\d+)\]:")
+_KERNEL_NUMBER = re.compile(r"\[(\d+)\]:")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +28,8 @@ class Header:
     columns: tuple[str, ...]
     delimiter: str
     kind: Kind
-    # hipblaslt-bench numbers the kernels that it times, and prints the header again for each.
-    is_rival: bool = False
+    # hipblaslt-bench prints a header for each kernel that it times, numbered [0]:, [1]: and so on.
+    is_later_kernel: bool = False
 
 
 def may_be_header(line: str) -> bool:
@@ -40,16 +40,16 @@ def parse_header(line: str, reading: Reading) -> Header | None:
     """None unless the line names the columns m, n and k."""
     if not may_be_header(line):
         return None
-    rival = _RIVAL.search(line)
-    text = line[rival.end() :] if rival else line.removeprefix("#")
+    numbered = _KERNEL_NUMBER.search(line)
+    text = line[numbered.end() :] if numbered else line.removeprefix("#")
     for delimiter in _DELIMITERS:
         columns = tuple(split_row(text, delimiter))
         names = [field_name(column) for column in columns]
-        if not all(size in names for size in "mnk") or not _only_names(columns, delimiter):
+        if not all(size in names for size in "mnk") or not _are_headings(columns, delimiter):
             continue
         if twice := next((name for name in names if name and names.count(name) > 1), None):
             raise Unreadable(f"the header has two columns for {twice}; remove or rename one")
-        return Header(columns, delimiter, _kind(columns, reading), bool(rival and rival[1] != "0"))
+        return Header(columns, delimiter, _kind(columns, reading), bool(numbered and numbered[1] != "0"))
     return None
 
 
@@ -64,7 +64,7 @@ def split_row(line: str, delimiter: str) -> list[str]:
         return [line]
 
 
-def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Entry:
+def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> ParsedGemm:
     cells = split_row(line, header.delimiter)
     width = len(header.columns)
     # People leave out the empty cells at the end of a row; a tool's row that lacks some was cut short.
@@ -77,22 +77,24 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Ent
     if header.kind == "blas":
         if batch := row.get("B") or row.get("b"):
             fields.setdefault("batch", batch)
-        return Entry("table in BLAS terms", build_problem(fields, reading), calls_in(fields))
+        return ParsedGemm("table in BLAS terms", build_problem(fields, reading), calls_in(fields))
     if "function" in fields:
         problem = bench_problem(fields, library_of(fields), reading)
     else:
         problem = build_problem(fields, reading)
     if header.kind == "rocblas":
-        return Entry("rocBLAS results", problem, view="table")
+        return ParsedGemm("rocBLAS results", problem, view="table")
     winner = None
-    if (index := whole("solution_index", fields.get("solution_index", -1))) != -1:
+    if (index := parse_int("solution_index", fields.get("solution_index", -1))) != -1:
         if "compute_units" in fields:
-            origin = replace(origin, compute_units=whole("CUs", fields["compute_units"]))
+            origin = replace(origin, compute_units=parse_int("CUs", fields["compute_units"]))
         winner = Winner(problem, Solution(index=index), replace(origin, arch=fields["arch"] or None))
-    return Entry("hipBLASLt results", problem, view="timings" if header.is_rival else "table", winner=winner)
+    return ParsedGemm(
+        "hipBLASLt results", problem, view="timings" if header.is_later_kernel else "table", winner=winner
+    )
 
 
-def _only_names(columns: tuple[str, ...], delimiter: str) -> bool:
+def _are_headings(columns: tuple[str, ...], delimiter: str) -> bool:
     """Whether these are headings, not words of a sentence or a command that mention m, n and k."""
     if any(column.lstrip("-").isdecimal() or column.startswith("-") for column in columns):
         return False
@@ -108,7 +110,7 @@ def _kind(columns: tuple[str, ...], reading: Reading) -> Kind:
     asked = reading.options.table
     has_transposes = {"trans", "trans_a", "trans_b"} & set(map(field_name, columns))
     tools = () if has_transposes else aiter.tools_with(columns)
-    # A list of one's own can be headed B,M,N,K too, so only there does the user overrule the columns.
+    # The columns decide, except that --table overrules B,M,N,K: a user's own list can have that header too.
     if len(tools) == 1 and not (asked and "b" in names):
         return tools[0]
     if tools and not asked:

@@ -5,10 +5,10 @@ import reprlib
 import struct
 
 from gemmtune.formats.readers.bench import bench_problem
-from gemmtune.formats.readers.cells import real, whole
+from gemmtune.formats.readers.cells import parse_float, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, build_problem
-from gemmtune.formats.readers.parsed import Entry, Finding, Reading, Skip
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip
 
 OTHER_CALL = Skip("passed over", "comments and library calls that are not GEMMs")
 
@@ -22,7 +22,7 @@ _SMALLEST_NORMAL_F32 = 2.0**-126
 
 
 def without_pointers(line: str) -> str:
-    """The line as every repeat of its call would write it. Whether C is D is all that pointers tell us."""
+    """Replace all pointers by one value, so that repeats look alike. Record first whether C is D."""
     if "0x" not in line and "0X" not in line:
         return line
     same = "Cdesc=" in line and "outOfPlace=" not in line and _SAME_C_AND_D.search(line)
@@ -30,11 +30,11 @@ def without_pointers(line: str) -> str:
 
 
 def is_matmul(line: str) -> bool:
-    """Whether an Lt log line is a launch. Other levels repeat its descriptors, and must not count."""
+    """Whether an Lt log line is a launch. Other log levels repeat the call, and must not count."""
     return _MATMUL.search(line) is not None
 
 
-def read_matmul(line: str, reading: Reading) -> Entry:
+def read_matmul(line: str, reading: Reading) -> ParsedGemm:
     groups = {name: _values(body) for name, body in _GROUP.findall(line)}
     call = _values(_GROUP.sub("", line))
     try:
@@ -54,12 +54,12 @@ def read_matmul(line: str, reading: Reading) -> Entry:
         fields = _transposed(fields)
     if float(fields["beta"]) and _is_row_major(c) != _is_row_major(d):
         raise Unsupported("C and D in different orders")
-    return Entry(
+    return ParsedGemm(
         "cuBLASLt log" if cublas else "hipBLASLt trace", build_problem(fields, reading), view="trace"
     )
 
 
-def read_rocblas_trace(line: str, arch: str | None, reading: Reading) -> Finding:
+def read_rocblas_trace(line: str, arch: str | None, reading: Reading) -> Parsed:
     function, *values = (cell.strip() for cell in line.split(","))
     if "gemm" not in function or "_get_" in function or function.startswith("rocblas_internal"):
         return OTHER_CALL
@@ -84,7 +84,7 @@ def read_rocblas_trace(line: str, arch: str | None, reading: Reading) -> Finding
     if len(values) < len(names):
         raise ValueError("a rocBLAS trace line that is cut short")
     fields = {"function": function, "arch": arch or "", **dict(zip(names, values, strict=False))}
-    return Entry("rocBLAS trace", bench_problem(fields, "rocBLAS", reading), view="trace")
+    return ParsedGemm("rocBLAS trace", bench_problem(fields, "rocBLAS", reading), view="trace")
 
 
 def _values(text: str) -> Fields:
@@ -116,7 +116,7 @@ def _layout(a: Fields, b: Fields, c: Fields, d: Fields, compute: Fields) -> Fiel
         unnamed_i32 = operand["type"] == "Invalid" and compute["computetype"].endswith("32I")
         fields[f"{name}_type"] = "i32" if unnamed_i32 else operand["type"]
         fields[f"ld{name}"] = operand["ld"]
-        if whole("batch", fields["batch"]) > 1:
+        if parse_int("batch", fields["batch"]) > 1:
             fields[f"stride_{name}"] = operand.get("stridedbatchoffset") or operand.get("batchstride", "0")
     if d.get("batchmode", "").endswith(("POINTER_ARRAY", "1")):
         fields["batch_mode"] = "pointer_array"
@@ -128,10 +128,10 @@ def _scalars(call: Fields, compute: Fields, reading: Reading) -> Fields:
         raise Unsupported("a vector of alphas")
     scalars = {"alpha": call.get("alpha", "1"), "beta": call.get("beta", "0")}
     if scalars["beta"] == "?":
-        scalars["beta"] = "1" if _points(call.get("c")) else "0"
+        scalars["beta"] = "1" if _is_non_null(call.get("c")) else "0"
         reading.note("the log does not show a beta that is on the device; it is taken as 1 if there is a C")
     for name, text in scalars.items():
-        value = real(name, text)
+        value = parse_float(name, text)
         if 0 < value < _SMALLEST_NORMAL_F32:  # hipBLASLt prints an integer's bits as a float
             (value,) = struct.unpack("i", struct.pack("f", value))
         scalars[name] = str(value)
@@ -139,17 +139,17 @@ def _scalars(call: Fields, compute: Fields, reading: Reading) -> Fields:
 
 
 def _scales(compute: Fields, d_type: str) -> Fields:
-    fields = {"amax_d": str(_points(compute.get("amaxdpointer")))}
+    fields = {"amax_d": str(_is_non_null(compute.get("amaxdpointer")))}
     # The library ignores this scale unless D is fp8.
-    fields["scale_d"] = str(_points(compute.get("dscalepointer")) and "8F" in d_type)
+    fields["scale_d"] = str(_is_non_null(compute.get("dscalepointer")) and "8F" in d_type)
     for name in "ab":
         mode = compute.get(f"{name}scalemode", "SCALAR_32F")
-        scaled = _points(compute.get(f"{name}scalepointer"))
+        scaled = _is_non_null(compute.get(f"{name}scalepointer"))
         fields[f"scale_{name}"] = _SCALE_MODES.get(mode, mode) if scaled else "none"
     return fields
 
 
-def _points(pointer: str | None) -> bool:
+def _is_non_null(pointer: str | None) -> bool:
     return pointer is not None and pointer.lower() not in ("0", "0x0", "(nil)")
 
 

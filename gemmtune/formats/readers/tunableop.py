@@ -10,7 +10,7 @@ from gemmtune.formats.readers.bench import profile_fields
 from gemmtune.formats.readers.cells import element_type
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import build_problem
-from gemmtune.formats.readers.parsed import Entry, Reading
+from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Config, DType, Problem, Solution
 
@@ -97,7 +97,7 @@ def parse_problem(op: str, params: str) -> Problem:
         values |= {"epilogue": "bias", "bias_type": element_type(sized["bias"])}
     if kind == "GemmAndBias":
         values["epilogue"] = "bias"
-    return _interleaved(Problem.model_validate(values))
+    return _with_interleaved_strides(Problem.model_validate(values))
 
 
 def parse_solution(name: str) -> Solution | None:
@@ -137,7 +137,7 @@ def with_validator(origin: Origin, key: str, value: str) -> Origin:
     return origin
 
 
-def read_row(line: str, origin: Origin, reading: Reading) -> Entry:
+def read_row(line: str, origin: Origin, reading: Reading) -> ParsedGemm:
     row = parse_row(line)
     problem = parse_problem(row.op, row.params)
     if logged := line.partition("BLAS_PARAMS")[2].partition("{")[2]:
@@ -149,7 +149,7 @@ def read_row(line: str, origin: Origin, reading: Reading) -> Entry:
         winner = Winner(
             problem, solution, replace(origin, backend="cublaslt" if solution.config else "hipblaslt")
         )
-    return Entry("TunableOp", problem, winner=winner)
+    return ParsedGemm("TunableOp", problem, winner=winner)
 
 
 def _cells(line: str) -> list[str]:
@@ -165,10 +165,10 @@ def _types(names: str, *, scaled: bool) -> dict[str, str]:
     return dict(zip(("a_type", "b_type", "d_type"), types, strict=True))
 
 
-def _interleaved(problem: Problem) -> Problem:
-    """A leading dimension with room for the whole batch comes from a transposed batch axis.
+def _with_interleaved_strides(problem: Problem) -> Problem:
+    """Where a leading dimension has room for the whole batch, take the batch entries as interleaved.
 
-    Taken as padding, it would ask for `batch` times the memory.
+    A transposed batch axis gives that layout. Read as padding, it would need `batch` times the memory.
     """
     operands = {"a": problem.a, "b": problem.b, "c": problem.d, "d": problem.d}
     strides = {

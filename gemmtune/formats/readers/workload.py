@@ -1,4 +1,4 @@
-"""What reading gives: the problems, and everything else that the files said or failed to say."""
+"""The outcome of reading: the problems, other tools' winners, the assumptions made and the lines skipped."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ SkipKind = Literal["not understood", "not supported", "passed over"]
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """What a file says of the library that its winners belong to. None where it does not say."""
+    """The GPU and library on which a file's winners were found. A field is None if the file omits it."""
 
     backend: Backend
     arch: str | None = None
@@ -32,7 +32,7 @@ class Winner:
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """A line that gave no problem. `count` includes the later ones that it stands for."""
+    """A line that gave no problem. `count` includes later lines that were skipped for the same reason."""
 
     kind: SkipKind
     why: str
