@@ -8,6 +8,7 @@ import pytest
 
 from gemmtune import Client
 from gemmtune.client import BadOperand
+from tests.hardware.architectures import FP8_ROWS, FP8_SCALAR, expected_of
 from tests.support.tuned_gpu import DOWN, HIDDEN, TOKENS, UP, WIDTH, assert_near
 
 # NumPy alone, so that the library is the one that gemmtune finds by itself.
@@ -87,8 +88,8 @@ def test_a_misaligned_operand_misses_and_is_right(client, random):
 
 @pytest.mark.parametrize("per_row", [False, True])
 def test_scales_belong_to_their_operands(client, torch, random, per_row):
-    if client.target.arch not in ("sm_90", "sm_100") and not client.target.arch.startswith("gfx950"):
-        pytest.skip("needs OCP fp8 with per-row scales")
+    if (kind := FP8_ROWS if per_row else FP8_SCALAR) not in expected_of(client.target).supported:
+        pytest.skip(f"{client.target.arch} need not support {kind}")
     x, weight = (random(rows, 128, dtype=torch.float8_e4m3fn) for rows in (32, 64))
     scale_x, scale_weight = (torch.rand(rows if per_row else 1, 1, device="cuda") + 1 for rows in (32, 64))
     out = client.linear(x, weight, scale_x=scale_x, scale_weight=scale_weight)

@@ -7,6 +7,8 @@ from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Config, Problem, Settings, Solution
 from gemmtune.tuner.devices import open_library
 from gemmtune.tuner.tuner import Tuner
+from tests.hardware.architectures import expected_of
+from tests.support.accuracy import assert_accurate
 
 SKINNY = Problem.linear(48, 7168, 256, "bf16")
 
@@ -18,14 +20,18 @@ def tuner(gpu):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_of_gemm_is_tuned_and_right_or_plainly_unsupported(tuner, kind):
+def test_each_kind_of_gemm_is_tuned_and_right_or_refused_as_its_architecture_demands(tuner, kind):
+    expected = expected_of(tuner.target)
     try:
         result = tuner.tune(problem_of(kind), Settings(budget_s=0.2))
     except Untunable as refusal:
-        if refusal.reason != "no_solution":
+        if refusal.reason != "no_solution" or kind in expected.supported:
             raise
-        pytest.skip(str(refusal))
-    assert result.error <= result.tolerance
+        if kind in expected.refused:
+            return
+        pytest.skip(f"{tuner.target.arch} need not support it: {refusal}")
+    assert kind not in expected.refused
+    assert_accurate(result)
     assert [rejection for rejection in result.rejections if rejection.reason == "wrong_result"] == []
 
 

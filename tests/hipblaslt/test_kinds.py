@@ -1,13 +1,18 @@
 """Every kind of GEMM through the real tuner. Its reference and the rig's arithmetic share no code."""
 
 import re
+from contextlib import closing, suppress
 
 import pytest
 
+from benchmarks import kinds
 from gemmtune.errors import Untunable
 from gemmtune.model import Settings
-from tests.hipblaslt.common import EXHAUSTIVE, LAYER, small
-from tests.support.rig import read_launches
+from gemmtune.tuner.devices import Device, open_library
+from tests.hardware.architectures import expected_of
+from tests.hipblaslt.common import EXHAUSTIVE, LAYER, WORKSPACE, small
+from tests.support.accuracy import assert_accurate
+from tests.support.rig import GFX1201, read_launches
 
 KINDS = [
     *({"dtype": dtype} for dtype in ("f64", "f32", "f16", "bf16", "i8", "f8e4m3", "f8e5m2")),
@@ -37,8 +42,7 @@ KINDS = [
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: small(**kind).key)
 def test_the_winner_is_checked_and_nothing_is_rejected(tuner, kind):
     result = tuner.tune(small(**kind), Settings(budget_s=0.1))
-    assert result.verified
-    assert result.error <= result.tolerance
+    assert_accurate(result)
     assert result.rejections == ()
 
 
@@ -48,6 +52,23 @@ def test_a_kind_without_kernels_is_a_permanent_outcome(tuner, kind):
         tuner.tune(small(**kind), EXHAUSTIVE)
     assert caught.value.reason == "no_solution"
     assert caught.value.permanent
+
+
+def kinds_with_kernels():
+    found = set()
+    with closing(open_library(Device("hip"))) as library:
+        for kind in kinds.KINDS:
+            with suppress(Untunable), closing(library.plan(kinds.problem_of(kind))) as plan:
+                plan.default(WORKSPACE)
+                found.add(kind)
+        return library.target, found
+
+
+@pytest.mark.parametrize("device", [{}, GFX1201], ids=["gfx90a", "gfx1201"])
+def test_the_library_has_the_kinds_that_the_hardware_tests_expect(rig, device):
+    target, found = rig.call(kinds_with_kernels, **device)
+    supported, refused = expected_of(target)
+    assert (supported - found, refused & found) == (set(), set())
 
 
 def test_an_exhaustive_search_agrees_with_hipblaslt_bench_in_a_quarter_of_its_launches(

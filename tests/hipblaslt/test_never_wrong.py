@@ -93,4 +93,4 @@ def test_atomic_sums_are_off_unless_asked_for_or_the_default_has_them(rig, new_t
                 result = tuner.tune(problem.replace(reduction=policy), EXHAUSTIVE)
                 assert result.default_solution.lossy_reduction == default_is_lossy
                 assert [r.reason for r in result.rejections] == ([] if allowed else ["lossy_reduction"])
-                assert any(timing.solution.lossy_reduction for timing in result.runners_up) <= allowed
+                assert any(timing.solution.lossy_reduction for timing in result.runners_up) == allowed
