@@ -33,6 +33,7 @@ class Scripted:
         return next(solution for solution in self.times_us if solution.workspace_bytes <= workspace_bytes)
 
     def space(self, hints, exhaustive):
+        self.hints = hints
         return ListedSpace(self.times_us)
 
     def screen(self, solution, best_us, allow_lossy):
@@ -54,10 +55,10 @@ class Scripted:
             raise Rejected("wrong_result", "D[0, 0] is off")
         return Checked(solution, 1e-3, 1e-2)
 
-    def tune(self, problem=LAYER, incumbent=None, avoid=(), **settings):
+    def tune(self, problem=LAYER, hints=(), incumbent=None, avoid=(), **settings):
         settings = Settings(**settings)
         budget = Budget(None if settings.exhaustive else settings.budget_s, lambda: self.now_s)
-        return Search(self, problem, MI300X, settings, budget, self.rng, avoid).run(incumbent=incumbent)
+        return Search(self, problem, MI300X, settings, budget, self.rng, avoid).run(hints, incumbent)
 
 
 def field(*times_us):
@@ -92,6 +93,31 @@ def test_an_equal_rival_does_not_displace_the_current_winner():
 
 def test_a_faster_rival_does():
     assert Scripted(field(100, 80, 70)).tune(incumbent=kernel(1)).solution.index == 2
+
+
+def test_the_current_winner_is_kept_though_the_search_would_not_reach_it():
+    times_us = field(*[100] * 4000, 70)
+    assert Scripted(times_us).tune().is_default
+    assert Scripted(times_us).tune(incumbent=kernel(4000)).solution.index == 4000
+
+
+def test_a_hint_finds_a_kernel_that_the_search_would_not_reach():
+    times_us = field(*[100] * 4000, 90, 70)
+    assert Scripted(times_us).tune().is_default
+    assert Scripted(times_us).tune(hints=[kernel(4000), kernel(4001)]).solution.index == 4001
+
+
+def test_the_first_two_hints_are_tried_at_once_and_the_space_gets_them_all():
+    bench, hints = Scripted(field(*[100] * 10)), [kernel(9), kernel(8), kernel(7)]
+    bench.tune(hints=hints)
+    assert [solution.index for solution in bench.screens][:4] == [0, 9, 8, 1]
+    assert list(bench.hints) == hints
+    assert set(bench.screens.values()) == {1}
+
+
+def test_a_hint_must_be_right_and_fast_like_any_other_kernel():
+    result = Scripted(field(100, 80, 50, 120), wrong={2}).tune(hints=[kernel(2), kernel(3)])
+    assert result.solution.index == 1
 
 
 def test_a_wrong_kernel_gives_way_to_the_next_and_keeps_its_reason():
@@ -164,6 +190,14 @@ def test_lossy_sums_need_asking_for_or_a_default_that_has_them(policy, lossy_def
 
 def test_a_quarantined_solution_cannot_win():
     assert Scripted(field(100, 50, 80)).tune(avoid=[kernel(1)]).solution.index == 2
+
+
+def test_a_quarantined_solution_is_never_run_even_as_a_hint_or_the_current_winner():
+    bench = Scripted(field(100, 50, 80))
+    result = bench.tune(hints=[kernel(1)], incumbent=kernel(1), avoid=[kernel(1, workspace_bytes=MIB)])
+    assert result.solution.index == 2
+    assert [(r.solution.index, r.reason) for r in result.rejections] == [(1, "quarantined")]
+    assert kernel(1) not in bench.screens
 
 
 @pytest.mark.parametrize("launch_us", [10, 1_000, 20_000, 70_000, 150_000, 600_000])
