@@ -11,7 +11,7 @@ BACK_UP = ("export", "--format", "jsonl")
 
 
 @pytest.fixture
-def db(tmp_path):
+def db_file(tmp_path):
     with Database(tmp_path / "results.db") as database:
         database.results.add(make_result())
     return tmp_path / "results.db"
@@ -26,18 +26,18 @@ def test_a_mistyped_database_is_named_and_not_created(cli, tmp_path, command):
 
 
 @pytest.mark.parametrize("content", [b"m,n,k\n1,2,3\n", b'{"m": 1, "n": 2, "k": 3}\n', b"\xff\xfe\x00"])
-def test_a_backup_replaces_another_kind_of_file_only_when_told(cli, db, tmp_path, content):
+def test_a_backup_replaces_another_kind_of_file_only_when_told(cli, db_file, tmp_path, content):
     (output := tmp_path / "workload.jsonl").write_bytes(content)
-    assert "not a backup" in cli(*BACK_UP, "--db", db, "-o", output, status=1).stderr
+    assert "not a backup" in cli(*BACK_UP, "--db", db_file, "-o", output, status=1).stderr
     assert output.read_bytes() == content
-    cli(*BACK_UP, "--db", db, "-o", output, "--overwrite")
-    assert output.read_text() == cli(*BACK_UP, "--db", db).stdout
+    cli(*BACK_UP, "--db", db_file, "-o", output, "--overwrite")
+    assert output.read_text() == cli(*BACK_UP, "--db", db_file).stdout
 
 
-def test_a_backup_replaces_an_earlier_one_unless_it_is_empty(cli, db, tmp_path):
+def test_a_backup_replaces_an_earlier_one_unless_it_is_empty(cli, db_file, tmp_path):
     output = tmp_path / "backup.jsonl"
-    cli(*BACK_UP, "--db", db, "-o", output)
-    cli(*BACK_UP, "--db", db, "-o", output)
+    cli(*BACK_UP, "--db", db_file, "-o", output)
+    cli(*BACK_UP, "--db", db_file, "-o", output)
     saved = output.read_bytes()
     Database(tmp_path / "empty.db").close()
     assert "nothing to back up" in cli(*BACK_UP, "--db", tmp_path / "empty.db", "-o", output, status=1).stderr

@@ -1,7 +1,5 @@
 """Results that the CPU backend really confirms and runs, without the wait for tuning."""
 
-import time
-
 import numpy as np
 
 from gemmtune import Problem, Solution
@@ -31,11 +29,3 @@ def assert_close(actual, expected):
 def run_layer(client):
     x, weight = random(5, 12), random(7, 12)
     assert_close(client.linear(x, weight), x @ weight.T)
-
-
-def eventually(condition):
-    """Wait for a background thread, however busy the machine is."""
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)

@@ -20,8 +20,9 @@ from gemmtune.client.snapshot_files import (
 )
 from gemmtune.model import Timing
 from gemmtune.model.snapshot import Snapshot
-from tests.client.cpu import CPU, DEFAULT, LAYER, TUNED, eventually, random, run_layer, tuned
+from tests.client.cpu import CPU, DEFAULT, LAYER, TUNED, random, run_layer, tuned
 from tests.support.server import running_server
+from tests.support.waiting import eventually
 
 PATIENT = {"device": "cpu", "timeout_s": 120}
 

@@ -131,11 +131,3 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "gemmtune.db")
     return request.getfixturevalue("postgres_url")
-
-
-@pytest.fixture
-def db(database_url):
-    from gemmtune.cache import Database
-
-    with Database(database_url) as database:
-        yield database
