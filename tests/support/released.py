@@ -15,9 +15,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import Outcome, run_gemmtune
-from tests.support.server import running_server
-from tests.support.waiting import started
+# pytest loads these two as plugins after this module, when it is too late to rewrite their assertions.
+pytest.register_assert_rewrite("tests.support.server", "tests.support.waiting")
+
+from tests.support.cli import Outcome, run_gemmtune  # noqa: E402
+from tests.support.server import running_server  # noqa: E402
+from tests.support.waiting import started  # noqa: E402
 
 CHECKOUT = Path(__file__).parents[2]
 ARCHIVE = CHECKOUT / "tests" / "released" / "gemmtune-0.1.0.tar.xz"
