@@ -9,7 +9,13 @@ from sqlalchemy import Connection, select, text
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.demand import raise_calls
 from gemmtune.cache.dialects import chunks, unindexed
-from gemmtune.cache.history import check_storable, elect, parse_stored, result_row, select_stored
+from gemmtune.cache.history import (
+    check_storable,
+    parse_stored_rows,
+    result_row,
+    select_stored,
+    update_current,
+)
 from gemmtune.cache.problems import ensure_problems
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets, insert_target, lock_target
@@ -25,7 +31,6 @@ class Backup:
         self._sql = sql
 
     def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
-        """Whole histories with all evidence, in an order that depends only on what they hold."""
         for each in [target_id] if target_id else sorted(Targets(self._sql).revisions()):
             keys = select(problems.c.id, problems.c.key).where(unindexed(problems.c.target_id) == each)
             keys = keys.order_by(problems.c.key).limit(_PROBLEMS_AT_ONCE)
@@ -33,16 +38,13 @@ class Backup:
             while found := self._sql.read(keys.where(problems.c.key > last_key)):
                 query = select_stored(evidence=True).where(problems.c.id.in_([row.id for row in found]))
                 query = query.order_by(problems.c.key, results.c.ranked_at_us, results.c.id)
-                yield from map(parse_stored, self._sql.read(query))
+                yield from parse_stored_rows(self._sql.read(query))
                 last_key = found[-1].key
 
-    def restore(self, dumped: Iterable[Result]) -> int:
-        """Merge results into the histories, each at its own time, and return how many were new.
-
-        Commits as it goes; after an interruption, restore the same results again.
-        """
+    def restore(self, results: Iterable[Result]) -> int:
+        """Commits as it goes; after an interruption, restore the same results again."""
         added = 0
-        for chunk in chunks(dumped):
+        for chunk in chunks(results):
             by_target = defaultdict(list)
             for result in chunk:
                 check_storable(result)
@@ -79,7 +81,7 @@ def _merge(connection: Connection, group: Sequence[Result]) -> int:
             changed.append(row)
     if by_id:
         connection.execute(results.insert(), list(by_id.values()))
-    elect(connection, target.id, list({row["problem_id"] for row in (*changed, *by_id.values())}))
+    update_current(connection, target.id, list({row["problem_id"] for row in (*changed, *by_id.values())}))
     return len(by_id)
 
 

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, CursorResult, Executable, exc, text
 from gemmtune.cache import migrations
 from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, GemmtuneError
+from gemmtune.model.features import Features
 
 # SQLAlchemy 2.0 and 2.1 give Row different type parameters, and columns are read by name anyway.
 Row: TypeAlias = Any
@@ -20,30 +21,36 @@ _READ_ONLY_STANDBY = "25006"
 
 
 class Sql:
-    def __init__(self, location: str | Path | None) -> None:
+    def __init__(self, location: str | Path | None, *, upgrade: bool = True) -> None:
         url = parse_location(location)
         self.location = describe(url)
         self._engine = make_engine(url)
-        self._prepared = False
+        self._upgrade = upgrade
+        self._format: str | None = None  # until it is checked
         self.is_sqlite = self._engine.name == "sqlite"
         # A SQLite writer takes the file's one write lock up front; asking for it midway fails at once.
         self._begin = text("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
         # SQLite polls for that lock, so this process's threads queue here instead.
         self._writers = threading.Semaphore(1 if self.is_sqlite else 8)
 
-    def prepare(self) -> None:
-        """Check the format, and create or upgrade the schema if that is needed."""
+    @property
+    def features(self) -> Features:
+        """What this database's format may hold."""
+        return migrations.features_of_format(self._format or self.prepare())
+
+    def prepare(self) -> str:
+        """Check the format and return it, after creating or upgrading the schema if that is needed."""
         try:
             with self._execute(text("SELECT 1")) as (connection, probe):
                 probe.close()
-                migrations.bring_up_to_date(connection, self.location)
+                self._format = migrations.open_schema(connection, self.location, upgrade=self._upgrade)
+                return self._format
         except DatabaseUnusable:
-            self._prepared = False  # a newer release has upgraded it, so from now on every call is refused
+            self._format = None  # a newer release has upgraded it, so from now on every call is refused
             raise
-        self._prepared = True
 
     def read(self, statement: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
-        if not self._prepared:
+        if self._format is None:
             self.prepare()
         with self._execute(statement, parameters) as (_, rows):
             return rows.all()
@@ -51,7 +58,7 @@ class Sql:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, committed unless the block raises."""
-        if not self._prepared:
+        if self._format is None:
             self.prepare()
         if not self._writers.acquire(timeout=LOCK_WAIT_S):
             raise DatabaseUnavailable(f"the database {self.location} is busy with other writes; try again")
@@ -107,6 +114,6 @@ class Sql:
             return DatabaseUnavailable(
                 f"the database {self.location} is unavailable ({cause}); check that {check}"
             )
-        if not self._prepared:
+        if self._format is None:
             return DatabaseUnusable(f"cannot set up {self.location} ({cause}); check its URL and privileges")
         return None

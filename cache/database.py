@@ -1,4 +1,4 @@
-"""The way in: one object with a part for each thing that is stored."""
+"""The database as a Store: one object with a part for each thing that is stored."""
 
 from pathlib import Path
 from typing import Self
@@ -13,19 +13,25 @@ from gemmtune.cache.results import Results
 from gemmtune.cache.targets import Targets
 from gemmtune.cache.tokens import Tokens
 from gemmtune.cache.workers import Workers
+from gemmtune.model.features import Features
 
 
 class Database:
     """A SQLite file or a PostgreSQL database, shared safely between threads and processes.
 
     `location` is a path or a URL; None is a file in the user's data folder. The schema is created or
-    upgraded at once, or on first use if `lazy`. Any call may raise DatabaseUnavailable, and may be repeated.
+    upgraded at once, or on first use if `lazy`. Without `upgrade`, an older format is used as it is.
     """
 
     def __init__(
-        self, location: str | Path | None = None, *, max_queued: int = 100_000, lazy: bool = False
+        self,
+        location: str | Path | None = None,
+        *,
+        max_queued: int = 100_000,
+        lazy: bool = False,
+        upgrade: bool = True,
     ) -> None:
-        self._sql = sql = Sql(location)
+        self._sql = sql = Sql(location, upgrade=upgrade)
         self.targets = Targets(sql)
         self.results = Results(sql)
         self.backup = Backup(sql)
@@ -43,11 +49,15 @@ class Database:
         """The path, or the URL without its password."""
         return self._sql.location
 
+    @property
+    def features(self) -> Features:
+        return self._sql.features
+
     def ping(self) -> None:
-        """Raise unless the database answers and has this release's format."""
+        """Raise unless the database answers and has a format that this release knows."""
         self._sql.prepare()
 
-    def sweep(self) -> None:
+    def clean_up(self) -> None:
         """Housekeeping, for a service to call every few seconds."""
         self.queue.fail_abandoned()
         self.workers.forget_silent()

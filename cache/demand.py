@@ -1,6 +1,6 @@
 """How often each problem is called and missed, which decides what is tuned first."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from sqlalchemy import (
@@ -17,17 +17,20 @@ from sqlalchemy import (
 
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, unindexed
-from gemmtune.cache.problems import ensure_problems, has_key, parse_problem, update_problems
+from gemmtune.cache.misses import explain_misses
+from gemmtune.cache.problems import ensure_problems, has_key, update_problems
 from gemmtune.cache.schema import problems, targets, tasks
-from gemmtune.cache.targets import lock_target
+from gemmtune.cache.targets import Targets, lock_target
 from gemmtune.cache.totals import Totals, adjust_totals
-from gemmtune.model import Demand, Problem, Wanted
+from gemmtune.model import Demand, Miss, Problem, Target, Wanted
+from gemmtune.model.compatibility import is_understood, parse
 from gemmtune.model.value import INT64_MAX
+from gemmtune.model.workload import merge_demands
 
 _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
-# A problem without calls already weighs as one (see Totals.of).
+# The totals already count a problem without calls as one call (see `weight`), so its first adds nothing.
 _added_us = problems.c.time_us * case((problems.c.calls == 0, _more - 1), else_=_more)
 _HIT_TIMES = select(func.sum(_added_us), func.sum(_added_us * problems.c.speedup)).where(_countable)
 
@@ -37,21 +40,26 @@ class DemandLog:
         self._sql = sql
 
     def record(self, target_id: str, demands: Iterable[Demand]) -> None:
-        """Count a workload's calls. They only raise a count to their own, so a second run changes nothing."""
-        for chunk in chunks(merge_demands(demands).items()):
+        for chunk in chunks(tunable_demands(demands).items()):
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
                 raise_calls(connection, target_id, counted_rows(connection, target_id, dict(chunk)))
 
     def record_misses(self, target_id: str, demands: Iterable[Demand]) -> None:
         """Count lookups that found nothing. The most missed problems are tuned first."""
-        for chunk in chunks(merge_demands(demands).items()):
+        for chunk in chunks(tunable_demands(demands).items()):
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
                 counts = counted_rows(connection, target_id, dict(chunk))
                 raise_calls(connection, target_id, [(state, state.calls + more) for state, more in counts])
                 _add_misses(connection, counts)
                 _count_lookups(connection, target_id, targets.c.misses, sum(more for _, more in counts))
+
+    def report_misses(self, target: Target, problems: Sequence[Problem]) -> list[Miss]:
+        Targets(self._sql).add(target)
+        storable = [problem for problem in problems if is_understood(problem, self._sql.features)]
+        self.record_misses(target.id, [Demand(problem=problem) for problem in storable])
+        return explain_misses(self._sql, target.id, storable, None)
 
     def record_hits(self, target_id: str, calls_by_key: Mapping[str, int]) -> None:
         """Count lookups that were served. These come in their thousands, so the database does the sums."""
@@ -83,7 +91,7 @@ class DemandLog:
         return [
             Wanted(
                 target=row.target_id,
-                problem=parse_problem(row.body),
+                problem=parse(Problem, row.body),
                 misses=row.misses,
                 queued=row.queued,
                 failure=row.failure,
@@ -92,24 +100,17 @@ class DemandLog:
         ]
 
 
-def merge_demands(demands: Iterable[Demand]) -> dict[str, tuple[Problem, int]]:
-    """Each distinct problem with its calls, by key and in the order given. Empty problems are dropped."""
-    spellings: dict[str, Problem] = {}
-    calls: Counter[str] = Counter()
-    for demand in demands:
-        if not demand.problem.is_empty:
-            key = demand.problem.key
-            spellings.setdefault(key, demand.problem)
-            calls[key] += demand.calls
-    return {key: (problem, calls[key]) for key, problem in spellings.items()}
+def tunable_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
+    """Merged by key, without the empty problems."""
+    return merge_demands(demand for demand in demands if not demand.problem.is_empty)
 
 
 def counted_rows(
-    connection: Connection, target_id: str, merged: dict[str, tuple[Problem, int]]
+    connection: Connection, target_id: str, demands: Mapping[str, Demand]
 ) -> list[tuple[Row, int]]:
     """Each problem's row with its count, in order. Needs the target's lock, as do the functions below."""
-    states = ensure_problems(connection, target_id, ((key, problem) for key, (problem, _) in merged.items()))
-    return [(states[key], calls) for key, (_, calls) in merged.items()]
+    rows = ensure_problems(connection, target_id, ((key, demand.problem) for key, demand in demands.items()))
+    return [(rows[key], demand.calls) for key, demand in demands.items()]
 
 
 def raise_calls(connection: Connection, target_id: str, counts: Sequence[tuple[Row, int]]) -> None:

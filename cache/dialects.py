@@ -58,7 +58,7 @@ def now_us(plus_s: float = 0) -> ColumnElement[int]:
 
 
 def unindexed(column: ColumnElement[T]) -> ColumnElement[T]:
-    """The column's value, in a form that none of its indexes serves.
+    """The column's value, written so that the database cannot use an index on it.
 
     A planner without statistics (SQLite's, or PostgreSQL's just after an import) takes any equality to be
     selective, and would walk a million rows of one target rather than look up one key.

@@ -7,8 +7,9 @@ from sqlalchemy import select, tuple_
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import chunks, upsert
-from gemmtune.cache.schema import guesses
+from gemmtune.cache.schema import guesses as table
 from gemmtune.model import Guess
+from gemmtune.model.compatibility import parse_each
 from gemmtune.model.listing import MAX_PAGE
 
 
@@ -16,24 +17,24 @@ class Guesses:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def add(self, new: Iterable[Guess]) -> int:
+    def add(self, guesses: Iterable[Guess]) -> int:
         """Store those that are not stored yet, and return how many that was."""
         added = 0
-        for chunk in chunks(new):
+        for chunk in chunks(guesses):
             # In one order for all writers, so that two imports cannot deadlock.
             rows = sorted(map(_row, chunk), key=lambda row: (row["key"], row["digest"]))
             with self._sql.write() as connection:
-                insert = upsert(connection, guesses).on_conflict_do_nothing().returning(guesses.c.digest)
+                insert = upsert(connection, table).on_conflict_do_nothing().returning(table.c.digest)
                 added += len(connection.execute(insert, rows).all())
         return added
 
     def all(self) -> Iterator[Guess]:
         """In an order that does not depend on when each was added."""
-        place = guesses.c["key", "digest"]
-        query = select(guesses).order_by(*place).limit(MAX_PAGE)
+        place = table.c["key", "digest"]
+        query = select(table).order_by(*place).limit(MAX_PAGE)
         last = ("", "")
         while rows := self._sql.read(query.where(tuple_(*place) > last)):
-            yield from (Guess.model_validate_json(row.body, extra="ignore") for row in rows)
+            yield from parse_each(Guess, (row.body for row in rows))[0]
             last = (rows[-1].key, rows[-1].digest)
 
 

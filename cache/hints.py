@@ -2,18 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from more_itertools import unique_everseen
 from sqlalchemy import ColumnElement, Select, select, tuple_, union_all
 
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import unindexed
-from gemmtune.cache.history import parse_result, quarantined_solutions, select_stored
+from gemmtune.cache.history import HistoryRow, select_stored
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import guesses, problems, results, targets
 from gemmtune.cache.targets import parse_target
 from gemmtune.model import Guidance, Problem, Solution, Target
+from gemmtune.model.compatibility import parse_each
+from gemmtune.model.history import quarantined_solutions
 
 _EACH_KIND = 4
 _EACH_SIDE = 8
@@ -25,15 +28,20 @@ def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
     history = sql.read(
         query.join_from(results, problems).where(has_key), {"target": target.id, "keys": [problem.key]}
     )
-    avoid = dict.fromkeys(quarantined_solutions(history))
-    incumbent = next((parse_result(row.brief).solution for row in history if row.current), None)
-    found = dict.fromkeys(
+    avoid = _distinct(quarantined_solutions(map(HistoryRow, history)))
+    incumbent = next(_solutions(row.brief for row in history if row.current), None)
+    known = [*avoid, *filter(None, [incumbent])]
+    hints = _distinct(
         solution
         for source in (_family, _other_targets, _guessed, _similar_sizes)
         for solution in source(sql, target, problem)
-        if solution != incumbent and solution not in avoid
+        if not any(map(solution.matches, known))
     )
-    return Guidance(hints=tuple(found), incumbent=incumbent, avoid=tuple(avoid))
+    return Guidance(hints=hints, incumbent=incumbent, avoid=avoid)
+
+
+def _distinct(solutions: Iterable[Solution]) -> tuple[Solution, ...]:
+    return tuple(unique_everseen(solutions, key=lambda solution: solution.kernel))
 
 
 def family_neighbours(sql: Sql, target_id: str, problem: Problem, *, evidence: bool) -> Sequence[Row]:
@@ -77,7 +85,7 @@ def _closest(problem: Problem, rows: Sequence[Row]) -> Iterator[Solution]:
         ratios = (getattr(row, size.name) / max(getattr(problem, size.name), 1) for size in _SIZES)
         return sum(abs(math.log(ratio)) for ratio in ratios)
 
-    return (_solution(row.body) for row in sorted(rows, key=distance)[:_EACH_KIND])
+    return _solutions(row.body for row in sorted(rows, key=distance)[:_EACH_KIND])
 
 
 def _other_targets(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
@@ -93,13 +101,14 @@ def _other_targets(sql: Sql, target: Target, problem: Problem) -> Iterator[Solut
         other = parse_target(row.body)
         return other.arch != target.arch, other.device_name != target.device_name
 
-    return (_solution(row.brief) for row in sorted(sql.read(query), key=unlikeness)[:_EACH_KIND])
+    return _solutions(row.brief for row in sorted(sql.read(query), key=unlikeness)[:_EACH_KIND])
 
 
 def _guessed(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
     query = select(guesses.c.body).where(guesses.c.key == problem.key, guesses.c.backend == target.backend)
-    return (_solution(row.body) for row in sql.read(query.order_by(guesses.c.digest).limit(4 * _EACH_KIND)))
+    return _solutions(row.body for row in sql.read(query.order_by(guesses.c.digest).limit(4 * _EACH_KIND)))
 
 
-def _solution(body: str) -> Solution:
-    return Solution.model_validate(json.loads(body)["solution"], extra="ignore")
+def _solutions(bodies: Iterable[str]) -> Iterator[Solution]:
+    """From the JSON of results or guesses."""
+    return iter(parse_each(Solution, (json.loads(body)["solution"] for body in bodies))[0])

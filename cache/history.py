@@ -1,12 +1,13 @@
-"""A problem's results over time, and the rule for which of them is current.
+"""Storing a problem's results over time, and pointing the problem at the current one.
 
-The current result depends on the history alone, not on the order in which it arrived. That is what makes
-redelivery and importing a backup safe. The functions that write need the target's lock.
+The functions that write need the target's lock.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
 
 from sqlalchemy import Connection, Label, Select, func, select
 
@@ -15,8 +16,10 @@ from gemmtune.cache.problems import ensure_problems, select_state, update_proble
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import advance_revision
 from gemmtune.cache.totals import Totals, adjust_totals
-from gemmtune.errors import Refused
-from gemmtune.model import Result, Solution, StoredResult
+from gemmtune.errors import NotUnderstood, Refused
+from gemmtune.model import Result, StoredResult
+from gemmtune.model.compatibility import parse
+from gemmtune.model.history import Precedence, Standing, current_of
 from gemmtune.model.stored import result_id
 from gemmtune.units import from_us, to_us
 
@@ -39,12 +42,27 @@ def select_stored(*, evidence: bool) -> Select[Any]:
     ).join_from(results, problems)
 
 
-def parse_result(body: str) -> Result:
-    return Result.model_validate_json(body, extra="ignore")
+@dataclass(frozen=True, slots=True)
+class HistoryRow:
+    """A row as `current_of` sees it. Only a history with a quarantine needs its results parsed."""
+
+    row: Row
+
+    @property
+    def standing(self) -> Standing:
+        return cast(Standing, self.row.standing)
+
+    @property
+    def precedence(self) -> Precedence:
+        return self.row.verified, self.row.ranked_at_us, self.row.id
+
+    @property
+    def result(self) -> Result:
+        return parse(Result, self.row.brief)
 
 
 def parse_stored(row: Row) -> StoredResult:
-    stored = StoredResult.model_validate_json(row.body, extra="ignore")
+    stored = parse(StoredResult, row.body)
     place = {
         "current": row.seq == row.result_seq,
         "calls": row.calls,
@@ -54,6 +72,13 @@ def parse_stored(row: Row) -> StoredResult:
         "ranked_at": None if row.ranked_at_us == to_us(stored.created_at) else from_us(row.ranked_at_us),
     }
     return stored.model_copy(update=place)
+
+
+def parse_stored_rows(rows: Iterable[Row]) -> Iterator[StoredResult]:
+    """Without the rows that only a newer release understands."""
+    for row in rows:
+        with suppress(NotUnderstood):
+            yield parse_stored(row)
 
 
 def fetch_stored(connection: Connection, stored_id: str) -> StoredResult | None:
@@ -98,18 +123,19 @@ def append(connection: Connection, result: Result) -> tuple[int, StoredResult]:
         latest = select(func.max(results.c.ranked_at_us)).where(results.c.problem_id == problem_id)
         row["ranked_at_us"] = max(row["ranked_at_us"], (connection.scalar(latest) or 0) + 1)
         connection.execute(results.insert(), row)
-        elect(connection, result.target.id, [problem_id])
+        update_current(connection, result.target.id, [problem_id])
         stored = fetch_stored(connection, row["id"])
     assert stored is not None
     return problem_id, stored
 
 
-def elect(connection: Connection, target_id: str, problem_ids: Sequence[int]) -> None:
-    """Point each problem at its current result: the latest checked one in good standing, else the latest."""
+def update_current(connection: Connection, target_id: str, problem_ids: Sequence[int]) -> None:
+    """Point each problem at its current result, and bring the target's totals and revision up to date."""
     histories = read_histories(connection, problem_ids)
     changes, shares = {}, []
     for problem in connection.execute(select_state.where(problems.c.id.in_(problem_ids))).all():
-        winner = max(eligible(histories[problem.id]), key=precedence, default=None)
+        current = current_of(histories[problem.id])
+        winner = current.row if current else None
         if (winner and winner.seq) == problem.result_seq:
             continue
         shares.append((Totals.of(problem, problem.calls), Totals.of(winner, problem.calls)))
@@ -126,31 +152,9 @@ def elect(connection: Connection, target_id: str, problem_ids: Sequence[int]) ->
         advance_revision(connection, target_id)
 
 
-def read_histories(connection: Connection, problem_ids: Sequence[int]) -> dict[int, list[Row]]:
+def read_histories(connection: Connection, problem_ids: Sequence[int]) -> dict[int, list[HistoryRow]]:
     query = select(*results.c["seq", "id", "problem_id", "ranked_at_us", "standing", "brief", *_LISTED])
     histories = defaultdict(list)
     for row in connection.execute(query.where(results.c.problem_id.in_(problem_ids))):
-        histories[row.problem_id].append(row)
+        histories[row.problem_id].append(HistoryRow(row))
     return histories
-
-
-def precedence(row: Row) -> tuple[bool, int, str]:
-    return row.verified, row.ranked_at_us, row.id
-
-
-def quarantined_solutions(history: Iterable[Row]) -> list[Solution]:
-    return [parse_result(row.brief).solution for row in history if row.standing == "quarantined"]
-
-
-def offers_any(result: Result, solutions: Iterable[Solution]) -> bool:
-    """Whether some request could be given one of these solutions, as winner or for a smaller workspace."""
-    offered = {result.solution.kernel, *(choice.solution.kernel for choice in result.alternatives)}
-    return any(solution.kernel in offered for solution in solutions)
-
-
-def eligible(history: Sequence[Row]) -> list[Row]:
-    """A quarantine is of the solution: it also bars the results that found the same one, earlier or later."""
-    active = [row for row in history if row.standing == "active"]
-    if barred := quarantined_solutions(history):
-        return [row for row in active if not offers_any(parse_result(row.brief), barred)]
-    return active

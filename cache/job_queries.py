@@ -6,11 +6,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, case, exists, func, select
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.problems import parse_problem
 from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.targets import count_live_workers, task_is_held
 from gemmtune.cache.task_planning import item_is_open, parse_settings
-from gemmtune.model import Job, JobItem
+from gemmtune.model import Job, JobItem, Problem
+from gemmtune.model.compatibility import parse
 from gemmtune.units import from_us
 
 _of_job = job_items.c.job_id == jobs.c.id
@@ -80,7 +80,7 @@ def read_items(sql: Sql, job_id: str) -> Sequence[JobItem]:
     ).select_from(job_items.join(problems).outerjoin(tasks, its_task))
     return [
         JobItem(
-            problem=parse_problem(row.body),
+            problem=parse(Problem, row.body),
             state=row.state,
             cached=row.cached,
             attempts=row.attempts,

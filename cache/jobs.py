@@ -1,7 +1,6 @@
 """Requests to tune. Jobs that want the same problem share its one task (see task_planning.py)."""
 
 import hashlib
-import json
 import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,18 +9,22 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from gemmtune.cache import misses, task_planning
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.demand import counted_rows, merge_demands, raise_calls
+from gemmtune.cache.demand import counted_rows, raise_calls, tunable_demands
 from gemmtune.cache.dialects import chunks, now_us
 from gemmtune.cache.job_queries import job_state, parse_job, read_items, select_jobs
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import ensure_problems, has_key
 from gemmtune.cache.schema import job_items, jobs, problems, results, tasks
 from gemmtune.cache.targets import lock_target
+from gemmtune.cache.task_planning import JobSettings
 from gemmtune.errors import NotFound, QueueFull, Refused
-from gemmtune.model import Demand, Job, JobItem, JobState, Miss, Page, Problem, Settings, Target
+from gemmtune.model import Demand, Job, JobItem, JobState, Miss, Page, Problem, Result, Settings, Target
+from gemmtune.model.compatibility import parse_each
+from gemmtune.model.schedule import Effort, Schedule, is_cached
+from gemmtune.model.stored import result_id
 
 KEPT_S = 30 * 86_400
-# Sharing a task is nearly free, but the jobs that do so must not grow without end either.
+# Jobs that share tasks add none, so their items have a limit of their own: this many times that on tasks.
 _ITEMS_A_TASK = 10
 _USUAL = Settings()
 
@@ -35,27 +38,39 @@ class Jobs:
         self,
         target_id: str,
         demands: Iterable[Demand],
-        settings: Settings = _USUAL,
+        settings: Settings | None = None,
         *,
         priority: int = 0,
         force: bool = False,
+        quick_sweeps: bool = False,
         created_by: str = "",
     ) -> Job:
-        """Queue all the problems or none. Unlike a lookup, this tries again one that failed before."""
         if abs(priority) > 1000:
             raise Refused("the priority must be between -1000 and 1000", "priority")
-        merged = merge_demands(demands)
-        title = str(next(iter(merged.values()))[0]) if len(merged) == 1 else f"{len(merged)} problems"
-        job = _job_row(target_id, title, settings, created_by, priority=priority, force=force)
+        effort = Effort(settings or _USUAL, force=force, quick_sweeps=quick_sweeps)
+        merged = tunable_demands(demands)
+        title = str(next(iter(merged.values())).problem) if len(merged) == 1 else f"{len(merged)} problems"
         with self._sql.write() as connection:
             target = lock_target(connection, target_id)
             counts = counted_rows(connection, target_id, merged)
             raise_calls(connection, target_id, counts)
-            states = [state for state, _ in counts]
-            cached = {} if force else _covering_results(connection, target, states, settings)
+            rows = [row for row, _ in counts]
+            stored = _current_results(connection, rows)
+            schedule = Schedule(target, [*merged.values()], [stored.get(row.key) for row in rows], effort)
+            cached = {
+                result.problem.key: result_id(stored[result.problem.key]) for _, result in schedule.cached
+            }
+            quick = {
+                each.problem.key for each, planned in schedule.plan_ahead() if planned != effort.settings
+            }
+            # The sizes with the full budget go first, so that several workers find them tuned in time.
+            rows.sort(key=lambda row: row.key in quick)
+            planned = JobSettings(
+                **dict(effort.settings), quick_from=len(rows) - len(quick) if quick else None
+            )
+            job = _job_row(target_id, title, planned, created_by, priority=priority, force=force)
             items = [
-                _item_row(job["id"], state.id, position, cached.get(state.id))
-                for position, state in enumerate(states)
+                _item_row(job["id"], row.id, place, cached.get(row.key)) for place, row in enumerate(rows)
             ]
             self._enqueue(connection, target, [job], items)
             task_planning.close_finished_jobs(connection, [job["id"]])
@@ -78,7 +93,7 @@ class Jobs:
         wanted = {key: problem for key, problem in zip(keys, problems, strict=True) if not problem.is_empty}
         lookups = {key: hashlib.sha256(f"{scope}{key}".encode()).hexdigest()[:32] for key in wanted}
         # Clients repeat a request until it is answered, so repeats must need no write lock.
-        answers = self._standing_answers(target_id, lookups)
+        answers = self._known_answers(target_id, lookups)
         if new := {key: problem for key, problem in wanted.items() if key not in answers}:
             job_ids = self._open_lookups(target_id, new, lookups, settings, created_by)
             opened = {job.id: job for job in self.get_many(job_ids.values())}
@@ -130,7 +145,6 @@ class Jobs:
         return Page[Job](items=tuple(map(parse_job, rows[:limit])), next=following)
 
     def cancel(self, job_id: str) -> Job:
-        """Drop the work that no other job wants. A job that has finished stays as it is."""
         target_id = self.get(job_id).target
         ending = jobs.update().where(jobs.c.id == job_id, jobs.c.state == "open")
         dropping = job_items.update().where(job_items.c.job_id == job_id, task_planning.item_is_open)
@@ -152,7 +166,7 @@ class Jobs:
             row for chunk in chunks(values) for row in self._sql.read(select_jobs.where(column.in_(chunk)))
         ]
 
-    def _standing_answers(self, target_id: str, lookups: dict[str, str]) -> dict[str, Job | Miss]:
+    def _known_answers(self, target_id: str, lookups: dict[str, str]) -> dict[str, Job | Miss]:
         shared = {row.lookup: parse_job(row) for row in self._read(jobs.c.lookup, lookups.values())}
         answers: dict[str, Job | Miss] = {
             key: shared[each] for key, each in lookups.items() if each in shared
@@ -176,7 +190,7 @@ class Jobs:
         with self._sql.write() as connection:
             target = lock_target(connection, target_id)
             states = ensure_problems(connection, target_id, new.items())
-            cached = _covering_results(connection, target, states.values(), settings)
+            stored = _current_results(connection, states.values())
             shared = {  # another replica may have been first
                 row.lookup: row.id
                 for chunk in chunks(lookups[key] for key in new)
@@ -187,7 +201,7 @@ class Jobs:
             for key, problem in new.items():
                 if lookups[key] in shared:
                     job_ids[key] = shared[lookups[key]]
-                elif states[key].id not in cached:
+                elif key not in stored or not is_cached(stored[key], settings):
                     job = _job_row(target_id, str(problem), settings, created_by, lookup=lookups[key])
                     job_ids[key] = job["id"]
                     job_rows.append(job)
@@ -220,22 +234,14 @@ class Jobs:
             )
 
 
-def _covering_results(
-    connection: Connection, target: Target, states: Iterable[Row], wanted: Settings
-) -> dict[int, str]:
-    """By problem, the id of a current result that makes tuning with these settings needless."""
-    usable = (
-        state.result_seq for state in states if state.result_seq and (state.verified or not wanted.verify)
+def _current_results(connection: Connection, rows: Iterable[Row]) -> dict[str, Result]:
+    """By key, for those of these problems that have one."""
+    bodies = (
+        body
+        for chunk in chunks(row.result_seq for row in rows if row.result_seq)
+        for body in connection.scalars(select(results.c.brief).where(results.c.seq.in_(chunk)))
     )
-    query = select(*results.c["id", "problem_id", "verified", "brief"])
-    return {
-        row.problem_id: row.id
-        for chunk in chunks(usable)
-        for row in connection.execute(query.where(results.c.seq.in_(chunk)))
-        if Settings.model_validate(
-            {**json.loads(row.brief)["settings"], "verify": row.verified}, extra="ignore"
-        ).covers(wanted, target)
-    }
+    return {result.problem.key: result for result in parse_each(Result, bodies)[0]}
 
 
 def _job_row(

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import unindexed
-from gemmtune.cache.history import parse_stored, select_stored
+from gemmtune.cache.history import parse_stored_rows, select_stored
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import is_current, is_tuned
 from gemmtune.cache.schema import problems, targets
@@ -29,10 +29,10 @@ def page(sql: Sql, where: ResultFilter, cursor: str | None, limit: int) -> Page[
     sorted_by = where.sort.removeprefix("-").replace("stored", "result_seq")
     columns = [problems.c[name] for name in dict.fromkeys((sorted_by, "result_seq"))]
     tests = _tests(sql, where)
-    leading = _leading(sql, tests, sorted_by) if sql.is_sqlite else set(tests)
+    indexed = _index_columns(sql, tests, sorted_by) if sql.is_sqlite else set(tests)
 
     def operand(name: str) -> ColumnElement[Any]:
-        return problems.c[name] if name in (leading or {sorted_by}) else unindexed(problems.c[name])
+        return problems.c[name] if name in (indexed or {sorted_by}) else unindexed(problems.c[name])
 
     chosen: Select[Any] = select(problems.c.id)
     chosen = chosen.where(is_tuned, *(test(operand(name)) for name, test in tests.items()))
@@ -49,7 +49,7 @@ def page(sql: Sql, where: ResultFilter, cursor: str | None, limit: int) -> Page[
     if len(rows) > limit:
         end = rows[limit - 1]
         following = encode_cursor(where.sort, [end.sorted_by, end.seq][: len(columns)])
-    return Page[StoredResult].model_construct(items=tuple(map(parse_stored, rows[:limit])), next=following)
+    return Page[StoredResult].model_construct(items=tuple(parse_stored_rows(rows[:limit])), next=following)
 
 
 def _tests(sql: Sql, where: ResultFilter) -> dict[str, Test]:
@@ -72,7 +72,7 @@ def _equals(value: object) -> Test:
     return lambda column: column == value
 
 
-def _leading(sql: Sql, tests: dict[str, Test], sorted_by: str) -> set[str]:
+def _index_columns(sql: Sql, tests: dict[str, Test], sorted_by: str) -> set[str]:
     """The columns through whose index SQLite should find the rows; none to follow the sort's index."""
     if not tests:
         return set()

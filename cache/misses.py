@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from sqlalchemy import exists, select
 
 from gemmtune.cache.connection import Row, Sql
-from gemmtune.cache.dialects import now_us
+from gemmtune.cache.dialects import chunks, now_us
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets
 from gemmtune.model import Miss, Problem, Target
+from gemmtune.model.target import nearest_target
 
 EMPTY = Miss(reason="empty", detail="the problem is empty, so there is nothing to tune")
 
@@ -22,7 +23,14 @@ def untunable(failure: str) -> Miss:
     )
 
 
-def explain(sql: Sql, target_id: str, missed: Sequence[Problem], workspace_bytes: int | None) -> list[Miss]:
+def explain_misses(
+    sql: Sql, target_id: str, missed: Sequence[Problem], workspace_bytes: int | None
+) -> list[Miss]:
+    """Why a lookup did not serve each of these problems."""
+    return [miss for chunk in chunks(missed) for miss in _explain(sql, target_id, chunk, workspace_bytes)]
+
+
+def _explain(sql: Sql, target_id: str, missed: Sequence[Problem], workspace_bytes: int | None) -> list[Miss]:
     keys = [problem.key for problem in missed]
     query = select(
         *problems.c["key", "target_id", "result_seq", "verified", "failure"],
@@ -64,7 +72,7 @@ def _own_reason(row: Row | None, workspace_bytes: int | None) -> Miss | None:
 def _never_tuned(target: Target | None, others: Sequence[Target]) -> Miss:
     if not others:
         return Miss(reason="untuned", detail="it has not been tuned on this target")
-    nearest = min(others, key=lambda other: (len(target.differences(other)) if target else 0, other.id))
+    nearest = nearest_target(target, others) if target else others[0]
     contrast = f", which has {'; '.join(target.differences(nearest))}" if target else ""
     return Miss(
         reason="other_targets",

@@ -21,10 +21,6 @@ _STATE = "id key calls misses result_seq speedup time_us is_default verified"
 select_state = select(*(problems.c[name] for name in _STATE.split()))
 
 
-def parse_problem(body: str) -> Problem:
-    return Problem.model_validate_json(body, extra="ignore")
-
-
 def ensure_problems(
     connection: Connection, target_id: str, wanted: Iterable[tuple[str, Problem]]
 ) -> dict[str, Row]:

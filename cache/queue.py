@@ -1,22 +1,25 @@
-"""Handing tasks to workers under leases. A lease's random name is the fence: only its holder can write."""
+"""Handing tasks to workers under leases. Ending a task takes its lease's random name."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, case, select
+from sqlalchemy import ColumnElement, Connection, case, exists, select
 
 from gemmtune.cache import hints, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us
-from gemmtune.cache.history import append, eligible, parse_stored, read_histories, select_stored
-from gemmtune.cache.problems import parse_problem
+from gemmtune.cache.history import append, parse_stored, read_histories, select_stored
 from gemmtune.cache.schema import problems, results, tasks, workers
 from gemmtune.cache.targets import lock_target, task_is_held
 from gemmtune.cache.workers import Workers
-from gemmtune.errors import LeaseLost, Refused
-from gemmtune.model import Assignment, Result, Settings, StoredResult, Target, Worker
-from gemmtune.model.jobs import LEASE_S, MAX_ATTEMPTS
+from gemmtune.errors import LeaseLost, NotUnderstood, Refused
+from gemmtune.model import Assignment, Problem, Result, Settings, StoredResult, Target, Worker
+from gemmtune.model.compatibility import parse
+from gemmtune.model.features import FEATURES, Features, as_json_text, of_class
+from gemmtune.model.history import eligible
+from gemmtune.model.jobs import LEASE_S
+from gemmtune.model.retry import MAX_ATTEMPTS, final_reason, is_worth_retrying
 from gemmtune.model.stored import result_id
 from gemmtune.model.value import INT64_MAX
 
@@ -27,18 +30,36 @@ _ABANDONED = "its worker stopped answering"
 _LOST = "this work was cancelled or given to another worker; claim another"
 
 
+class _NewerTask(Exception):
+    """A newer release queued this problem. Raising it undoes the claim, so no attempt is used up."""
+
+
 class Queue:
+    """A QueueStore."""
+
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def claim(self, worker: Worker, *, lease_s: float = LEASE_S) -> Assignment | None:
-        """The most urgent problem for the worker's target that nobody holds; also a sign of life."""
+    def claim(
+        self, worker: Worker, *, lease_s: float = LEASE_S, features: Features = FEATURES
+    ) -> Assignment | None:
+        """Only a problem that a worker with these features understands; others wait for a newer worker."""
         Workers(self._sql).register(worker)
         self.fail_abandoned()
+        suitable = [tasks.c.target_id == worker.target.id, *_free_of(FEATURES - features)]
+        while True:
+            try:
+                return self._claim(worker, lease_s, suitable)
+            except _NewerTask as newer:
+                suitable.append(tasks.c.problem_id != newer.args[0])
+
+    def _claim(
+        self, worker: Worker, lease_s: float, suitable: Sequence[ColumnElement[bool]]
+    ) -> Assignment | None:
         lease = secrets.token_hex(16)
         most_urgent = (
             select(tasks.c.seq)
-            .where(tasks.c.target_id == worker.target.id, ~task_is_held, tasks.c.attempts < MAX_ATTEMPTS)
+            .where(*suitable, ~task_is_held, tasks.c.attempts < MAX_ATTEMPTS)
             .order_by(tasks.c.priority.desc(), tasks.c.misses.desc(), tasks.c.seq)
             .limit(1)
             .with_for_update(skip_locked=True)
@@ -59,7 +80,10 @@ class Queue:
             if (task := connection.execute(claiming).first()) is None:
                 return None
             body = connection.execute(select(problems.c.body).where(problems.c.id == task.problem_id))
-            problem = parse_problem(body.scalar_one())
+            try:
+                problem = parse(Problem, body.scalar_one())
+            except NotUnderstood:
+                raise _NewerTask(task.problem_id) from None
         return Assignment(
             lease=lease,
             lease_s=lease_s,
@@ -80,7 +104,6 @@ class Queue:
             connection.execute(workers.update().where(workers.c.id == worker_id).values(seen_at_us=now_us()))
 
     def finish(self, lease: str, result: Result) -> StoredResult:
-        """Store the result and end the lease, both or neither."""
         try:
             with self._holding(lease) as (connection, target, task):
                 if (result.target.id, result.problem.key) != (target.id, task.key):
@@ -88,8 +111,8 @@ class Queue:
                         f"this lease is for {task.key} on {target.id}, and the result is not", "result"
                     )
                 _, stored = append(connection, result)
-                if flaw := _flaw(connection, task, stored):
-                    _give_up(connection, target, task, flaw, permanent=True)
+                if why := _why_unusable(connection, task, stored):
+                    _give_up(connection, target, task, why, permanent=True)
                 else:
                     _end(connection, target, task, state="done", result_id=stored.id)
                 return stored
@@ -101,15 +124,13 @@ class Queue:
             return parse_stored(delivered[0])
 
     def fail(self, lease: str, reason: str, *, permanent: bool) -> None:
-        """End the lease. The problem is tried again unless that is hopeless or has been done too often."""
         with self._holding(lease) as (connection, target, task):
-            if permanent or task.attempts >= MAX_ATTEMPTS:
-                _give_up(connection, target, task, reason, permanent=permanent)
-            else:
+            if is_worth_retrying(task.attempts, permanent=permanent):
                 _hand_back(connection, target, task, error=reason)
+            else:
+                _give_up(connection, target, task, reason, permanent=permanent)
 
     def release(self, lease: str) -> None:
-        """Hand the problem back unfinished, at no cost to its attempts."""
         with self._holding(lease) as (connection, target, task):
             _hand_back(connection, target, task, attempts=task.attempts - 1)
 
@@ -135,12 +156,21 @@ class Queue:
             yield connection, target, task
 
 
-def _flaw(connection: Connection, task: Row, stored: StoredResult) -> str | None:
-    """Why this result would leave lookups missing, and so queueing its problem for ever."""
+def _free_of(features: Features) -> Iterator[ColumnElement[bool]]:
+    """Conditions on a task: the JSON of its problem and of its settings uses none of these features."""
+    its_problem = exists().where(problems.c.id == tasks.c.problem_id)
+    for feature in of_class(Problem, features):
+        yield ~its_problem.where(problems.c.body.contains(as_json_text(feature), autoescape=True))
+    for feature in of_class(Settings, features):
+        yield ~tasks.c.settings.contains(as_json_text(feature), autoescape=True)
+
+
+def _why_unusable(connection: Connection, task: Row, stored: StoredResult) -> str | None:
+    """Why lookups would not serve this result. If its task counted as done, they would queue it for ever."""
     if task_planning.parse_settings(task.settings).verify and not stored.verified:
         return "the worker did not check its winner"
     history = read_histories(connection, [task.problem_id])[task.problem_id]
-    if stored.id not in (row.id for row in eligible(history)):
+    if stored.id not in (each.row.id for each in eligible(history)):
         return "the winner is a solution that is in quarantine"
     return None
 
@@ -160,9 +190,9 @@ def _end(connection: Connection, target: Target, task: Row, **outcome: object) -
 
 
 def _give_up(connection: Connection, target: Target, task: Row, reason: str, *, permanent: bool) -> None:
-    reason = reason if permanent else f"{reason} (after {task.attempts} attempts)"
+    reason = final_reason(reason, task.attempts, permanent=permanent)
     _end(connection, target, task, state="failed", error=reason)
-    # A failure within a small workspace says nothing about what a lookup asks for.
+    # Lookups are kept from queueing it again, unless it may have failed only for lack of workspace.
     if task_planning.parse_settings(task.settings).workspace_on(target) >= Settings().workspace_on(target):
         memory = {"failure": reason, "retry_at_us": INT64_MAX if permanent else now_us(RETRY_AFTER_S)}
         connection.execute(problems.update().where(problems.c.id == task.problem_id).values(memory))

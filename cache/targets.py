@@ -6,11 +6,12 @@ from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import targets, tasks, workers
 from gemmtune.cache.totals import Totals
-from gemmtune.errors import NotFound, Refused
+from gemmtune.errors import NotFound
 from gemmtune.model import Target, TargetSummary
+from gemmtune.model.compatibility import parse
 from gemmtune.model.jobs import LEASE_S
+from gemmtune.model.target import match_target
 
-_SHOWN = 8
 _REVISIONS = select(targets.c.id, targets.c.revision)
 
 worker_is_live = workers.c.seen_at_us > now_us(-1.5 * LEASE_S)
@@ -31,20 +32,8 @@ class Targets:
             parse_target(row.body) for row in self._sql.read(select(targets.c.body).order_by(targets.c.id))
         ]
 
-    def resolve(self, id_or_prefix: str | None = None) -> Target:
-        """The one target whose id starts so, with or without its `t1-`; with None, the only target."""
-        known = self.all()
-        prefix = (id_or_prefix or "").strip().lower()
-        found = [each for each in known if each.id.startswith(prefix)] or [
-            each for each in known if each.id.partition("-")[2].startswith(prefix)
-        ]
-        if len(found) == 1:
-            return found[0]
-        if not known:
-            raise NotFound("no target is known yet; tune a problem or start a worker first")
-        if not found:
-            raise NotFound(f"no target has the id {prefix[:40]!r}; the known ones are {_choices(known)}")
-        raise Refused(f"{len(found)} targets could be meant; name one of {_choices(found)}", "target")
+    def resolve(self, name: str | None = None) -> Target:
+        return match_target(self.all(), name)
 
     def revisions(self) -> dict[str, int]:
         """For each target, a number that grows whenever what is served for it changes."""
@@ -64,7 +53,7 @@ class Targets:
 
 
 def parse_target(body: str) -> Target:
-    return Target.model_validate_json(body, extra="ignore")
+    return parse(Target, body)
 
 
 def count_live_workers(target_id: ColumnElement[str]) -> ColumnElement[int]:
@@ -86,14 +75,9 @@ def lock_target(connection: Connection, target_id: str) -> Target:
 
 
 def advance_revision(connection: Connection, target_id: str) -> None:
-    # Following the clock keeps a restored or replaced database from repeating a revision that a client holds.
+    # A revision is at least the time now. A restored database then never repeats one that a client has seen.
     following = case((targets.c.revision < now_us(), now_us()), else_=targets.c.revision + 1)
     connection.execute(targets.update().where(targets.c.id == target_id).values(revision=following))
-
-
-def _choices(found: list[Target]) -> str:
-    named = "; ".join(f"{each.id} ({each})" for each in found[:_SHOWN])
-    return named + (f"; and {len(found) - _SHOWN} more" if len(found) > _SHOWN else "")
 
 
 def _summary(row: Row) -> TargetSummary:

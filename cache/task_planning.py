@@ -10,20 +10,41 @@ from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import chunks, now_us, upsert
 from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.model import Settings, StoredResult, Target
+from gemmtune.model.compatibility import parse
+from gemmtune.model.schedule import is_cached, sweep_settings
+from gemmtune.model.value import optional
 
-# A literal, as a planner uses a partial index only if it can see the value.
+# Written as a literal, not a parameter: the database uses a partial index only if it can see the value.
 item_is_open = job_items.c.state == literal_column("'open'")
+
+
+class JobSettings(Settings):
+    """What `jobs.settings` holds. A job's items are numbered so that those of a quick sweep come last."""
+
+    quick_from: int | None = optional(None, "The position of the first item with a sweep's budget.")
 
 
 @lru_cache(maxsize=256)
 def parse_settings(body: str) -> Settings:
-    return Settings.model_validate_json(body, extra="ignore")
+    return parse(Settings, body)
+
+
+@lru_cache(maxsize=256)
+def _quick_from(body: str) -> int | None:
+    return parse(JobSettings, body).quick_from
+
+
+def _wanted_by(item: Row) -> Settings:
+    settings, quick_from = parse_settings(item.settings), _quick_from(item.settings)
+    return settings if quick_from is None or item.position < quick_from else sweep_settings(settings)
 
 
 def open_items(connection: Connection, problem_ids: Sequence[int]) -> Sequence[Row]:
     query = (
         select(
-            *job_items.c["job_id", "problem_id"], *jobs.c["priority", "settings", "force"], problems.c.misses
+            *job_items.c["job_id", "problem_id", "position"],
+            *jobs.c["priority", "settings", "force"],
+            problems.c.misses,
         )
         .select_from(job_items.join(jobs).join(problems))
         .where(job_items.c.problem_id.in_(problem_ids), item_is_open)
@@ -32,7 +53,7 @@ def open_items(connection: Connection, problem_ids: Sequence[int]) -> Sequence[R
 
 
 def covered_by(settings: Settings, items: Sequence[Row], target: Target) -> list[Row]:
-    return [item for item in items if settings.covers(parse_settings(item.settings), target)]
+    return [item for item in items if settings.covers(_wanted_by(item), target)]
 
 
 def plan(connection: Connection, target: Target, problem_ids: Sequence[int]) -> None:
@@ -84,16 +105,15 @@ def close_finished_jobs(connection: Connection, job_ids: Sequence[str]) -> None:
 def satisfy_with_outside_result(
     connection: Connection, target: Target, problem_id: int, stored: StoredResult
 ) -> None:
-    """Spare the workers a problem that somebody has meanwhile tuned by hand."""
+    """Close the waiting items that a result from outside the queue, as from `gemmtune tune`, answers."""
     waiting = [item for item in open_items(connection, [problem_id]) if not item.force]
-    settings = stored.settings.model_copy(update={"verify": stored.verified})
-    if satisfied := covered_by(settings, waiting, target):
+    if satisfied := [item for item in waiting if is_cached(stored, _wanted_by(item))]:
         close_items(connection, satisfied, state="cached", result_id=stored.id)
         plan(connection, target, [problem_id])
 
 
 def _task(target: Target, items: Sequence[Row]) -> dict[str, object]:
-    wanted = [parse_settings(item.settings) for item in items]
+    wanted = [_wanted_by(item) for item in items]
     enough = Settings(
         budget_s=max(each.budget_s for each in wanted),
         exhaustive=any(each.exhaustive for each in wanted),

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from gemmtune.cache.connection import Row
 from gemmtune.cache.schema import targets
+from gemmtune.model.workload import weight
 
 
 class Totals(NamedTuple):
@@ -19,10 +20,10 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, result: Row | None, calls: int) -> Self:
-        """One problem's share. One that nobody has counted calls for weighs as a single call."""
+        """What one problem adds to the sums."""
         if result is None or result.speedup is None:
             return cls()
-        time_us = result.time_us * max(calls, 1)
+        time_us = result.time_us * weight(calls)
         return cls(1, int(not result.is_default), math.log(result.speedup), time_us, time_us * result.speedup)
 
     @property

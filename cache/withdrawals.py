@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, case, func
 
 from gemmtune.cache.dialects import now_us
-from gemmtune.cache.history import eligible, precedence, read_histories
+from gemmtune.cache.history import read_histories
 from gemmtune.cache.problems import update_problems
 from gemmtune.cache.schema import results
 from gemmtune.errors import Refused
-from gemmtune.model.history import Standing
+from gemmtune.model.history import Standing, eligible
 
 
 def set_standing(connection: Connection, ids: Iterable[str], standing: Standing, reason: str) -> None:
@@ -33,11 +33,13 @@ def roll_back(connection: Connection, problem_id: int, stored_id: str, reason: s
         set_standing(connection, [stored_id], "active", "")
     history = read_histories(connection, [problem_id])[problem_id]
     candidates = eligible(history)
-    chosen = next((row for row in candidates if row.id == stored_id), None)
+    chosen = next((each for each in candidates if each.row.id == stored_id), None)
     if chosen is None:
-        barring = ", ".join(row.id for row in history if row.standing == "quarantined")
+        barring = ", ".join(each.row.id for each in history if each.standing == "quarantined")
         raise Refused(f"result {stored_id} has a quarantined solution; release {barring} first", "id")
-    if not chosen.verified and any(row.verified for row in candidates):
+    if not chosen.row.verified and any(each.row.verified for each in candidates):
         raise Refused(f"result {stored_id} was never checked, so it cannot displace a checked one", "id")
-    later = [row.id for row in history if row.standing == "active" and precedence(row) > precedence(chosen)]
+    later = [
+        each.row.id for each in history if each.standing == "active" and each.precedence > chosen.precedence
+    ]
     set_standing(connection, later, "rolled_back", reason or f"rolled back to {stored_id}")

@@ -4,10 +4,10 @@ from sqlalchemy import select
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import now_us, upsert
-from gemmtune.cache.problems import parse_problem
 from gemmtune.cache.schema import problems, targets, tasks, workers
 from gemmtune.cache.targets import Targets, parse_target, task_is_held, worker_is_live
-from gemmtune.model import Worker, WorkerStatus
+from gemmtune.model import Problem, Worker, WorkerStatus
+from gemmtune.model.compatibility import parse
 from gemmtune.units import from_us
 
 # A silent worker stays in the list for this long, so that its loss is noticed.
@@ -37,7 +37,7 @@ class Workers:
 
     def all(self) -> list[WorkerStatus]:
         held = select(tasks.c.worker_id, problems.c.body).join_from(tasks, problems).where(task_is_held)
-        working_on = {row.worker_id: str(parse_problem(row.body)) for row in self._sql.read(held)}
+        working_on = {row.worker_id: str(parse(Problem, row.body)) for row in self._sql.read(held)}
         query = select(workers, targets.c.body, worker_is_live.label("live")).join_from(workers, targets)
         return [
             WorkerStatus(

@@ -33,13 +33,13 @@ ROUTERS = [
 
 
 def create_app(database: Database, settings: ServiceSettings | None = None) -> FastAPI:
-    """The service over an open database, which the caller closes. Its replica is `app.state.replica`."""
-    replica = ServiceState(database, settings or ServiceSettings())
+    """The service over an open database, which the caller closes. Its state is `app.state.service`."""
+    service = ServiceState(database, settings or ServiceSettings())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(replica):
-            async with running_background_tasks(replica):
+        with closing(service):
+            async with running_background_tasks(service):
                 yield
 
     app = FastAPIOffline(
@@ -52,9 +52,9 @@ def create_app(database: Database, settings: ServiceSettings | None = None) -> F
         swagger_ui_parameters={"validatorUrl": None},
         separate_input_output_schemas=False,
     )
-    app.state.replica = replica
-    access = Access(replica.authenticate, require_token=replica.settings.require_token)
-    app.add_middleware(AccessMiddleware, access=access, metrics=replica.metrics)
+    app.state.service = service
+    access = Access(service.authenticate, require_token=service.settings.require_token)
+    app.add_middleware(AccessMiddleware, access=access, metrics=service.metrics)
     refuse_with_problem_json(app)
     for router in ROUTERS:
         app.include_router(router)
@@ -64,7 +64,7 @@ def create_app(database: Database, settings: ServiceSettings | None = None) -> F
 
 
 def _completed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Add what FastAPI cannot see: the gate's tokens, and the media type of refusals."""
+    """Add what FastAPI cannot see: the middleware's tokens, and the media type of refusals."""
     schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     schema["security"] = [{"token": []}, {}]
     for operations_by_method in schema["paths"].values():

@@ -13,34 +13,34 @@ from gemmtune.service.state import ServiceState
 _WATCH_S = STALE_AFTER_S / 4
 _WAKE_S = 0.1
 _SAVE_COUNTS_S = 1.0
-_SWEEP_S = 10.0
+_CLEAN_UP_S = 10.0
 
 logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def running_background_tasks(replica: ServiceState) -> AsyncIterator[None]:
-    chores = _Chores(replica)
+async def running_background_tasks(service: ServiceState) -> AsyncIterator[None]:
+    work = _Tasks(service)
     schedule = (
-        (chores.watch_revisions, _WATCH_S),
-        (chores.wake_waiters, _WAKE_S),
-        (chores.save_counts, _SAVE_COUNTS_S),
-        (chores.sweep, _SWEEP_S),
+        (work.watch_revisions, _WATCH_S),
+        (work.wake_waiters, _WAKE_S),
+        (work.save_counts, _SAVE_COUNTS_S),
+        (work.clean_up, _CLEAN_UP_S),
     )
-    tasks = [asyncio.create_task(_repeat(chore, rest_s)) for chore, rest_s in schedule]
+    running = [asyncio.create_task(_repeat(task, rest_s)) for task, rest_s in schedule]
     try:
         yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        await _attempt(chores.save_counts)
+        for each in running:
+            each.cancel()
+        await asyncio.wait(running)
+        await _attempt(work.save_counts)
 
 
-class _Chores:
-    def __init__(self, replica: ServiceState) -> None:
-        self._replica = replica
-        self._database = replica.database
+class _Tasks:
+    def __init__(self, service: ServiceState) -> None:
+        self._service = service
+        self._database = service.database
         self._is_down = False
 
     async def watch_revisions(self) -> None:
@@ -49,37 +49,37 @@ class _Chores:
             revisions = await asyncio.to_thread(self._database.targets.revisions)
         except (DatabaseUnavailable, DatabaseUnusable) as error:
             # It may come back restored from a backup, where the same revisions mean other results.
-            self._replica.memory.forget()
-            self._replica.snapshots.forget()
+            self._service.responses.forget()
+            self._service.snapshots.forget()
             if not self._is_down:
                 logger.error("database is down", extra={"cause": str(error)})
             self._is_down = True
         else:
-            self._replica.memory.confirm(revisions, asked_at)
+            self._service.responses.note_revisions(revisions, asked_at)
             if self._is_down:
                 logger.info("database is back")
             self._is_down = False
 
     async def wake_waiters(self) -> None:
-        if job_ids := self._replica.waiters.job_ids:
-            self._replica.waiters.wake(await asyncio.to_thread(self._database.jobs.finished, job_ids))
+        if job_ids := self._service.waiters.job_ids:
+            self._service.waiters.wake(await asyncio.to_thread(self._database.jobs.finished, job_ids))
 
     async def save_counts(self) -> None:
-        await self._replica.usage.save()
+        await self._service.usage.save()
 
-    async def sweep(self) -> None:
-        await asyncio.to_thread(self._database.sweep)
+    async def clean_up(self) -> None:
+        await asyncio.to_thread(self._database.clean_up)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], rest_s: float) -> None:
+async def _repeat(task: Callable[[], Awaitable[None]], rest_s: float) -> None:
     while True:
-        await _attempt(chore)
+        await _attempt(task)
         await asyncio.sleep(rest_s)
 
 
-async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+async def _attempt(task: Callable[[], Awaitable[None]]) -> None:
     try:
-        with suppress(DatabaseUnavailable, DatabaseUnusable):  # the watch reports these, once
-            await chore()
+        with suppress(DatabaseUnavailable, DatabaseUnusable):  # `watch_revisions` logs these, once
+            await task()
     except Exception:
-        logger.exception("a chore failed", extra={"chore": chore.__name__})
+        logger.exception("a background task failed", extra={"task": task.__name__})

@@ -1,4 +1,4 @@
-"""Every error as `application/problem+json`, naming the field and the cure."""
+"""Every error as `application/problem+json`, naming the field and what to do about it."""
 
 import logging
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from gemmtune.errors import (
     GemmtuneError,
     LeaseLost,
     NotFound,
+    NotUnderstood,
     QueueFull,
     Refused,
 )
@@ -26,8 +27,8 @@ MEDIA_TYPE = "application/problem+json"
 _MAX_FIELD_ERRORS = 10
 _MAX_ECHO_CHARS = 200
 _RETRY_AFTER_S = 2
-_STATUSES: dict[type[Exception], int] = {NotFound: 404, LeaseLost: 409, QueueFull: 429}
-_CURES = {
+_STATUSES: dict[type[Exception], int] = {NotFound: 404, NotUnderstood: 406, LeaseLost: 409, QueueFull: 429}
+_PLAINER_MESSAGES = {
     "missing": "is required",
     "extra_forbidden": "is unknown, so remove it or check its spelling at /docs",
     "model_attributes_type": "must be a JSON object",
@@ -101,5 +102,5 @@ def _invalid_fields(error: RequestValidationError) -> HttpError:
 def _field_error(item: Mapping[str, Any]) -> FieldError:
     part, *path = item["loc"]
     field = ".".join(str(step) for step in path if step not in ("<id>", "<object>"))
-    detail = _CURES.get(item["type"], item["msg"].removeprefix("Value error, "))
+    detail = _PLAINER_MESSAGES.get(item["type"], item["msg"].removeprefix("Value error, "))
     return FieldError(field=field[:_MAX_ECHO_CHARS] or part, detail=detail)

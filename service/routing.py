@@ -1,17 +1,20 @@
-"""Routers whose routes check the caller's role, and then read the body within its limits."""
+"""Routes that check the caller's role, read the body within its limits, and fit the answer to the caller."""
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Coroutine, Iterable
+from itertools import chain
 from typing import Annotated, Any, ClassVar, cast
 
 from fastapi import APIRouter, Depends, Request, Response, params
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
+from more_itertools import chunked
 from pydantic import BaseModel
 
 from gemmtune.model import Role
+from gemmtune.model.features import FEATURES, Features
 from gemmtune.model.wire import ProblemDetails
 from gemmtune.service.access import Identity
+from gemmtune.service.features import declared_by, for_own_problem, restrict_response, understood_json
 from gemmtune.service.limits import LimitedRequest
 from gemmtune.service.state import ServiceState
 
@@ -21,7 +24,7 @@ _LINES_A_CHUNK = 200
 
 
 def state_of(request: Request) -> ServiceState:
-    return cast(ServiceState, request.app.state.replica)
+    return cast(ServiceState, request.app.state.service)
 
 
 async def hung_up(request: Request) -> None:
@@ -39,6 +42,11 @@ async def _caller(request: Request) -> Identity:
     return cast(Identity, request.user)
 
 
+async def _known(request: Request) -> Features:
+    return declared_by(request)
+
+
+Known = Annotated[Features, Depends(_known)]
 Served = Annotated[ServiceState, Depends(_served)]
 Caller = Annotated[Identity, Depends(_caller)]
 
@@ -48,6 +56,8 @@ class GuardedRoute(APIRoute):
 
     roles: ClassVar[tuple[Role, ...]] = ("read",)
     takes_uploads: ClassVar[bool] = False
+    # For routes that pass stored JSON on, and so can restrict it more cheaply themselves.
+    restricts_own_answers: ClassVar[bool] = False
 
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
@@ -60,13 +70,28 @@ class GuardedRoute(APIRoute):
             limited = LimitedRequest(request, max_bytes)
             if takes_json:
                 await limited.require_json()
-            return await self.shortcut(limited) or await handle(limited)
+            response = await self.shortcut(limited) or await handle(limited)
+            if self.response_model and not self.restricts_own_answers and _has_json_body(response):
+                known = declared_by(request)
+                if known != FEATURES:
+                    restrict_response(
+                        response, self.response_model, for_own_problem(known) if takes_json else known
+                    )
+            return response
 
         return guarded
 
     async def shortcut(self, request: Request) -> Response | None:
         """A subclass may answer here, before the body is parsed."""
         return None
+
+
+class RawJsonRoute(GuardedRoute):
+    restricts_own_answers = True
+
+
+def _has_json_body(response: Response) -> bool:
+    return response.media_type == "application/json" and bool(response.body)
 
 
 def guarded_router(
@@ -87,12 +112,9 @@ def guarded_router(
 class JsonLines(StreamingResponse):
     media_type = "application/jsonl"
 
-    def __init__(self, values: Iterable[BaseModel], status_code: int = 200) -> None:
-        chunks = _chunks(iter(values))
+    def __init__(self, values: Iterable[BaseModel], known: Features, status_code: int = 200) -> None:
+        chunks = (
+            "\n".join([*lines, ""]) for lines in chunked(understood_json(values, known), _LINES_A_CHUNK)
+        )
         # The first rows are read now, while a failure can still choose the status.
         super().__init__(chain([next(chunks, "")], chunks), status_code)
-
-
-def _chunks(values: Iterator[BaseModel]) -> Iterator[str]:
-    while chunk := "".join(f"{value.model_dump_json()}\n" for value in islice(values, _LINES_A_CHUNK)):
-        yield chunk

@@ -64,7 +64,7 @@ def run(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -> 
         timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_GRACE_S,
     )
-    _Server(config, on_ready, app.state.replica.waiters.dismiss).run([listener])
+    _Server(config, on_ready, app.state.service.waiters.stop).run([listener])
     logger.info("stopped")
 
 

@@ -2,10 +2,20 @@
 
 import gzip
 import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
 from threading import Lock
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from gemmtune.cache import Database
+from gemmtune.model import Result
+from gemmtune.model.compatibility import restrict_json
+from gemmtune.model.features import Features
+
+# Each release of the client knows other features, and so gets a body of its own.
+_RELEASES_KEPT = 4
 
 
 class Packed(NamedTuple):
@@ -18,28 +28,32 @@ class Snapshots:
     def __init__(self, database: Database, *, allow_unverified: bool) -> None:
         self._database = database
         self._allow_unverified = allow_unverified
-        self._packed: dict[tuple[str, bool], Packed] = {}
+        self._packed: dict[tuple[str, bool], LRUCache[Features, Packed]] = defaultdict(
+            lambda: LRUCache(_RELEASES_KEPT)
+        )
         self._packing = Lock()
 
-    def get(self, target_id: str, *, evidence: bool) -> Packed:
+    def get(self, target_id: str, known: Features, *, evidence: bool) -> Packed:
         """Empty for an unknown target: a client may well start before its target's first worker."""
         revision = self._database.targets.revisions().get(target_id)
         if revision is None:
             return _pack(0, [])
         with self._packing:
-            packed = self._packed.get((target_id, evidence))
+            by_features = self._packed[target_id, evidence]
+            packed = by_features.get(known)
             if packed is None or packed.revision != revision:
-                snapshot = self._database.results.snapshot(
+                served = self._database.results.served_json(
                     target_id, allow_unverified=self._allow_unverified, evidence=evidence
                 )
-                packed = self._packed[target_id, evidence] = _pack(snapshot.revision, snapshot.results_json)
+                understood = (restrict_json(Result, each, known) for each in served.results_json)
+                packed = by_features[known] = _pack(served.revision, filter(None, understood))
             return packed
 
     def forget(self) -> None:
         self._packed.clear()
 
 
-def _pack(revision: int, results_json: list[str]) -> Packed:
+def _pack(revision: int, results_json: Iterable[str]) -> Packed:
     body = f'{{"results":[{",".join(results_json)}]}}'.encode()
     # A digest of the content holds across replicas, restores and databases; a revision would not.
     etag = f'W/"{hashlib.sha256(body).hexdigest()[:32]}"'

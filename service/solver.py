@@ -7,6 +7,8 @@ from functools import partial
 from starlette.concurrency import run_in_threadpool
 
 from gemmtune.model import Job, Miss, Problem, Result, Target
+from gemmtune.model.compatibility import restrict_json
+from gemmtune.model.features import Features
 from gemmtune.model.neighbours import borrow
 from gemmtune.model.wire import Answer, SolveOptions
 from gemmtune.service.access import Identity
@@ -17,7 +19,7 @@ _EMPTY = Answer(status="empty", detail="nothing is multiplied, so there is nothi
 
 
 @dataclass(slots=True)
-class Question:
+class Lookup:
     """One problem of a request, and what has been found for it so far."""
 
     problem: Problem
@@ -41,7 +43,7 @@ class Question:
         if self.miss:
             return Answer(status="miss", reason=self.miss.reason, detail=self.miss.detail)
         if self.job:
-            return Answer(status="queued", job=self.job, detail=_outlook(self.job))
+            return Answer(status="queued", job=self.job, detail=_describe_wait(self.job))
         return _EMPTY
 
 
@@ -49,16 +51,17 @@ class Solver:
     """Serves one request."""
 
     def __init__(
-        self, replica: ServiceState, target: Target, options: SolveOptions, caller: Identity
+        self, service: ServiceState, target: Target, options: SolveOptions, caller: Identity, known: Features
     ) -> None:
-        self._replica = replica
-        self._database = replica.database
+        self._service = service
+        self._database = service.database
         self._target = target
         self._options = options
         self._caller = caller
+        self._known = known
 
-    async def solve(self, questions: Sequence[Question], hung_up: Callable[[], Awaitable[object]]) -> None:
-        missed = await self._replica.read(partial(self._look_up, questions))
+    async def solve(self, lookups: Sequence[Lookup], hung_up: Callable[[], Awaitable[object]]) -> None:
+        missed = await self._service.read(partial(self._look_up, lookups))
         if missed and self._options.tune and not self._caller.may("submit"):
             raise HttpError(
                 403,
@@ -66,86 +69,86 @@ class Solver:
                 'send "tune": false, or use a token with the role submit',
                 field="tune",
             )
-        usage = self._replica.usage
-        usage.count_hits(self._target.id, [(each.key, each.calls) for each in questions if each.result_json])
+        usage = self._service.usage
+        usage.count_hits(self._target.id, [(each.key, each.calls) for each in lookups if each.result_json])
         if not missed:
             return
         try:
-            await run_in_threadpool(self._follow_up, missed)
+            await run_in_threadpool(self._handle_misses, missed)
         finally:
             usage.count_misses(self._target.id, [(each.problem, each.calls) for each in missed])
         pending = [each for each in missed if each.job and not each.borrowed]
         if pending and self._options.wait_s:
-            await self._replica.waiters.wait(_job_ids(pending), self._options.wait_s, hung_up)
-            await run_in_threadpool(self._collect, pending)
+            await self._service.waiters.wait(_job_ids(pending), self._options.wait_s, hung_up)
+            await run_in_threadpool(self._look_up_again, pending)
 
-    def _look_up(self, questions: Sequence[Question]) -> list[Question]:
-        """Fill in the results, and return the questions that need one and have none."""
+    def _look_up(self, lookups: Sequence[Lookup]) -> list[Lookup]:
+        """Fill in the results, and return the lookups that need one and have none."""
         found = self._database.results.lookup_json(
             self._target.id,
-            [each.key for each in questions],
+            [each.key for each in lookups],
             workspace_bytes=self._options.workspace_bytes,
-            allow_unverified=self._replica.settings.allow_unverified,
+            allow_unverified=self._service.settings.allow_unverified,
         )
-        for each, result_json in zip(questions, found, strict=True):
-            each.result_json = result_json
-        return [each for each in questions if not each.result_json and not each.problem.is_empty]
+        for each, result_json in zip(lookups, found, strict=True):
+            each.result_json = result_json and restrict_json(Result, result_json, self._known)
+        return [each for each in lookups if not each.result_json and not each.problem.is_empty]
 
-    def _follow_up(self, missed: Sequence[Question]) -> None:
+    def _handle_misses(self, missed: Sequence[Lookup]) -> None:
         self._explain(self._queue(missed) if self._options.tune else missed)
         if self._options.neighbour:
             self._borrow([each for each in missed if not each.result_json])
 
-    def _queue(self, missed: Sequence[Question]) -> list[Question]:
-        """Return those that tuning again would not help."""
-        self._replica.register_target(self._target)
+    def _queue(self, missed: Sequence[Lookup]) -> list[Lookup]:
+        """Queue the problems, and return those that have a result already, though none for this request."""
+        self._service.register_target(self._target)
         outcomes = self._database.jobs.request(
             self._target.id,
             [each.problem for each in missed],
-            self._replica.settings.tuning,
+            self._service.settings.tuning,
             created_by=self._caller.name,
         )
-        self._replica.on_queued()
+        self._service.on_queued()
         for each, outcome in zip(missed, outcomes, strict=True):
             each.job = outcome if isinstance(outcome, Job) else None
             each.miss = outcome if isinstance(outcome, Miss) else None
         # These have a result: either it arrived just now, or it does not suit this request.
         return self._look_up([each for each in missed if not (each.job or each.miss)])
 
-    def _explain(self, missed: Sequence[Question]) -> None:
+    def _explain(self, missed: Sequence[Lookup]) -> None:
         for each, miss in zip(missed, self._why_missed(missed), strict=True):
             each.miss = miss
 
-    def _why_missed(self, missed: Sequence[Question]) -> list[Miss]:
+    def _why_missed(self, missed: Sequence[Lookup]) -> list[Miss]:
         problems = [each.problem for each in missed]
         return self._database.results.explain_misses(
             self._target.id, problems, workspace_bytes=self._options.workspace_bytes
         )
 
-    def _borrow(self, missed: Sequence[Question]) -> None:
+    def _borrow(self, missed: Sequence[Lookup]) -> None:
         for each, miss in zip(missed, self._why_missed(missed), strict=True):
-            # Not after a quarantine, say, where a neighbour could lend the very kernel that was withdrawn.
+            # Only for a problem with no result of its own: a neighbour's winner may be a withdrawn kernel.
             if miss.reason in ("untuned", "other_targets"):
                 family = self._database.results.neighbours(
-                    self._target.id, each.problem, allow_unverified=self._replica.settings.allow_unverified
+                    self._target.id, each.problem, allow_unverified=self._service.settings.allow_unverified
                 )
                 each.borrowed = borrow(each.problem, family, self._options.workspace_bytes)
 
-    def _collect(self, pending: Sequence[Question]) -> None:
-        # Jobs first: a job that had ended by then has its result stored by the time of the lookup.
+    def _look_up_again(self, pending: Sequence[Lookup]) -> None:
+        # Read the jobs before the results. A job that has ended then has its result stored already.
         jobs = {job.id: job for job in self._database.jobs.get_many(_job_ids(pending))}
         for each in pending:
             each.job = each.job and jobs[each.job.id]
         ended = [each for each in self._look_up(pending) if each.job and each.job.is_finished]
         for each, miss in zip(ended, self._why_missed(ended), strict=True):
-            each.miss = _after(each.job, miss)
+            each.miss = _noting_cancellation(each.job, miss)
 
 
-def _job_ids(questions: Sequence[Question]) -> list[str]:
-    return list({each.job.id for each in questions if each.job})
+def _job_ids(lookups: Sequence[Lookup]) -> list[str]:
+    return list({each.job.id for each in lookups if each.job})
 
 
-def _outlook(job: Job) -> str:
+def _describe_wait(job: Job) -> str:
     if job.live_workers:
         return f"being tuned; ask again, send wait_s, or watch /v1/jobs/{job.id}"
     return (
@@ -154,7 +157,7 @@ def _outlook(job: Job) -> str:
     )
 
 
-def _after(job: Job | None, miss: Miss) -> Miss:
+def _noting_cancellation(job: Job | None, miss: Miss) -> Miss:
     if job and job.state == "cancelled":
         return Miss(reason=miss.reason, detail=f"{miss.detail}, and its job {job.id} was cancelled")
     return miss

@@ -10,9 +10,9 @@ from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, NotFound, Refused
 from gemmtune.model import Demand, Job, Settings, Target, Token
 from gemmtune.service.errors import HttpError
-from gemmtune.service.leases import Dispatch
+from gemmtune.service.leases import Leases
 from gemmtune.service.metrics import Metrics
-from gemmtune.service.response_cache import Memory
+from gemmtune.service.response_cache import ResponseCache
 from gemmtune.service.settings import ServiceSettings
 from gemmtune.service.snapshots import Snapshots
 from gemmtune.service.usage import Usage
@@ -27,18 +27,15 @@ logger = logging.getLogger(__name__)
 
 
 class ServiceState:
-    """With `queue` and `workers`, it is also the source of work for the workers in its own process."""
-
     def __init__(self, database: Database, settings: ServiceSettings) -> None:
         self.database = database
         self.settings = settings
-        self.memory = Memory()
+        self.responses = ResponseCache()
         self.metrics = Metrics(database)
         self.usage = Usage(database, self.metrics)
         self.snapshots = Snapshots(database, allow_unverified=settings.allow_unverified)
         self.waiters = Waiters(settings.max_waiting)
-        self.queue = Dispatch(database, self.metrics, self.memory, settings.lease_s)
-        self.workers = database.workers
+        self.queue = Leases(database, self.metrics, self.responses, settings.lease_s)
         self.default_target: str | None = None
         self.on_queued: Callable[[], None] = lambda: None
         self._readers = ThreadPoolExecutor(_READERS, "lookup")
@@ -49,7 +46,7 @@ class ServiceState:
 
     def changed(self) -> None:
         """Call after a write to results or targets. Other replicas notice by themselves."""
-        self.memory.forget()
+        self.responses.forget()
 
     async def read(self, query: Callable[[], Found]) -> Found:
         """Run a quick query on threads that no write, page or export can occupy."""
@@ -88,6 +85,7 @@ class ServiceState:
         *,
         priority: int = 0,
         force: bool = False,
+        quick_sweeps: bool = False,
         created_by: str = "",
     ) -> Job:
         job = self.database.jobs.submit(
@@ -96,6 +94,7 @@ class ServiceState:
             settings or self.settings.tuning,
             priority=priority,
             force=force,
+            quick_sweeps=quick_sweeps,
             created_by=created_by,
         )
         self.on_queued()

@@ -11,7 +11,7 @@ from gemmtune.errors import NotFound
 from gemmtune.model import Demand, Problem
 from gemmtune.service.metrics import Metrics
 
-# The counts only order work, so when saving falls behind it is they that give way, and not the memory.
+# If saving falls behind, further counts are dropped rather than fill the memory. They only order the work.
 _MAX_UNSAVED = 100_000
 
 

@@ -13,7 +13,7 @@ class Waiters:
         self._limit = limit
         # An entry lasts as long as a request waits on it.
         self._finished: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        self._dismissed = asyncio.Event()
+        self._stopped = asyncio.Event()
 
     @property
     def job_ids(self) -> list[str]:
@@ -30,9 +30,7 @@ class Waiters:
                 field="wait_s",
             )
         events = [self._finished.setdefault(job_id, asyncio.Event()) for job_id in job_ids]
-        endings = [
-            asyncio.ensure_future(end) for end in (_all_set(events), self._dismissed.wait(), hung_up())
-        ]
+        endings = [asyncio.ensure_future(end) for end in (_all_set(events), self._stopped.wait(), hung_up())]
         self.count += 1
         try:
             await asyncio.wait(endings, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
@@ -46,9 +44,9 @@ class Waiters:
             if finished := self._finished.pop(job_id, None):
                 finished.set()
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """End every wait, now and from now on."""
-        self._dismissed.set()
+        self._stopped.set()
 
 
 async def _all_set(events: Iterable[asyncio.Event]) -> None:

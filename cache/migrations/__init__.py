@@ -1,36 +1,50 @@
 """Bringing a database to this release's format, however many processes try at once."""
 
 import threading
-import time
 from pathlib import Path
 
 from sqlalchemy import Connection, exc, inspect, text
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from gemmtune.cache.location import LOCK_WAIT_S
 from gemmtune.cache.schema import metadata
 from gemmtune.errors import DatabaseUnusable
+from gemmtune.model.features import FEATURES, Features
 
 # The revisions in versions/, oldest first. Listed here so that an ordinary start need not import Alembic.
-FORMATS = ("1",)
+FORMATS: tuple[str, ...] = ("1",)
+
+# The first format that may hold each feature. Every new enum value and every new field of a problem belongs
+# here: an older release, which opens the older format, would fail on it or take it for another problem.
+FIRST_FORMAT_WITH: dict[str, str] = {}
 
 _ADVISORY_LOCK = int.from_bytes(b"gemmtune")
 _alembic_is_global = threading.Lock()
 
 
-def bring_up_to_date(connection: Connection, location: str) -> None:
+def open_schema(connection: Connection, location: str, *, upgrade: bool) -> str:
+    """Create the tables if there are none, or upgrade older ones if that is allowed. Returns the format."""
     is_sqlite = connection.dialect.name == "sqlite"
-    is_current = _stored_format(connection, location) == FORMATS[-1]
+    accepted = FORMATS[-1:] if upgrade else FORMATS
+    found = _stored_format(connection, location)
     if is_sqlite:
         _use_write_ahead_log(connection)
-    if is_current:
-        return
+    if found in accepted:
+        return found
     with _alembic_is_global:
         connection.execute(text("BEGIN IMMEDIATE" if is_sqlite else "BEGIN"))
         if not is_sqlite:
             connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
-        if _stored_format(connection, location) != FORMATS[-1]:  # another process may have been first
+        found = _stored_format(connection, location)  # another process may have been first
+        if found not in accepted:
             _upgrade(connection)
         connection.commit()
+    return found if found in accepted else FORMATS[-1]
+
+
+def features_of_format(name: str) -> Features:
+    later = FORMATS[FORMATS.index(name) + 1 :]
+    return frozenset(feature for feature in FEATURES if FIRST_FORMAT_WITH.get(feature) not in later)
 
 
 def _stored_format(connection: Connection, location: str) -> str | None:
@@ -55,18 +69,21 @@ def _stored_format(connection: Connection, location: str) -> str | None:
 
 def _use_write_ahead_log(connection: Connection) -> None:
     """Lets readers go on while another process writes. SQLite does not wait for the lock that this takes."""
-    deadline = time.monotonic() + LOCK_WAIT_S
-    while True:
-        try:
-            connection.execute(text("PRAGMA journal_mode = WAL")).close()
-            return
-        except exc.OperationalError as error:
-            name = getattr(error.orig, "sqlite_errorname", "")
-            if name.startswith("SQLITE_READONLY"):
-                return
-            if not name.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                raise
-        time.sleep(0.02)
+    retrying = Retrying(
+        retry=retry_if_exception(lambda error: _sqlite_error(error).startswith("SQLITE_BUSY")),
+        wait=wait_fixed(0.02),
+        stop=stop_after_delay(LOCK_WAIT_S),
+        reraise=True,
+    )
+    try:
+        retrying(connection.execute, text("PRAGMA journal_mode = WAL")).close()
+    except exc.OperationalError as error:
+        if not _sqlite_error(error).startswith("SQLITE_READONLY"):
+            raise
+
+
+def _sqlite_error(error: BaseException) -> str:
+    return getattr(getattr(error, "orig", None), "sqlite_errorname", "")
 
 
 def _upgrade(connection: Connection) -> None:

@@ -27,7 +27,7 @@ from gemmtune.cli.options import (
 )
 from gemmtune.cli.output import note, print_json, printable, progress_bar, warn
 from gemmtune.cli.run_display import warn_untuned
-from gemmtune.cli.store import Store, choose_target, open_store
+from gemmtune.cli.store import choose_target, open_store
 from gemmtune.cli.tables import print_table
 from gemmtune.cli.workload_options import (
     DTypeOption,
@@ -43,6 +43,7 @@ from gemmtune.cli.workload_options import (
 
 if TYPE_CHECKING:
     from gemmtune.model import Job
+    from gemmtune.model.store import Store
 
 _POLL_S = 0.5
 _SHOWN_JOBS = 50
@@ -116,7 +117,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Queue a workload for the workers of one target."""
-    from gemmtune.worker.schedule import by_importance
+    from gemmtune.model.schedule import by_importance
 
     settings = settings_from(budget, exhaustive, workspace, no_verify)
     with open_store(db, server, token) as store:
@@ -134,7 +135,12 @@ def submit(
             fp8=fp8,
         )
         job = store.jobs.submit(
-            chosen.id, by_importance(workload.demands), settings, priority=priority, force=force
+            chosen.id,
+            by_importance(workload.demands),
+            settings,
+            priority=priority,
+            force=force,
+            quick_sweeps=budget is None,
         )
         if wait:
             _watch(store, job, as_json)
@@ -172,7 +178,7 @@ def cancel(
     _print_jobs([job], as_json)
 
 
-def _all_jobs(store: Store, state: _State | None, target_id: str | None) -> Iterator["Job"]:
+def _all_jobs(store: "Store", state: _State | None, target_id: str | None) -> Iterator["Job"]:
     cursor = None
     while True:
         page = store.jobs.page(state=state.value if state else None, target_id=target_id, cursor=cursor)
@@ -181,7 +187,7 @@ def _all_jobs(store: Store, state: _State | None, target_id: str | None) -> Iter
             return
 
 
-def _watch(store: Store, job: "Job", as_json: bool) -> None:
+def _watch(store: "Store", job: "Job", as_json: bool) -> None:
     from gemmtune.worker.outages import OUTAGE_S, retry_during_outage
 
     job_id, shown = job.id, None

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from gemmtune.model import Demand, Problem
+    from gemmtune.model.schedule import Effort
     from gemmtune.worker.outcome import Failed, Solved
     from gemmtune.worker.protocols import DeviceTuner
     from gemmtune.worker.run import Run
-    from gemmtune.worker.schedule import Effort
 
 RayOption = Annotated[
     str | None,
@@ -43,7 +43,7 @@ def effort_from(
     no_verify: bool,
     force: bool,
 ) -> "Effort":
-    from gemmtune.worker.schedule import Effort
+    from gemmtune.model.schedule import Effort
 
     settings = settings_from(budget_s, exhaustive, workspace, no_verify)
     # Otherwise no result of such a run would count as cached for the next one like it.

@@ -75,12 +75,12 @@ def serve(
         server.check_database(database, needs_tokens=settings.require_token)
         configure_logging(log_level)
         app = create_app(database, settings)
-        replica: ServiceState = app.state.replica
+        service: ServiceState = app.state.service
         if not no_worker:
-            _start_workers(stack, replica, device, on_loopback=is_loopback(bound_host))
+            _start_workers(stack, service, device, on_loopback=is_loopback(bound_host))
         # An id may be that of a target whose first worker is yet to start; a name must be known by now.
         is_name = default_target and not default_target.startswith("t1-")
-        replica.default_target = (
+        service.default_target = (
             choose_target(database.targets.all(), default_target).id if is_name else default_target
         )
 
@@ -93,7 +93,7 @@ def serve(
         server.run(app, listener, announce)
 
 
-def _start_workers(stack: ExitStack, replica: "ServiceState", device: str, *, on_loopback: bool) -> None:
+def _start_workers(stack: ExitStack, service: "ServiceState", device: str, *, on_loopback: bool) -> None:
     import logging
 
     from gemmtune.errors import DatabaseUnavailable
@@ -105,8 +105,8 @@ def _start_workers(stack: ExitStack, replica: "ServiceState", device: str, *, on
     if not on_loopback and devices == [Device("cpu")] and "cpu" not in device.lower():
         logging.getLogger(__name__).info("no GPU here, so no worker; --device cpu would start one")
         return
-    crew = stack.enter_context(WorkerPool(replica, devices))
-    replica.on_queued = crew.wake
+    pool = stack.enter_context(WorkerPool(service.queue, service.database.workers, devices))
+    service.on_queued = pool.wake
     with suppress(DatabaseUnavailable):  # the workers' first claims do the same, but a request may be quicker
-        for target in crew.targets:
-            replica.register_target(target)
+        for target in pool.targets:
+            service.register_target(target)

@@ -10,13 +10,14 @@ from typer import Argument, Option
 from gemmtune import evidence
 from gemmtune.cli.options import DbOption, JsonOption, ServerOption, TargetOption, TokenOption
 from gemmtune.cli.output import note, print_json, say
-from gemmtune.cli.store import Store, choose_target, find_results, open_store
+from gemmtune.cli.store import choose_target, find_results, open_store
 from gemmtune.cli.tables import SHORT_ID_CHARS, Row, print_facts, print_results, print_table
 from gemmtune.errors import GemmtuneError
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
     from gemmtune.model import Choice, Rejection, StoredResult, Timing
+    from gemmtune.model.store import Store
 
 _ID = re.compile("[0-9a-f]+")
 _MOST_MATCHES = 50
@@ -56,7 +57,7 @@ def show(
                 _print_evidence(result, history)
 
 
-def _having_shape(store: Store, shape: str, filters: dict[str, str | None]) -> list["StoredResult"]:
+def _having_shape(store: "Store", shape: str, filters: dict[str, str | None]) -> list["StoredResult"]:
     from gemmtune.formats.readers import ReadOptions, parse_shape
     from gemmtune.model import ResultFilter
     from gemmtune.model.listing import MAX_PAGE

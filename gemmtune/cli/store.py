@@ -3,17 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from gemmtune.errors import GemmtuneError
 
 if TYPE_CHECKING:
-    from gemmtune.cache import Database
-    from gemmtune.client.api import Api
     from gemmtune.model import ResultFilter, StoredResult, Target
+    from gemmtune.model.store import Store
 
-# The two have the same parts and methods, and mypy checks each use against both.
-Store: TypeAlias = "Database | Api"
 
 NOTHING_STORED = "nothing is stored yet; start with `gemmtune tune 1024x128x1024`"
 
@@ -21,7 +18,7 @@ NOTHING_STORED = "nothing is stored yet; start with `gemmtune tune 1024x128x1024
 @contextmanager
 def open_store(
     db: str | None, server: str | None, token: str | None, *, create: bool = False
-) -> Iterator[Store]:
+) -> Iterator["Store"]:
     """The service if one is named, otherwise the database. A named file must exist unless `create`."""
     if url := chosen_server(db, server):
         from gemmtune.client.api import Api
@@ -59,7 +56,7 @@ def chosen_server(db: str | None, server: str | None) -> str | None:
     return server if server_typed else None
 
 
-def find_results(store: Store, where: "ResultFilter") -> Iterator["StoredResult"]:
+def find_results(store: "Store", where: "ResultFilter") -> Iterator["StoredResult"]:
     """Every current result that matches, fetched a page at a time."""
     from gemmtune.model.listing import MAX_PAGE
 
@@ -72,21 +69,6 @@ def find_results(store: Store, where: "ResultFilter") -> Iterator["StoredResult"
 
 def choose_target(targets: Sequence["Target"], wanted: str | None) -> "Target":
     """The one target that `--target` names, or without that option the only one there is."""
-    if not targets:
-        raise GemmtuneError(NOTHING_STORED)
-    matching = [target for target in targets if not wanted or _answers_to(target, wanted)]
-    if len(matching) == 1:
-        return matching[0]
-    if not wanted:
-        cause = "there are several targets"
-    else:
-        cause = f"{wanted!r} matches {'several targets' if matching else 'no target'}"
-    choices = "; ".join(f"{target.id} = {target}" for target in matching or targets)
-    raise GemmtuneError(f"{cause}; choose one by its id: {choices}")
+    from gemmtune.model.target import match_target
 
-
-def _answers_to(target: "Target", wanted: str) -> bool:
-    wanted = wanted.strip().casefold()
-    ids = (target.id, target.id.partition("-")[2])
-    names = f"{target.device_name} {target.arch} {target.backend}".casefold()
-    return any(each.startswith(wanted) for each in ids) or wanted in names
+    return match_target(targets, wanted)

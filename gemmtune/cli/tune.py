@@ -96,9 +96,9 @@ def tune(
     given at ten or more token counts spends 0.4 s on each size that has a tuned neighbour within a
     factor of two. The exit status is 1 if a problem could not be tuned.
     """
-    from gemmtune.worker.overrides import vary
+    from gemmtune.model.schedule import by_importance
+    from gemmtune.worker.overrides import override_fields
     from gemmtune.worker.run import Run
-    from gemmtune.worker.schedule import by_importance
 
     effort = effort_from(budget, total_budget, exhaustive, workspace, no_verify, force)
     fields = {
@@ -124,7 +124,7 @@ def tune(
             table=table,
             fp8=fp8,
         )
-        demands = by_importance(vary(workload.demands, fields))
+        demands = by_importance(override_fields(workload.demands, fields))
         if empty := sum(demand.problem.is_empty for demand in demands):
             note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
         run = Run(store, tuners, demands, effort, _guesses(workload))
@@ -148,7 +148,7 @@ def _print_result(solved: "Solved") -> None:
 
 def _print_summary(solved: Sequence["Solved"]) -> None:
     from gemmtune.model.result import NOISY_SPREAD
-    from gemmtune.worker.outcome import weighted_speedup
+    from gemmtune.worker.outcome import gain
 
     for number, (_, on_target) in enumerate(groupby(solved, key=lambda entry: entry.result.target)):
         entries = list(on_target)
@@ -156,7 +156,7 @@ def _print_summary(solved: Sequence["Solved"]) -> None:
             say()
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])
         if len(entries) > 1:
-            say(f"Weighted by time, the workload's GEMMs run {ratio(weighted_speedup(entries))} as fast.")
+            say(f"Weighted by time, the workload's GEMMs run {ratio(gain(entries))} as fast.")
         if noisy := [entry.result for entry in entries if entry.result.spread > NOISY_SPREAD]:
             worst = max(noisy, key=lambda result: result.spread)
             note(

@@ -34,6 +34,6 @@ def worker(
         suppress(Stopped),
         stoppable(),
         Api(server, token, timeout_s=_REQUEST_TIMEOUT_S) as api,
-        WorkerPool(api, find_devices(device)) as crew,
+        WorkerPool(api.queue, api.workers, find_devices(device)) as pool,
     ):
-        crew.wait()
+        pool.wait()

@@ -1,13 +1,15 @@
-"""The service's HTTP interface. Its parts and their methods are named as those of `Database`."""
+"""The service as a Store, over HTTP."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import httpx
 from more_itertools import chunked
 
-from gemmtune.client.connection import Connection, segment
-from gemmtune.errors import Refused
+from gemmtune.client.connection import Connection, Denied, segment
+from gemmtune.errors import NotFound, QueueFull, Refused
 from gemmtune.model import (
     Assignment,
     Demand,
@@ -16,6 +18,7 @@ from gemmtune.model import (
     Job,
     JobItem,
     JobState,
+    Miss,
     Page,
     Problem,
     Result,
@@ -24,11 +27,16 @@ from gemmtune.model import (
     StoredResult,
     Target,
     TargetSummary,
+    Value,
     Wanted,
     Worker,
     WorkerStatus,
     wire,
 )
+from gemmtune.model.compatibility import is_understood, parse_each, restrict_json, restrict_value
+from gemmtune.model.features import NO_FEATURES, Features, parse_features
+from gemmtune.model.listing import MAX_PAGE
+from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
 
 # Results carry their evidence, so fewer of them fit a request.
@@ -59,33 +67,25 @@ class Api:
     def close(self) -> None:
         self.connection.close()
 
+    @property
+    def features(self) -> Features:
+        """Asked anew each time, since the service may have been upgraded."""
+        return _features(self.connection)
+
     def ping(self) -> None:
         """Raise unless the service and its database answer."""
         self.connection.send("GET", "/readyz")
 
     def solve(self, target: Target | str | None, demands: Iterable[Demand], **options: Any) -> list[Answer]:
         """An answer for each demand, whose calls count as hits or misses. See `SolveOptions` for options."""
-        answers = []
-        for chunk in chunked(demands, MAX_BATCH):
-            request = wire.BatchRequest.of(chunk, target=target, **options)
-            answers += self.connection.post(wire.Answers, "/v1/solve/batch", request, request.wait_s).answers
-        return answers
+        return _solve(self.connection, target, demands, **options)
 
     def snapshot(
         self, target_id: str, *, etag: str | None = None, evidence: bool = False
     ) -> tuple[str, list[Result]] | None:
         """The ETag and all that is served for a target, or None if `etag` still stands for that."""
-        response = self.connection.send(
-            "GET",
-            f"/v1/targets/{segment(target_id)}/snapshot",
-            params={"evidence": evidence},
-            headers={"If-None-Match": etag} if etag else {},
-        )
-        if response.status_code == httpx.codes.NOT_MODIFIED:
-            return None
-        return response.headers.get("ETag", ""), self.connection.parse(
-            wire.Snapshot, response.content
-        ).results
+        found = _served(self.connection, target_id, etag, evidence)
+        return None if found is None else (found.etag or "", list(found.results))
 
 
 class _Part:
@@ -109,7 +109,7 @@ class _Targets(_Part):
 
 class _Results(_Part):
     def add(self, result: Result) -> StoredResult:
-        return self._http.post(StoredResult, "/v1/solutions", _bare(result))
+        return self._http.post(StoredResult, "/v1/solutions", _sendable(self._http, result))
 
     def lookup(
         self,
@@ -130,6 +130,13 @@ class _Results(_Part):
             )
             found += self._http.post(Items[Result | None], "/v1/lookup", request).items
         return found
+
+    def snapshot(self, target_id: str, *, etag: str | None = None, evidence: bool = False) -> Snapshot | None:
+        """With unchecked results only if the service was started with --allow-unverified."""
+        found = _served(self._http, target_id, etag, evidence)
+        if found is None or not evidence:
+            return found
+        return replace(found, withdrawn=withdrawn_keys(self.withdrawn_on(target_id)))
 
     def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
         path = f"/v1/targets/{segment(target_id)}/solutions"
@@ -163,6 +170,14 @@ class _Results(_Part):
     def withdrawn(self, limit: int = 100) -> list[StoredResult]:
         return self._http.get(Items[StoredResult], "/v1/withdrawn", limit=limit).items
 
+    def withdrawn_on(self, target_id: str) -> list[StoredResult]:
+        with suppress(NotFound):
+            return list(self._http.lines(StoredResult, f"/v1/targets/{segment(target_id)}/withdrawn"))
+        # A 0.1 service lacks that route, and lists only the latest withdrawals. Its backup has them all.
+        found = self.withdrawn(MAX_PAGE)
+        everything = found if len(found) < MAX_PAGE else self._http.lines(StoredResult, "/v1/backup")
+        return [each for each in everything if each.target.id == target_id and each.standing != "active"]
+
     def _change_standing(self, result_id: str, verb: str, why: wire.Withdrawal | None) -> StoredResult | None:
         return self._http.post(wire.Current, f"/v1/solutions/{segment(result_id)}/{verb}", why).current
 
@@ -192,9 +207,18 @@ class _Guesses(_Part):
 
 class _Demand(_Part):
     def record(self, target_id: str, demands: Iterable[Demand]) -> None:
-        """Store a workload's call counts. Hits and misses are counted by `Api.solve`."""
         for chunk in chunked(demands, MAX_BATCH):
-            self._http.send("POST", "/v1/demand", wire.Workload.of(chunk, target=target_id))
+            self._http.send("POST", "/v1/demand", wire.DemandRequest.of(chunk, target=target_id))
+
+    def report_misses(self, target: Target, problems: Sequence[Problem]) -> list[Miss]:
+        demands = [Demand(problem=problem) for problem in _understood(self._http, problems)]
+        try:
+            answers = _solve(self._http, target, demands)
+        except Denied:  # a token that may only read can still have its misses counted
+            answers = _solve(self._http, target, demands, tune=False)
+        except QueueFull:  # they were counted
+            return []
+        return [Miss(reason=each.reason, detail=each.detail or "") for each in answers if each.reason]
 
     def most_wanted(self, limit: int = 20) -> list[Wanted]:
         return self._http.get(Items[Wanted], "/v1/demand", limit=limit).items
@@ -209,13 +233,19 @@ class _Jobs(_Part):
         *,
         priority: int = 0,
         force: bool = False,
+        quick_sweeps: bool = False,
     ) -> Job:
         if len(demands) > MAX_JOB_PROBLEMS:
             raise Refused(
                 f"a job takes {MAX_JOB_PROBLEMS:,} problems at most; split the workload", "problems"
             )
         request = wire.JobRequest.of(
-            list(demands), target=target_id, settings=settings, priority=priority, force=force
+            list(demands),
+            target=target_id,
+            settings=settings,
+            priority=priority,
+            force=force,
+            quick_sweeps=quick_sweeps and "JobRequest.quick_sweeps" in _features(self._http),
         )
         return self._http.post(Job, "/v1/jobs", request)
 
@@ -252,7 +282,9 @@ class _Queue(_Part):
         self._http.send("POST", f"/v1/leases/{segment(lease)}/renew")
 
     def finish(self, lease: str, result: Result) -> StoredResult:
-        return self._http.post(StoredResult, f"/v1/leases/{segment(lease)}/finish", _bare(result))
+        return self._http.post(
+            StoredResult, f"/v1/leases/{segment(lease)}/finish", _sendable(self._http, result)
+        )
 
     def fail(self, lease: str, reason: str, *, permanent: bool) -> None:
         failure = wire.Failure(reason=reason, permanent=permanent)
@@ -273,5 +305,55 @@ class _Workers(_Part):
         return self._http.get(Items[WorkerStatus], "/v1/workers").items
 
 
-def _bare(result: Result) -> Result:
-    return result.result if isinstance(result, StoredResult) else result
+class _Health(Value):
+    features: str = ""
+
+
+class _UnparsedResults(Value):
+    results: list[dict[str, Any]]
+
+
+def _features(http: Connection) -> Features:
+    return parse_features(http.get(_Health, "/healthz").features)
+
+
+def _understood(http: Connection, problems: Sequence[Problem]) -> Sequence[Problem]:
+    """An older service would refuse a whole batch for one problem of a kind that it does not know."""
+    if all(is_understood(problem, NO_FEATURES) for problem in problems):
+        return problems
+    known = _features(http)
+    return [problem for problem in problems if is_understood(problem, known)]
+
+
+def _sendable(http: Connection, result: Result) -> Result:
+    """Without the parts that the service does not know, which an older one would refuse it for."""
+    result = result.result if isinstance(result, StoredResult) else result
+    text = result.model_dump_json()
+    return (
+        result
+        if restrict_json(Result, text, NO_FEATURES) is text
+        else restrict_value(result, _features(http))
+    )
+
+
+def _solve(
+    http: Connection, target: Target | str | None, demands: Iterable[Demand], **options: Any
+) -> list[Answer]:
+    answers = []
+    for chunk in chunked(demands, MAX_BATCH):
+        request = wire.BatchRequest.of(chunk, target=target, **options)
+        answers += http.post(wire.Answers, "/v1/solve/batch", request, request.wait_s).answers
+    return answers
+
+
+def _served(http: Connection, target_id: str, etag: str | None, evidence: bool) -> Snapshot | None:
+    response = http.send(
+        "GET",
+        f"/v1/targets/{segment(target_id)}/snapshot",
+        params={"evidence": evidence},
+        headers={"If-None-Match": etag} if etag else {},
+    )
+    if response.status_code == httpx.codes.NOT_MODIFIED:
+        return None
+    results, skipped = parse_each(Result, http.parse(_UnparsedResults, response.content).results)
+    return Snapshot(tuple(results), response.headers.get("ETag", ""), skipped=skipped)

@@ -2,16 +2,26 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from gemmtune import __version__
-from gemmtune.errors import DatabaseUnavailable, GemmtuneError, LeaseLost, NotFound, QueueFull, Refused
+from gemmtune.errors import (
+    DatabaseUnavailable,
+    GemmtuneError,
+    LeaseLost,
+    NotFound,
+    NotUnderstood,
+    QueueFull,
+    Refused,
+)
 from gemmtune.model import explain
+from gemmtune.model.compatibility import parse
+from gemmtune.model.features import FEATURES, HEADER, format_features
 from gemmtune.model.wire import ProblemDetails
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -53,7 +63,11 @@ class Connection:
         self._timeout_s = timeout_s
         self._http = httpx.Client(
             base_url=address,
-            headers={"User-Agent": f"gemmtune/{__version__}", **_authorization(token)},
+            headers={
+                "User-Agent": f"gemmtune/{__version__}",
+                HEADER: format_features(FEATURES),
+                **_authorization(token),
+            },
             # A proxy named in the environment cannot reach this machine's loopback.
             trust_env=address.host not in _LOOPBACK_HOSTS,
         )
@@ -68,18 +82,20 @@ class Connection:
         return self.parse(reply, self.send("POST", path, body, wait_s=wait_s).content)
 
     def lines(self, reply: type[Reply], path: str, **params: Any) -> Iterator[Reply]:
-        """The values of a JSON Lines answer, as they arrive."""
+        """The values of a JSON Lines answer, as they arrive, without those that need a newer release."""
         with self.stream("GET", path, params=params) as response:
             # httpx's own iter_lines would also split at the Unicode line separators within a name.
             rest = b""
             for chunk in response.iter_bytes():
                 *whole, rest = (rest + chunk).split(b"\n")
-                yield from (self.parse(reply, line) for line in whole)
+                for line in whole:
+                    with suppress(NotUnderstood):
+                        yield self.parse(reply, line)
 
     def send(self, method: str, path: str, body: BaseModel | None = None, **options: Any) -> httpx.Response:
         """Make a request and read its answer. Takes the options of `stream`."""
         if body is not None:
-            # Defaults stay home, so that an older service is spared the fields that it does not know.
+            # Defaults are left out, since an older service refuses fields that it does not know.
             options["content"] = body.model_dump_json(exclude_defaults=True)
             options["headers"] = {"Content-Type": "application/json"}
         with self.stream(method, path, **options) as response:
@@ -106,8 +122,8 @@ class Connection:
 
     def parse(self, reply: type[Reply], content: bytes) -> Reply:
         try:
-            return reply.model_validate_json(content, extra="ignore")
-        except ValidationError as error:
+            return parse(reply, content)
+        except ValueError as error:
             raise ServiceUnavailable(
                 f"the answer from {self.url} is not a gemmtune service's ({explain(error)[:200]}); "
                 "check the address"
@@ -116,9 +132,9 @@ class Connection:
     def _refusal(self, response: httpx.Response) -> GemmtuneError:
         status = response.status_code
         try:
-            refusal = ProblemDetails.model_validate_json(response.read(), extra="ignore")
-        except ValidationError:
-            # Not the service's own word, so a proxy's 404 must not pass for "there is no such job".
+            refusal = parse(ProblemDetails, response.read())
+        except ValueError:
+            # This came from something else, such as a proxy, whose 404 does not mean "no such job".
             cause = f"{self.url} answered {status} {response.reason_phrase}"
             if status in (401, 403):
                 return Denied(f"{cause}; check the address and the token")
@@ -133,23 +149,23 @@ class Connection:
 
 
 def _parse_address(url: str) -> httpx.URL:
-    cure = "write it like http://127.0.0.1:8000"
+    advice = "write it like http://127.0.0.1:8000"
     try:
         address = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
     except (httpx.InvalidURL, UnicodeError) as error:
-        raise GemmtuneError(f"the service's address is not a URL; {cure}") from error
+        raise GemmtuneError(f"the service's address is not a URL; {advice}") from error
     if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
-        raise GemmtuneError(f"the service's address is not an HTTP URL; {cure}")
+        raise GemmtuneError(f"the service's address is not an HTTP URL; {advice}")
     if address.userinfo or address.query:
         raise GemmtuneError(
-            f"the service's address takes no password or query; {cure}, and give the token apart"
+            f"the service's address takes no password or query; {advice}, and give the token apart"
         )
     return address
 
 
 def _authorization(token: str | None) -> dict[str, str]:
     secret = (token or "").strip()
-    # httpx would quote the secret in its own complaint.
+    # httpx would quote the secret in its own error.
     if not re.fullmatch("[!-~]*", secret):
         raise Denied("the token holds characters that no token has; copy it again")
     return {"Authorization": f"Bearer {secret}"} if secret else {}

@@ -20,19 +20,20 @@ from gemmtune.client.stats import WarningLog
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Problem, Target
 from gemmtune.model.snapshot import Snapshot
+from gemmtune.units import counted
 
 REPORT_EVERY_S = 1.0
 MAX_REPORTED = 20_000
 
-# A forked child must not close what it shares with its parent, and collecting these would.
+# A forked child keeps its parent's sources here. Garbage-collecting one would close the parent's sockets.
 _inherited: list[Source] = []
 
 
 class Refresher:
-    """`index` is replaced whole, and then `version`, which tells bindings to look again."""
+    """A change replaces `index` whole and then `version`. What was prepared at an older version is redone."""
 
     def __init__(
-        self, connect: Callable[[], Source] | None, target: Target, options: Options, notices: WarningLog
+        self, connect: Callable[[], Source] | None, target: Target, options: Options, warnings: WarningLog
     ) -> None:
         self.index = ResultIndex(Snapshot(), target)
         self.version = object()
@@ -40,7 +41,7 @@ class Refresher:
         self._connect = connect
         self._target = target
         self._options = options
-        self._notices = notices
+        self._warnings = warnings
         self._pinned = False
         self._reported: set[str] = set()
         self._source = connect() if connect else None
@@ -74,13 +75,13 @@ class Refresher:
         """Whether the source answered."""
         if self._pinned or self._connect is None:
             return False
-        with self._fetching, self._surviving():
+        with self._fetching, self._never_raising():
             source = self._connected()
             if snapshot := source.fetch(self.index.snapshot.etag):
-                self._adopt(ResultIndex(snapshot, self._target))
+                self._adopt(self._indexed(snapshot))
                 self._keep_copy(snapshot, source.local_copy)
             self.error = None
-            self._notices.forget("source")
+            self._warnings.forget("source")
             return True
         return False
 
@@ -91,14 +92,14 @@ class Refresher:
         try:
             self._adopt(self.index.with_result(self._connected().wait_for(problem, wait_s)))
         except GemmtuneError as error:
-            self._notices.warn_once(("wait", problem.key), f"no result for {problem}: {error}")
+            self._warnings.warn_once(("wait", problem.key), f"no result for {problem}: {error}")
 
     def close(self) -> None:
         """Give the misses that are left `timeout_s` to be sent."""
         self.expire_bindings()
-        has_news = bool(self._unsent)
+        has_misses = bool(self._unsent)
         self._stop.set()
-        if has_news and self._thread.is_alive() and self._thread is not threading.current_thread():
+        if has_misses and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(self._options.timeout_s)
 
     def after_fork(self) -> None:
@@ -143,7 +144,7 @@ class Refresher:
             if not pin.exists():
                 write_snapshot_unless_present(self.index.snapshot, pin)
         except OSError as error:
-            self._notices.warn_once(
+            self._warnings.warn_once(
                 "pin", f"cannot write {pin} ({error}), so other ranks may run other kernels"
             )
         else:
@@ -151,10 +152,16 @@ class Refresher:
 
     def _read(self, path: Path) -> ResultIndex:
         try:
-            return ResultIndex(read_snapshot(path), self._target)
+            return self._indexed(read_snapshot(path))
         except DamagedSnapshot as error:
-            self._notices.warn_once("damaged", f"{error}; going on without it")
+            self._warnings.warn_once("damaged", f"{error}; going on without it")
             return ResultIndex(Snapshot(), self._target)
+
+    def _indexed(self, snapshot: Snapshot) -> ResultIndex:
+        if snapshot.skipped:
+            skipped = counted(snapshot.skipped, "result")
+            self._warnings.warn_once("skipped", f"skipped {skipped} that only a newer gemmtune understands")
+        return ResultIndex(snapshot, self._target)
 
     def _adopt(self, index: ResultIndex) -> None:
         with self._swapping:
@@ -167,7 +174,7 @@ class Refresher:
             if path is not None:
                 write_snapshot(snapshot, path)
         except OSError as error:
-            self._notices.warn_once("copy", f"cannot keep a local copy of the results: {error}")
+            self._warnings.warn_once("copy", f"cannot keep a local copy of the results: {error}")
 
     def _run(self) -> None:
         refresh_s = self._options.refresh_s
@@ -177,7 +184,7 @@ class Refresher:
                 self.refresh()
                 refresh_at = time.monotonic() + refresh_s
             if time.monotonic() >= report_at and not self._send_misses():
-                report_at = refresh_at  # spare a service that is in trouble
+                report_at = refresh_at  # try again only at the next refresh, to spare a failing service
         self._send_misses()
         if self._source is not None:
             self._source.close()
@@ -187,16 +194,16 @@ class Refresher:
         misses = list(self._unsent)
         if not misses:
             return True
-        with self._surviving():
+        with self._never_raising():
             if stale := self._connected().report(misses):
-                self._notices.warn_once("stale", f"stale results are not used: {stale}")
+                self._warnings.warn_once("stale", f"stale results are not used: {stale}")
             for _ in misses:
                 self._unsent.popleft()
             return True
         return False
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _never_raising(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # whatever goes wrong here, the application runs on
@@ -207,4 +214,4 @@ class Refresher:
             return
         self.error = why
         held = len(self.index.snapshot.results)
-        self._notices.warn_once("source", f"{why}; running on with the {held} result(s) at hand")
+        self._warnings.warn_once("source", f"{why}; running on with the {held} result(s) at hand")

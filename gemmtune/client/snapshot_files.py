@@ -13,7 +13,7 @@ from gemmtune.errors import GemmtuneError, NotUnderstood
 from gemmtune.model import StoredResult, Value, explain
 from gemmtune.model.compatibility import parse
 from gemmtune.model.history import current_of
-from gemmtune.model.lines import format_line, parse_line
+from gemmtune.model.lines import format_line, split_line
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 
 
@@ -67,7 +67,7 @@ def _snapshot_of(header: _Header, lines: list[str]) -> Snapshot:
     skipped = 0
     for line in lines:
         try:
-            record = parse_line(line)
+            record = parse(*split_line(line))
         except NotUnderstood:
             skipped += 1
         else:

@@ -3,7 +3,8 @@
 import hashlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -11,16 +12,17 @@ from typing import Protocol
 from platformdirs import user_cache_path
 
 from gemmtune.client.api import Api
-from gemmtune.client.connection import Denied
 from gemmtune.client.options import Options
 from gemmtune.client.snapshot_files import (
     DamagedSnapshot,
     read_snapshot,
 )
-from gemmtune.errors import GemmtuneError, QueueFull
+from gemmtune.errors import GemmtuneError
 from gemmtune.model import Demand, Problem, Result, Settings, Target
-from gemmtune.model.listing import MAX_PAGE
-from gemmtune.model.snapshot import Snapshot, withdrawn_keys
+from gemmtune.model.compatibility import is_understood
+from gemmtune.model.schedule import Effort
+from gemmtune.model.snapshot import Snapshot
+from gemmtune.model.store import Store
 from gemmtune.model.wire import MAX_WAIT_S
 from gemmtune.tuner.devices import Device
 
@@ -35,7 +37,7 @@ class Source(Protocol):
         """Where the last snapshot is kept, if the source is a remote one."""
 
     def fetch(self, etag: str | None) -> Snapshot | None:
-        """None if `etag` still stands for what is served."""
+        """None if `etag` is still the current one."""
 
     def report(self, misses: Sequence[Problem]) -> str | None:
         """If any of them is tuned for another target only, return the sentence that says so."""
@@ -57,37 +59,41 @@ def open_source(options: Options, device: Device, target: Target) -> Source:
         raise GemmtuneError("results live in one place: set GEMMTUNE_SERVER or GEMMTUNE_DB, or name a source")
     if options.server:
         return _Service(options.server, options, target)
-    # By its name: merely opening and closing an SQLite file would drop this process's locks on it.
+    # Judged by name, not content: opening and closing an SQLite file would drop this process's locks on it.
     if options.db and options.db.lower().endswith((".json", ".jsonl")):
         return _File(Path(options.db).expanduser())
     return _Database(options, device, target)
 
 
-class _Service:
-    def __init__(self, url: str, options: Options, target: Target) -> None:
-        self._api = Api(url, options.token)
+class _StoreSource:
+    """A service or a database. Only what happens on `wait_for` differs between them."""
+
+    local_copy: Path | None = None
+
+    def __init__(
+        self, open_store: Callable[[], AbstractContextManager[Store]], target: Target, options: Options
+    ) -> None:
+        self._open = open_store
         self._target = target
-        self._borrows = options.borrow
-        service = hashlib.sha256(self._api.location.encode()).hexdigest()[:16]
-        name = f"{service}-{target.id}{'-evidence' if self._borrows else ''}.jsonl"
-        self.local_copy: Path | None = user_cache_path("gemmtune") / "snapshots" / name
+        self._options = options
 
     def fetch(self, etag: str | None) -> Snapshot | None:
-        fresh = self._api.snapshot(self._target.id, etag=etag, evidence=self._borrows)
-        if fresh is None:
-            return None
-        withdrawn = self._api.results.withdrawn(MAX_PAGE) if self._borrows else ()
-        return Snapshot(tuple(fresh[1]), fresh[0], withdrawn_keys(withdrawn))
+        with self._open() as store:
+            return store.results.snapshot(self._target.id, etag=etag, evidence=self._options.borrow)
 
     def report(self, misses: Sequence[Problem]) -> str | None:
-        demands = [Demand(problem=problem) for problem in misses]
-        try:
-            answers = self._api.solve(self._target, demands)
-        except Denied:  # a token that may only read can still have its misses counted
-            answers = self._api.solve(self._target, demands, tune=False)
-        except QueueFull:  # they were counted
-            return None
-        return next((answer.detail for answer in answers if answer.reason == "other_targets"), None)
+        with self._open() as store:
+            reasons = store.demand.report_misses(self._target, misses)
+        return next((miss.detail for miss in reasons if miss.reason == "other_targets"), None)
+
+
+class _Service(_StoreSource):
+    def __init__(self, url: str, options: Options, target: Target) -> None:
+        self._api = api = Api(url, options.token)
+        super().__init__(lambda: nullcontext(api), target, options)
+        service = hashlib.sha256(self._api.location.encode()).hexdigest()[:16]
+        name = f"{service}-{target.id}{'-evidence' if options.borrow else ''}.jsonl"
+        self.local_copy = user_cache_path("gemmtune") / "snapshots" / name
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:
         deadline = time.monotonic() + wait_s
@@ -103,52 +109,37 @@ class _Service:
         self._api.close()
 
 
-class _Database:
+class _Database(_StoreSource):
     """Connected only during a call, because an SQLite connection must not be carried across a fork."""
-
-    local_copy: Path | None = None
 
     def __init__(self, options: Options, device: Device, target: Target) -> None:
         from gemmtune.cache import Database
 
-        self._open = partial(Database, options.db)
-        self._options = options
+        # Upgrading the format would lock out the applications that still run an older gemmtune.
+        super().__init__(partial(Database, options.db, upgrade=False), target, options)
         self._device = device
-        self._target = target
-
-    def fetch(self, etag: str | None) -> Snapshot | None:
-        borrows = self._options.borrow
-        with self._open() as db:
-            if etag == str(db.targets.revisions().get(self._target.id, 0)):
-                return None
-            stored = db.results.snapshot(self._target.id, allow_unverified=True, evidence=borrows)
-            withdrawn = db.results.withdrawn(MAX_PAGE) if borrows else ()
-        results = (Result.model_validate_json(each, extra="ignore") for each in stored.results_json)
-        return Snapshot(tuple(results), str(stored.revision), withdrawn_keys(withdrawn))
-
-    def report(self, misses: Sequence[Problem]) -> str | None:
-        with self._open() as db:
-            db.targets.add(self._target)
-            db.demand.record_misses(self._target.id, [Demand(problem=problem) for problem in misses])
-            reasons = db.results.explain_misses(self._target.id, misses)
-        return next((miss.detail for miss in reasons if miss.reason == "other_targets"), None)
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:
         """A database has no workers, so the problem is tuned here."""
         from gemmtune.tuner.tuner import Tuner
+        from gemmtune.worker.run import Run
 
-        with self._open() as db:
-            [found] = db.results.lookup(self._target.id, [problem])
-            known = db.results.guidance(self._target, problem)
-        if found is not None:
-            return found
-        budget_s = min(wait_s, Settings().budget_s)
-        settings = Settings(budget_s=budget_s, workspace_bytes=self._options.workspace)
-        with Tuner(self._device) as tuner:
-            result = tuner.tune(problem, settings, known)
-        with self._open() as db:
-            db.results.add(result)
-        return result
+        settings = Settings(
+            budget_s=min(wait_s, Settings().budget_s), workspace_bytes=self._options.workspace
+        )
+        with self._open() as store:
+            if found := store.results.lookup(self._target.id, [problem])[0]:
+                return found
+            if not is_understood(problem, store.features):
+                raise GemmtuneError(
+                    f"the format of {store.location} cannot hold it; `gemmtune doctor` upgrades it"
+                )
+            with Tuner(self._device) as tuner:
+                run = Run(store, [tuner], [Demand(problem=problem)], Effort(settings), outage_s=0)
+                run.execute()
+        if run.failed:
+            raise GemmtuneError(run.failed[0].why)
+        return run.solved[0].result
 
     def close(self) -> None:
         """Nothing stays open."""

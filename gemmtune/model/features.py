@@ -61,6 +61,12 @@ def of_class(kind: type[BaseModel], features: Features) -> Features:
     return frozenset(name for name in features if name.startswith(f"{kind.__name__}."))
 
 
+def as_json_text(feature: str) -> str:
+    """What the compact JSON of a value that uses the feature contains, such as `"scale_a":"block"`."""
+    field, _, value = feature.partition(".")[2].partition("=")
+    return f'"{field}":"{value}"' if value else f'"{field}":'
+
+
 def format_features(features: Features) -> str:
     return ",".join(sorted(features))
 

@@ -3,19 +3,10 @@
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, LeaseLost, NotFound, QueueFull, Refused
 from gemmtune.model.guidance import Guess, Guidance
 from gemmtune.model.history import Standing
-from gemmtune.model.jobs import (
-    LEASE_S,
-    MAX_ATTEMPTS,
-    Assignment,
-    Job,
-    JobItem,
-    JobState,
-    Priority,
-    Worker,
-    WorkerStatus,
-)
+from gemmtune.model.jobs import LEASE_S, Assignment, Job, JobItem, JobState, Priority, Worker, WorkerStatus
 from gemmtune.model.listing import MAX_PAGE, Page, ResultFilter, Sort, TargetSummary
 from gemmtune.model.misses import Miss, MissReason, Wanted
+from gemmtune.model.retry import MAX_ATTEMPTS
 from gemmtune.model.stored import StoredResult, result_id
 from gemmtune.model.tokens import Role, Token
 

@@ -11,7 +11,6 @@ from gemmtune.model.target import Target
 from gemmtune.model.value import Label, Value
 
 LEASE_S = 30.0
-MAX_ATTEMPTS = 5
 Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher goes first.")]
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 

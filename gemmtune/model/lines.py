@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from gemmtune.errors import NotUnderstood
-from gemmtune.model.compatibility import parse, restrict
+from gemmtune.model.compatibility import restrict
 from gemmtune.model.features import NO_FEATURES
 from gemmtune.model.guidance import Guess
 from gemmtune.model.result import Result
@@ -33,11 +33,11 @@ def format_line(record: Result | Guess, *, exclude: set[str] | None = None) -> s
     return to_json({**whole, **seen, _NEWER: newer}).decode() if newer else text
 
 
-def parse_line(line: str) -> StoredResult | Guess:
-    """Raises NotUnderstood for what needs a newer release, and ValueError for a damaged line."""
+def split_line(line: str) -> tuple[type[StoredResult | Guess], dict[str, Any]]:
+    """What a line holds, and its fields, ready for `compatibility.parse`. Raises ValueError."""
     fields: Any = from_json(line)
     if not isinstance(fields, dict) or not isinstance(newer := fields.pop(_NEWER, {}), dict):
         raise ValueError("each line must be a JSON object")
     if fields.keys() >= {"backend", "target"}:
         del fields["backend"]
-    return parse(Guess, fields) if "backend" in fields else parse(StoredResult, fields | newer)
+    return (Guess, fields) if "backend" in fields else (StoredResult, fields | newer)

@@ -30,7 +30,7 @@ TargetRef = Annotated[
 
 
 def _list_of_at_most(count: int, min_length: int = 0) -> Any:
-    """Refused at its first bad item, so that refusing is never slower than accepting."""
+    """Validation stops at the first bad item, so a bad list costs no more time than a good one."""
     return Field(min_length=min_length, max_length=count, fail_fast=True)
 
 
@@ -40,7 +40,7 @@ class Targeted(Value):
     )
 
 
-class Workload(Targeted):
+class DemandRequest(Targeted):
     problems: list[Problem] = _list_of_at_most(MAX_BATCH)
     calls: Annotated[list[BigCount], _list_of_at_most(MAX_JOB_PROBLEMS)] | None = Field(
         default=None, description="How often each problem ran. Default: once."
@@ -64,7 +64,10 @@ class Workload(Targeted):
     def _one_count_each(self) -> Self:
         if self.calls is not None and len(self.calls) != len(self.problems):
             refuse(
-                "Workload", "calls", None, f"needs one count for each of the {len(self.problems)} problems"
+                "DemandRequest",
+                "calls",
+                None,
+                f"needs one count for each of the {len(self.problems)} problems",
             )
         return self
 
@@ -82,17 +85,20 @@ class SolveRequest(SolveOptions):
     problem: Problem
 
 
-class BatchRequest(SolveOptions, Workload):
+class BatchRequest(SolveOptions, DemandRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"problems": [_EXAMPLE]}]})
 
 
-class JobRequest(Workload):
+class JobRequest(DemandRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"problems": [_EXAMPLE]}]})
 
     problems: list[Problem] = _list_of_at_most(MAX_JOB_PROBLEMS, min_length=1)
     settings: Settings | None = Field(default=None, description="Default: the service's.")
     priority: Priority = 0
     force: bool = Field(default=False, description="Also tune what is cached.")
+    quick_sweeps: bool = optional(
+        False, "For a layer at ten or more token counts, spend 0.4 s on each size that has a tuned neighbour."
+    )
 
 
 class LookupRequest(Targeted):
@@ -145,7 +151,7 @@ class Items(Value, Generic[Item]):
     items: list[Item]
 
 
-class Snapshot(Value):
+class ServedResults(Value):
     """Everything that is served for one target."""
 
     results: list[Result]

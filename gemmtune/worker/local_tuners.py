@@ -21,7 +21,7 @@ def local_tuners(devices: Sequence[Device]) -> Iterator[list[Tuner]]:
         yield tuners
 
 
-def abandon(tuner: DeviceTuner, work: Future[Any]) -> None:
+def abort_and_wait(tuner: DeviceTuner, work: Future[Any]) -> None:
     """Abort until `work` has ended: an abort that comes just before its `tune` begins has no effect."""
     while not work.done():
         tuner.abort()

@@ -1,4 +1,4 @@
-"""Outliving a service or a database that is away for a while."""
+"""Repeating a call while the service or the database is down."""
 
 import logging
 from collections.abc import Callable
@@ -30,5 +30,5 @@ def retry_during_outage(call: Callable[[], Answer], *, give_up: Callable[[float]
 
 
 def _report(state: RetryCallState) -> None:
-    if state.outcome and state.attempt_number.bit_count() == 1:  # ever more rarely
+    if state.outcome and state.attempt_number.bit_count() == 1:  # the 1st, 2nd, 4th, 8th... time
         log.warning("%s; trying again", state.outcome.exception(), extra={"tries": state.attempt_number})

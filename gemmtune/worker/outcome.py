@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gemmtune.model import Demand, Result, Target
+from gemmtune.model.workload import weighted_speedup
 
 # Two runs on one GPU differ by this much even where each run's own samples agree.
 _DRIFT = 0.02
@@ -12,7 +13,7 @@ _DRIFT = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Solved:
-    """`outranked` is an unchecked result that was stored behind a checked one."""
+    """`outranked` is an unchecked result: it was stored, but an earlier checked one stays current."""
 
     demand: Demand
     result: Result
@@ -26,11 +27,11 @@ class Failed:
     why: str
 
 
-def weighted_speedup(solved: Iterable[Solved]) -> float:
+def gain(solved: Iterable[Solved]) -> float:
     """The workload's time with the defaults over its time with the winners."""
-    weighted = [(max(entry.demand.calls, 1), entry.result) for entry in solved]
-    default_us = sum(calls * result.default_time_us for calls, result in weighted)
-    return default_us / sum(calls * result.time_us for calls, result in weighted)
+    return weighted_speedup(
+        (each.demand.calls, each.result.default_time_us, each.result.time_us) for each in solved
+    )
 
 
 def change(old: Result, new: Result) -> Literal["faster", "slower", "same"]:

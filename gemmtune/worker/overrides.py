@@ -6,6 +6,7 @@ from typing import Any
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Demand, Problem
 from gemmtune.model.dtypes import is_fp8
+from gemmtune.model.workload import DemandCounter
 
 # The fields whose defaults follow from another, and so must be derived again when it changes.
 _DEPENDANTS = {
@@ -14,7 +15,7 @@ _DEPENDANTS = {
 }
 
 
-def vary(demands: Iterable[Demand], fields: Mapping[str, Any]) -> list[Demand]:
+def override_fields(demands: Iterable[Demand], fields: Mapping[str, Any]) -> list[Demand]:
     """With each field that is not None set in every problem. Problems that become equal are merged.
 
     `compute_type` is set only where the inputs are f32, and the scales only where they are fp8.
@@ -23,18 +24,16 @@ def vary(demands: Iterable[Demand], fields: Mapping[str, Any]) -> list[Demand]:
     if not changes:
         return list(demands)
     unused = set(changes)
-    merged: dict[str, Demand] = {}
+    merged = DemandCounter()
     for demand in demands:
         fitting = {name: value for name, value in changes.items() if _applies(name, demand.problem)}
         unused -= fitting.keys()
         cleared = dict.fromkeys(field for name in fitting for field in _DEPENDANTS.get(name, ()))
-        problem = demand.problem.replace(**cleared, **fitting)
-        earlier_calls = merged[problem.key].calls if problem.key in merged else 0
-        merged[problem.key] = Demand(problem=problem, calls=earlier_calls + demand.calls)
+        merged.add(demand.problem.replace(**cleared, **fitting), demand.calls)
     if unused:
         option, dtype = ("--tf32", "f32") if "compute_type" in unused else ("--scales", "fp8")
         raise GemmtuneError(f"{option} is for {dtype} problems, and there are none; add --dtype {dtype}")
-    return list(merged.values())
+    return list(merged.by_key().values())
 
 
 def _applies(field: str, problem: Problem) -> bool:

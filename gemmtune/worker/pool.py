@@ -1,4 +1,4 @@
-"""A worker process: one shift on each device. `gemmtune worker` and `gemmtune serve` both run one."""
+"""A worker process: one QueueWorker on each device. `gemmtune worker` and `gemmtune serve` both run one."""
 
 import secrets
 import socket
@@ -8,20 +8,21 @@ from contextlib import ExitStack
 from typing import Self
 
 from gemmtune.model import Target, Worker
+from gemmtune.model.store import QueueStore, WorkerStore
 from gemmtune.tuner.devices import Device
 from gemmtune.worker.local_tuners import local_tuners
-from gemmtune.worker.protocols import WorkSource
 from gemmtune.worker.queue_worker import QueueWorker
 
 
 class WorkerPool:
     """Works in the background inside a `with` block. Leaving it hands back what is being tuned."""
 
-    def __init__(self, source: WorkSource, devices: Sequence[Device]) -> None:
+    def __init__(self, queue: QueueStore, workers: WorkerStore, devices: Sequence[Device]) -> None:
         self.targets: list[Target] = []
-        self._source = source
+        self._queue = queue
+        self._workers = workers
         self._devices = devices
-        self._shifts: list[QueueWorker] = []
+        self._members: list[QueueWorker] = []
         self._running: list[Future[None]] = []
         self._cleanup = ExitStack()
 
@@ -31,10 +32,10 @@ class WorkerPool:
             self.targets = list(dict.fromkeys(tuner.target for tuner in tuners))
             pool = stack.enter_context(ThreadPoolExecutor(len(tuners)))
             for tuner in tuners:
-                shift = QueueWorker(self._source, tuner, _identify(tuner.device, tuner.target))
-                stack.callback(shift.stop)
-                self._shifts.append(shift)
-                self._running.append(pool.submit(shift.work))
+                member = QueueWorker(self._queue, self._workers, tuner, _identify(tuner.device, tuner.target))
+                stack.callback(member.stop)
+                self._members.append(member)
+                self._running.append(pool.submit(member.work))
             self._cleanup = stack.pop_all()
         return self
 
@@ -43,8 +44,8 @@ class WorkerPool:
 
     def wake(self) -> None:
         """Make idle devices look for work at once."""
-        for shift in self._shifts:
-            shift.wake()
+        for member in self._members:
+            member.wake()
 
     def wait(self) -> None:
         """Block until no device can go on, and raise the reason."""

@@ -1,18 +1,13 @@
-"""What a run and a worker need of others. A Database and the service's Api both fit the stores."""
+"""What a run and a worker need of a tuner."""
 
-from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from gemmtune.model import (
-    Assignment,
-    Demand,
     Guidance,
     Problem,
     Result,
     Settings,
-    StoredResult,
     Target,
-    Worker,
 )
 
 
@@ -26,56 +21,3 @@ class DeviceTuner(Protocol):
 
     def abort(self) -> None:
         """From another thread: make a `tune` that is under way raise Untunable."""
-
-
-class _Targets(Protocol):
-    def add(self, target: Target) -> None: ...
-
-
-class _Results(Protocol):
-    def lookup(
-        self, target_id: str, problems: Sequence[Problem], *, allow_unverified: bool
-    ) -> Sequence[Result | None]: ...
-
-    def guidance(self, target: Target, problem: Problem) -> Guidance: ...
-
-    def add(self, result: Result) -> StoredResult: ...
-
-
-class _Demand(Protocol):
-    def record(self, target_id: str, demands: Iterable[Demand]) -> None: ...
-
-
-class ResultStore(Protocol):
-    @property
-    def targets(self) -> _Targets: ...
-
-    @property
-    def results(self) -> _Results: ...
-
-    @property
-    def demand(self) -> _Demand: ...
-
-
-class _Queue(Protocol):
-    def claim(self, worker: Worker) -> Assignment | None: ...
-
-    def renew(self, lease: str) -> None: ...
-
-    def finish(self, lease: str, result: Result) -> StoredResult: ...
-
-    def fail(self, lease: str, reason: str, *, permanent: bool) -> None: ...
-
-    def release(self, lease: str) -> None: ...
-
-
-class _Workers(Protocol):
-    def leave(self, worker_id: str) -> None: ...
-
-
-class WorkSource(Protocol):
-    @property
-    def queue(self) -> _Queue: ...
-
-    @property
-    def workers(self) -> _Workers: ...

@@ -21,14 +21,13 @@ from ray.exceptions import RayError, RayTaskError
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable
 from gemmtune.model import Guidance, Problem, Result, Settings, Target
-from gemmtune.model.jobs import MAX_ATTEMPTS
 from gemmtune.tuner.devices import find_devices
 from gemmtune.tuner.tuner import Tuner
 
 _CONNECT_S = 5
 _PLACEMENT_S = 300
 # Once one actor is ready, how long the run waits for the others.
-_STRAGGLERS_S = 30
+_LATE_ACTORS_S = 30
 _POLL_S = 0.1
 
 log = logging.getLogger(__name__)
@@ -49,7 +48,7 @@ def ray_tuners(address: str, device: str) -> Iterator[list["_RayTuner"]]:
         tuners = []
         for actor, target in _await_ready(_place_actors(on_cpu=spelling == "cpu")):
             pool = pools.setdefault(target, _Pool(target))
-            pool.enlist(actor)
+            pool.add_idle(actor)
             tuners.append(_RayTuner(pool))
         yield tuners
     finally:
@@ -82,29 +81,29 @@ class _Pool:
         self._idle: SimpleQueue[Handle] = SimpleQueue()
         self._live: set[Handle] = set()
 
-    def enlist(self, actor: Handle) -> None:
+    def add_idle(self, actor: Handle) -> None:
         self._live.add(actor)
         self._idle.put(actor)
 
     def await_restart(self, actor: Handle) -> None:
         self._live.discard(actor)
         ready = actor.target.options(max_task_retries=-1).remote().future()
-        ready.add_done_callback(partial(self._readmit, actor))
+        ready.add_done_callback(partial(self._add_restarted, actor))
 
-    def borrow(self, aborted: Event) -> Handle:
-        staffed_at = time.monotonic()
-        while time.monotonic() - staffed_at < _PLACEMENT_S:
+    def take_idle(self, aborted: Event) -> Handle:
+        had_actors_at = time.monotonic()
+        while time.monotonic() - had_actors_at < _PLACEMENT_S:
             _raise_if_set(aborted)
             with suppress(Empty):
                 return self._idle.get(timeout=_POLL_S)
             if self._live:
-                staffed_at = time.monotonic()
+                had_actors_at = time.monotonic()
         raise DeviceUnavailable(f"Ray has had no node with {self.target} for {_PLACEMENT_S} s")
 
-    def _readmit(self, actor: Handle, ready: Future[Target]) -> None:
+    def _add_restarted(self, actor: Handle, ready: Future[Target]) -> None:
         # It may have come back on another kind of GPU.
         if ready.exception() is None and ready.result() == self.target:
-            self.enlist(actor)
+            self.add_idle(actor)
 
 
 class _RayTuner:
@@ -117,14 +116,13 @@ class _RayTuner:
 
     def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result:
         self._aborted.clear()
-        for _ in range(MAX_ATTEMPTS):
-            actor = self._pool.borrow(self._aborted)
-            try:
-                return self._tune_on(actor, problem, settings, guidance)
-            except (RayError, DeviceUnavailable) as error:
-                log.warning("a Ray worker was lost (%s); %s goes to another", type(error).__name__, problem)
-                self._pool.await_restart(actor)
-        raise Untunable("device_lost", f"{MAX_ATTEMPTS} Ray workers were lost while tuning it")
+        actor = self._pool.take_idle(self._aborted)
+        try:
+            return self._tune_on(actor, problem, settings, guidance)
+        except (RayError, DeviceUnavailable) as error:
+            log.warning("a Ray worker was lost (%s); %s goes to another", type(error).__name__, problem)
+            self._pool.await_restart(actor)
+            raise Untunable("device_lost", "its Ray worker was lost") from error
 
     def abort(self) -> None:
         self._aborted.set()
@@ -137,9 +135,9 @@ class _RayTuner:
             result: Result = ray.get(answer)
         except RayTaskError as error:
             if not isinstance(error.cause, DeviceUnavailable):
-                self._pool.enlist(actor)
+                self._pool.add_idle(actor)
             raise error.cause from None
-        self._pool.enlist(actor)
+        self._pool.add_idle(actor)
         return result
 
 
@@ -149,13 +147,13 @@ def _connect(address: str) -> None:
     ray._private.worker._worker_logs_enabled = False
     try:
         if address != "auto":
-            _knock(address)
+            _check_reachable(address)
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise GemmtuneError(f"no Ray cluster answers at {address} ({_reason(error)}); {cure}") from error
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray itself would go on trying a dead address for minutes."""
     url = urlsplit(address if "://" in address else f"//{address}")
     if not (url.hostname and url.port):
@@ -183,12 +181,12 @@ def _await_ready(actors: Sequence[Handle]) -> list[tuple[Handle, Target]]:
     starting = {actor.target.remote(): actor for actor in actors}
     ready: list[tuple[Handle, Target]] = []
     why = "it has no free GPU or node"
-    if starting and not ray.wait([*starting], timeout=_STRAGGLERS_S)[0]:
+    if starting and not ray.wait([*starting], timeout=_LATE_ACTORS_S)[0]:
         log.warning(
             "Ray has not started a tuner yet; waiting up to %d s for a free GPU or node", _PLACEMENT_S
         )
     while starting and (
-        answers := ray.wait([*starting], timeout=_STRAGGLERS_S if ready else _PLACEMENT_S)[0]
+        answers := ray.wait([*starting], timeout=_LATE_ACTORS_S if ready else _PLACEMENT_S)[0]
     ):
         actor = starting.pop(answers[0])
         try:

@@ -2,26 +2,26 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from statistics import median
-from threading import Event, RLock
+from threading import Condition
 from typing import Protocol
 
 from gemmtune.errors import DeviceUnavailable, Untunable
-from gemmtune.model import Demand, Result, Settings, Solution, Target
-from gemmtune.worker.local_tuners import abandon
+from gemmtune.model import Demand, Settings, Solution, Target
+from gemmtune.model.retry import final_reason, is_permanent, is_worth_retrying, next_rest_s
+from gemmtune.model.schedule import Effort, Schedule
+from gemmtune.model.store import Store
+from gemmtune.worker.local_tuners import abort_and_wait
 from gemmtune.worker.outages import OUTAGE_S, Answer, retry_during_outage
 from gemmtune.worker.outcome import Failed, Solved
-from gemmtune.worker.protocols import DeviceTuner, ResultStore
-from gemmtune.worker.schedule import Effort, Schedule
+from gemmtune.worker.protocols import DeviceTuner
 
 _RECENT_PROBLEMS = 15
-# A budget that is cut at all makes the next run tune that problem again.
+# A result with a shortened budget is not cached for the next run, so with this share left it is kept whole.
 _NEARLY_ALL = 0.95
-# A sick GPU fails at once, and would otherwise race through the problems ahead of the healthy ones.
-_LOSSES_IN_A_ROW = 2
 
 
 class Watcher(Protocol):
@@ -35,32 +35,38 @@ class Watcher(Protocol):
 class Run:
     """Each problem is tuned once for each distinct target; tuners with equal targets share the work.
 
-    `guesses` holds other tools' winners by backend and problem key.
+    `guesses` holds other tools' winners by backend and problem key. A store that is down is waited for,
+    `outage_s` at most.
     """
 
     def __init__(
         self,
-        store: ResultStore,
+        store: Store,
         tuners: Sequence[DeviceTuner],
         demands: Sequence[Demand],
         effort: Effort,
         guesses: Mapping[tuple[str, str], Sequence[Solution]] | None = None,
+        *,
+        outage_s: float = OUTAGE_S,
     ) -> None:
         self._store = store
         self._tuners = tuners
         self._effort = effort
         self._guesses = guesses or {}
-        self._lock = RLock()
-        self._stopping = Event()
+        self._outage_s = outage_s
+        self._watcher: Watcher | None = None
+        self._changed = Condition()  # guards all that follows
+        self._stopping = False
         self._paces: deque[float] = deque(maxlen=_RECENT_PROBLEMS)  # time taken over time allowed
-        self._tuner_counts = Counter(tuner.target for tuner in tuners)
+        self._working = Counter(tuner.target for tuner in tuners)
+        self._failed_on: dict[tuple[Target, Demand], list[DeviceTuner]] = defaultdict(list)
         real = [demand for demand in demands if not demand.problem.is_empty]
         self._places = {demand.problem.key: place for place, demand in enumerate(real)}
-        self._agendas = {target: self._agenda(target, real) for target in self._tuner_counts}
+        self._schedules = {target: self._plan(target, real) for target in self._working}
         self._solved = [
             Solved(demand, result, "cached")
-            for agenda in self._agendas.values()
-            for demand, result in agenda.cached
+            for schedule in self._schedules.values()
+            for demand, result in schedule.cached
         ]
         self._deadline = time.monotonic() + (effort.total_budget_s or math.inf)
         self.failed: list[Failed] = []
@@ -74,11 +80,11 @@ class Run:
 
     @property
     def targets(self) -> list[Target]:
-        return list(self._agendas)
+        return list(self._schedules)
 
     @property
     def unfinished(self) -> int:
-        return sum(agenda.unfinished for agenda in self._agendas.values())
+        return sum(schedule.unfinished for schedule in self._schedules.values())
 
     @property
     def left_s(self) -> float | None:
@@ -88,77 +94,88 @@ class Run:
         if self._effort.settings.exhaustive and not self._paces:
             return None
         planned_s = max(
-            agenda.planned_s / min(agenda.unfinished, self._tuner_counts[target])
-            for target, agenda in self._agendas.items()
-            if agenda.unfinished
+            schedule.planned_s / min(schedule.unfinished, self._working[target] or 1)
+            for target, schedule in self._schedules.items()
+            if schedule.unfinished
         )
         return max(0, min(planned_s * median(self._paces or [1]), self._deadline - time.monotonic()))
 
-    def execute(self, watcher: Watcher) -> None:
+    def execute(self, watcher: Watcher | None = None) -> None:
         """However this ends, Ctrl-C included, every finished result is stored and every tuner is idle."""
+        self._watcher = watcher
         with ThreadPoolExecutor(len(self._tuners)) as pool:
-            shifts = []
+            threads = []
             try:
                 for tuner in self._tuners:
-                    shifts.append((tuner, pool.submit(self._work, tuner, watcher)))
+                    threads.append((tuner, pool.submit(self._work, tuner)))
                 # Other searches keep to their own budgets, which never reach past the deadline.
                 limit_s = self._effort.total_budget_s if self._effort.settings.exhaustive else None
-                wait([shift for _, shift in shifts], limit_s, FIRST_EXCEPTION)
+                wait([thread for _, thread in threads], limit_s, FIRST_EXCEPTION)
             finally:
-                self._stopping.set()
-                for tuner, shift in shifts:
-                    abandon(tuner, shift)
-        for _, shift in shifts:
-            shift.result()
+                with self._changed:
+                    self._stopping = True
+                    self._changed.notify_all()
+                for tuner, thread in threads:
+                    abort_and_wait(tuner, thread)
+        for _, thread in threads:
+            thread.result()
 
-    def _agenda(self, target: Target, demands: Sequence[Demand]) -> Schedule:
+    def _plan(self, target: Target, demands: Sequence[Demand]) -> Schedule:
         self._store.targets.add(target)
         self._store.demand.record(target.id, demands)
         problems = [demand.problem for demand in demands]
         stored = self._store.results.lookup(target.id, problems, allow_unverified=True)
         return Schedule(target, demands, stored, self._effort)
 
-    def _work(self, tuner: DeviceTuner, watcher: Watcher) -> None:
-        agenda = self._agendas[tuner.target]
-        losses = 0
-        while task := self._take(agenda, watcher):
-            demand, settings = task
-            began = time.monotonic()
+    def _work(self, tuner: DeviceTuner) -> None:
+        rest_s = 0.0
+        while task := self._take(tuner, rest_s):
             try:
-                result = self._tune(tuner, demand, settings)
-            except (Untunable, DeviceUnavailable) as error:
-                if not self._stopping.is_set():
-                    self._end(agenda, Failed(demand, agenda.target, str(error)), watcher)
-                losses += isinstance(error, Untunable) and error.reason == "device_lost"
-                if isinstance(error, DeviceUnavailable) or (
-                    losses >= _LOSSES_IN_A_ROW and self._retire(tuner)
-                ):
-                    return
-            else:
-                losses = 0
-                solved = self._commit(demand, result)
-                with self._lock:
-                    self._paces.append((time.monotonic() - began) / settings.budget_s)
-                    self._end(agenda, solved, watcher)
+                self._end(tuner, self._tune(tuner, *task))
+                rest_s = 0.0
+            except Untunable as error:
+                self._retry_or_fail(tuner, task[0], error, permanent=is_permanent(error))
+                rest_s = 0.0 if is_permanent(error) else next_rest_s(rest_s)
+            except DeviceUnavailable as error:
+                with self._changed:
+                    self._retry_or_fail(tuner, task[0], error, permanent=self._is_alone(tuner))
+                    return self._leave(tuner)
+        return self._leave(tuner)
 
-    def _retire(self, tuner: DeviceTuner) -> bool:
-        """Leave the rest to the target's other tuners, if it has any."""
-        with self._lock:
-            if self._tuner_counts[tuner.target] == 1:
-                return False
-            self._tuner_counts[tuner.target] -= 1
-            return True
+    def _leave(self, tuner: DeviceTuner) -> None:
+        with self._changed:
+            self._working[tuner.target] -= 1
+            self._changed.notify_all()
 
-    def _take(self, agenda: Schedule, watcher: Watcher) -> tuple[Demand, Settings] | None:
-        with self._lock:
-            if self._stopping.is_set() or not agenda.waiting:
+    def _take(self, tuner: DeviceTuner, rest_s: float) -> tuple[Demand, Settings] | None:
+        """The tuner's next problem. While others are being tuned it waits, as one may yet come back."""
+        schedule = self._schedules[tuner.target]
+
+        def is_over() -> bool:
+            return self._stopping or not schedule.unfinished
+
+        with self._changed:
+            # Resting only helps if another tuner can take the work meanwhile.
+            self._changed.wait_for(lambda: is_over() or self._is_alone(tuner), rest_s)
+            self._changed.wait_for(lambda: is_over() or self._next_for(tuner))
+            demand = None if is_over() else self._next_for(tuner)
+            settings = demand and self._before_deadline(schedule.settings_for(demand.problem))
+            if not (demand and settings):
                 return None
-            settings = self._before_deadline(agenda.settings_for(agenda.waiting[0].problem))
-            if settings is None:
-                return None
-            demand = agenda.waiting.popleft()
-            watcher.started(demand)
+            schedule.waiting.remove(demand)
+            if self._watcher:
+                self._watcher.started(demand)
             return demand, settings
+
+    def _next_for(self, tuner: DeviceTuner) -> Demand | None:
+        """A problem whose last attempt failed on this tuner is left to another, if there is one."""
+        for demand in self._schedules[tuner.target].waiting:
+            if self._is_alone(tuner) or self._failed_on[tuner.target, demand][-1:] != [tuner]:
+                return demand
+        return None
+
+    def _is_alone(self, tuner: DeviceTuner) -> bool:
+        return self._working[tuner.target] == 1
 
     def _before_deadline(self, settings: Settings) -> Settings | None:
         """With the budget cut to the time that is left; None if that is too little to be of use."""
@@ -171,26 +188,42 @@ class Run:
             return None
         return settings.model_copy(update={"budget_s": left_s})
 
-    def _tune(self, tuner: DeviceTuner, demand: Demand, settings: Settings) -> Result:
-        problem = demand.problem
-        known = self._patiently(lambda: self._store.results.guidance(tuner.target, problem))
+    def _tune(self, tuner: DeviceTuner, demand: Demand, settings: Settings) -> Solved:
+        problem, began = demand.problem, time.monotonic()
+        known = self._ask_store(lambda: self._store.results.guidance(tuner.target, problem))
         hints = (*self._guesses.get((tuner.target.backend, problem.key), ()), *known.hints)
-        return tuner.tune(problem, settings, known.model_copy(update={"hints": hints}))
-
-    def _commit(self, demand: Demand, result: Result) -> Solved:
-        stored = self._patiently(lambda: self._store.results.add(result))
+        result = tuner.tune(problem, settings, known.model_copy(update={"hints": hints}))
+        stored = self._ask_store(lambda: self._store.results.add(result))
+        with self._changed:
+            self._paces.append((time.monotonic() - began) / settings.budget_s)
         return Solved(demand, result, "tuned" if stored.current else "outranked")
 
-    def _end(self, agenda: Schedule, outcome: Solved | Failed, watcher: Watcher) -> None:
-        with self._lock:
-            agenda.strike_off(outcome.demand.problem, tuned=isinstance(outcome, Solved))
+    def _retry_or_fail(
+        self, tuner: DeviceTuner, demand: Demand, error: Exception, *, permanent: bool
+    ) -> None:
+        with self._changed:
+            if self._stopping:
+                return
+            failures = self._failed_on[tuner.target, demand]
+            failures.append(tuner)
+            if is_worth_retrying(len(failures), permanent=permanent):
+                self._schedules[tuner.target].waiting.appendleft(demand)
+                self._changed.notify_all()
+            else:
+                why = final_reason(str(error), len(failures), permanent=permanent)
+                self._end(tuner, Failed(demand, tuner.target, why))
+
+    def _end(self, tuner: DeviceTuner, outcome: Solved | Failed) -> None:
+        with self._changed:
+            schedule = self._schedules[tuner.target]
+            schedule.mark_finished(outcome.demand.problem, tuned=isinstance(outcome, Solved))
             if isinstance(outcome, Failed):
                 self.failed.append(outcome)
             else:
                 self._solved.append(outcome)
-            watcher.ended(outcome)
+            if self._watcher:
+                self._watcher.ended(outcome)
+            self._changed.notify_all()
 
-    def _patiently(self, call: Callable[[], Answer]) -> Answer:
-        return retry_during_outage(
-            call, give_up=lambda waited_s: waited_s > OUTAGE_S or self._stopping.is_set()
-        )
+    def _ask_store(self, call: Callable[[], Answer]) -> Answer:
+        return retry_during_outage(call, give_up=lambda waited_s: waited_s > self._outage_s or self._stopping)

@@ -12,6 +12,7 @@ from gemmtune.errors import GemmtuneError, Refused
 from gemmtune.formats.exports import FORMATS
 from gemmtune.formats.readers import ReadOptions, Workload, parse_shape, read_workload
 from gemmtune.model import Job, Settings, Target, explain
+from gemmtune.model.schedule import by_importance
 from gemmtune.model.wire import MAX_JOB_PROBLEMS
 from gemmtune.service.errors import HttpError, as_http_error
 from gemmtune.service.pages.serving import (
@@ -55,7 +56,14 @@ def submit_job(request: Request, service: Served, caller: Caller, form: Posted) 
             {**dict(service.settings.tuning), **filled_in(typed, ["budget_s"])}
         )
         workload = _read(typed, uploaded(form), target, service.settings.max_upload_bytes)
-        job = service.submit(target, workload.demands, settings, created_by=caller.name)
+        quick_sweeps = "budget_s" not in typed and service.settings.tuning == Settings()
+        job = service.submit(
+            target,
+            by_importance(workload.demands),
+            settings,
+            quick_sweeps=quick_sweeps,
+            created_by=caller.name,
+        )
     except ValueError as error:
         return _jobs_page(request, service, typed, status=422, error=explain(error))
     except (GemmtuneError, HttpError) as error:

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from gemmtune.model import Job, JobItem, JobState, Page, Wanted
 from gemmtune.model.value import Label
-from gemmtune.model.wire import Items, JobRequest, WaitSeconds, Workload
+from gemmtune.model.wire import DemandRequest, Items, JobRequest, WaitSeconds
 from gemmtune.service.routes.paging import Limit, Paging
 from gemmtune.service.routing import Caller, Served, guarded_router, hung_up
 
@@ -35,6 +35,7 @@ def submit_job(body: JobRequest, service: Served, caller: Caller, response: Resp
         body.settings,
         priority=body.priority,
         force=body.force,
+        quick_sweeps=body.quick_sweeps,
         created_by=caller.name,
     )
     response.headers["Location"] = f"/v1/jobs/{job.id}"
@@ -81,6 +82,6 @@ def most_wanted(service: Served, limit: Limit = 20) -> Items[Wanted]:
 
 
 @counting.post("/v1/demand", status_code=204)
-def record_demand(body: Workload, service: Served) -> None:
+def record_demand(body: DemandRequest, service: Served) -> None:
     """Store how often a workload calls each problem."""
     service.database.demand.record(service.register_target(body.target).id, body.demands)

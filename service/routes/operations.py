@@ -5,6 +5,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gemmtune import __version__
+from gemmtune.model.features import FEATURES, format_features
 from gemmtune.model.wire import ProblemDetails
 from gemmtune.service.routing import Served, guarded_router
 
@@ -15,8 +16,8 @@ ROUTERS = [probing, scraping]
 
 @probing.get("/healthz")
 async def healthz() -> dict[str, str]:
-    """The process answers, whatever the state of its database. Needs no token."""
-    return {"status": "ok", "version": __version__}
+    """The process answers, whatever the state of its database, and names its features. Needs no token."""
+    return {"status": "ok", "version": __version__, "features": format_features(FEATURES)}
 
 
 @probing.get("/readyz", responses={503: {"model": ProblemDetails, "description": "The database is down."}})

@@ -18,7 +18,7 @@ from gemmtune.model.wire import (
     Withdrawal,
 )
 from gemmtune.service.routes.paging import Limit, Paging
-from gemmtune.service.routing import Caller, JsonLines, Served, guarded_router
+from gemmtune.service.routing import Caller, JsonLines, Known, Served, guarded_router
 
 reading = guarded_router("read", tags=["results"])
 guessing = guarded_router("submit", "worker", tags=["results"])
@@ -78,20 +78,22 @@ def guidance(body: GuidanceRequest, service: Served) -> Guidance:
 
 @reading.get("/v1/withdrawn")
 def list_withdrawn(service: Served, limit: Limit = 100) -> Items[StoredResult]:
-    """Results that were quarantined or rolled back."""
+    """The results of any target that were last quarantined or rolled back."""
     return Items(items=service.database.results.withdrawn(limit))
 
 
 @reading.get("/v1/backup", response_class=JsonLines, response_model=StoredResult)
-def back_up(service: Served, target: str | None = None) -> JsonLines:
+def back_up(service: Served, known: Known, target: str | None = None) -> JsonLines:
     """Every result ever stored, of one target or of all, one a line."""
-    return JsonLines(service.database.backup.dump(service.resolve_target(target).id if target else None))
+    return JsonLines(
+        service.database.backup.dump(service.resolve_target(target).id if target else None), known
+    )
 
 
 @reading.get("/v1/guesses", response_class=JsonLines, response_model=Guess)
-def list_guesses(service: Served) -> JsonLines:
+def list_guesses(service: Served, known: Known) -> JsonLines:
     """Other tools' winners, one a line."""
-    return JsonLines(service.database.guesses.all())
+    return JsonLines(service.database.guesses.all(), known)
 
 
 @guessing.post("/v1/guesses")

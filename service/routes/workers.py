@@ -4,7 +4,7 @@ from fastapi import Response
 
 from gemmtune.model import Assignment, Result, StoredResult, Worker, WorkerStatus
 from gemmtune.model.wire import Failure, Items
-from gemmtune.service.routing import Served, guarded_router
+from gemmtune.service.routing import Known, Served, guarded_router
 
 watching = guarded_router("read", tags=["workers"])
 working = guarded_router("worker", uploads=True, tags=["workers"])
@@ -13,25 +13,25 @@ ROUTERS = [watching, working]
 
 @watching.get("/v1/workers")
 def list_workers(service: Served) -> Items[WorkerStatus]:
-    return Items(items=service.workers.all())
+    return Items(items=service.database.workers.all())
 
 
 @working.post("/v1/workers", status_code=204)
 def register_worker(body: Worker, service: Served) -> None:
     """Announce a worker and its target without claiming anything."""
-    service.workers.register(body)
+    service.database.workers.register(body)
     service.changed()
 
 
 @working.delete("/v1/workers/{id:path}", status_code=204)
 def sign_off(id: str, service: Served) -> None:
-    service.workers.leave(id)
+    service.database.workers.leave(id)
 
 
 @working.post("/v1/leases", response_model=Assignment, responses={204: {"description": "Nothing to do."}})
-def claim(body: Worker, service: Served) -> Assignment | Response:
+def claim(body: Worker, service: Served, known: Known) -> Assignment | Response:
     """Take the most urgent problem for the worker's target. This also shows that an idle worker lives."""
-    return service.queue.claim(body) or Response(status_code=204)
+    return service.queue.claim(body, known) or Response(status_code=204)
 
 
 @working.post("/v1/leases/{lease}/renew", status_code=204)

@@ -150,5 +150,5 @@ def test_only_jobs_that_finished_long_ago_are_forgotten(db, shared_url):
     db.jobs.cancel(old.id)
     execute(shared_url, jobs.update().where(jobs.c.id == old.id).values(finished_at_us=1))
     db.jobs.cancel(recent.id)
-    db.sweep()
+    db.clean_up()
     assert [job.id for job in db.jobs.page().items] == [waiting.id, recent.id]

@@ -104,4 +104,4 @@ def test_a_database_of_format_1_opens_whole(tmp_path):
         assert old.backup.restore(new.backup.dump()) == 0
         assignment = old.queue.claim(WORKER)
         assert old.queue.finish(assignment.lease, won_by(1, assignment.problem)).current
-        assert len(old.results.snapshot(TARGET).results_json) == 3
+        assert len(old.results.served_json(TARGET).results_json) == 3

@@ -4,7 +4,7 @@ from gemmtune.cache import queue, task_planning
 from gemmtune.cache.schema import workers
 from gemmtune.errors import LeaseLost, Refused
 from gemmtune.model import Settings, Worker
-from gemmtune.model.jobs import MAX_ATTEMPTS
+from gemmtune.model.retry import MAX_ATTEMPTS
 from tests.cache.helpers import (
     OTHER_WORKER,
     TARGET,
@@ -100,7 +100,7 @@ def test_retries_are_capped_and_keep_the_reason(db, job):
 def test_a_problem_that_kills_every_worker_fails(db, job):
     for _ in range(MAX_ATTEMPTS):
         assert db.queue.claim(WORKER, lease_s=0)
-    db.sweep()
+    db.clean_up()
     assert db.jobs.get(job.id).error == f"its worker stopped answering (after {MAX_ATTEMPTS} attempts)"
 
 
@@ -138,7 +138,7 @@ def test_a_worker_is_live_while_it_claims_or_renews(db, job, shared_url):
     db.queue.renew(lease)
     listed = [(each.id, each.live, each.working_on) for each in db.workers.all()]
     assert listed == [("first", True, str(LAYER)), ("second", False, None)]
-    db.sweep()
+    db.clean_up()
     assert [each.id for each in db.workers.all()] == ["first"]
     db.workers.leave("first")
     assert db.jobs.get(job.id).live_workers == 0

@@ -66,9 +66,9 @@ def test_an_unchecked_result_never_displaces_a_checked_one(db):
 def test_an_unchecked_result_is_served_only_if_allowed(db):
     db.results.add(won_by(1, verified=False))
     assert miss_reason(db) == "unverified"
-    assert db.results.snapshot(TARGET).results_json == list(db.results.current(TARGET)) == []
+    assert db.results.served_json(TARGET).results_json == list(db.results.current(TARGET)) == []
     assert served_index(db, allow_unverified=True) == 1
-    assert len(db.results.snapshot(TARGET, allow_unverified=True).results_json) == 1
+    assert len(db.results.served_json(TARGET, allow_unverified=True).results_json) == 1
     assert len(list(db.results.current(TARGET, allow_unverified=True))) == 1
 
 
@@ -102,13 +102,13 @@ def test_a_miss_names_the_target_that_has_the_result_and_how_it_differs(db):
 
 def test_a_snapshot_has_one_targets_results_and_its_revision(db):
     db.results.add(won_by(1, **EVIDENCE))
-    first = db.results.snapshot(TARGET)
+    first = db.results.served_json(TARGET)
     db.results.add(won_by(9, target=H100))
     db.demand.record_hits(TARGET, {LAYER.key: 1})
-    assert db.results.snapshot(TARGET) == first
-    assert json.loads(db.results.snapshot(TARGET, evidence=True).results_json[0])["runners_up"]
+    assert db.results.served_json(TARGET) == first
+    assert json.loads(db.results.served_json(TARGET, evidence=True).results_json[0])["runners_up"]
     db.results.add(won_by(2, day=1))
-    second = db.results.snapshot(TARGET)
+    second = db.results.served_json(TARGET)
     assert [json.loads(body)["solution"]["index"] for body in second.results_json] == [2]
     assert first.revision < second.revision == db.targets.revisions()[TARGET]
 

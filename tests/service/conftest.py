@@ -16,7 +16,7 @@ def _serving(path, **fields):
         Database(path, max_queued=settings.max_queued) as database,
         TestClient(create_app(database, settings), base_url="http://localhost:8000") as client,
     ):
-        client.replica = client.app.state.replica
+        client.service = client.app.state.service
         client.database = database
         yield client
 

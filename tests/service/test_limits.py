@@ -104,14 +104,14 @@ def test_an_object_with_too_many_fields_is_refused_unread(http):
 
 
 def test_a_large_body_is_refused_whether_or_not_its_length_is_declared(http):
-    body = b" " * (http.replica.settings.max_body_bytes + 1)
+    body = b" " * (http.service.settings.max_body_bytes + 1)
 
     for content in (body, iter([body])):
         assert "4 MiB" in refusal(http.post("/v1/solve", content=content, headers=JSON), 413)["detail"]
 
 
 def test_a_result_may_be_larger_than_a_request(http, target):
-    padded = make_result(target=target).model_dump_json() + " " * http.replica.settings.max_body_bytes
+    padded = make_result(target=target).model_dump_json() + " " * http.service.settings.max_body_bytes
 
     assert http.post("/v1/solutions", content=padded, headers=JSON).status_code == 201
 
@@ -133,7 +133,7 @@ def test_waiting_requests_leave_lookups_their_threads_and_have_a_limit(own_servi
 
     with ThreadPoolExecutor(crowd) as pool:
         waits = [pool.submit(solve, http, LAYER.with_n(2), wait_s=PATIENCE_S) for _ in range(crowd)]
-        eventually(lambda: http.replica.waiters.count == crowd)
+        eventually(lambda: http.service.waiters.count == crowd)
 
         assert solve(http).status_code == 200
         (job,) = http.get("/v1/jobs").json()["items"]

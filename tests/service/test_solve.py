@@ -105,7 +105,7 @@ def test_the_target_may_be_left_out_with_only_one_or_a_default(own_service):
     assert problem["field"] == "target"
     assert H100.id in problem["detail"]
 
-    http.replica.default_target = MI300X.id
+    http.service.default_target = MI300X.id
     assert solve(http).status_code == 200
 
 
@@ -148,7 +148,7 @@ def waiting(http, target):
     """A request that is waiting for its job."""
     with ThreadPoolExecutor(1) as pool:
         response = pool.submit(solve, http, target=target, wait_s=PATIENCE_S)
-        eventually(lambda: http.replica.waiters.count)
+        eventually(lambda: http.service.waiters.count)
         yield response
 
 

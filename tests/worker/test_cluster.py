@@ -8,10 +8,14 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
-from gemmtune.model import Guidance, Problem, Settings
+from gemmtune.cache import Database
+from gemmtune.model import Problem, Settings
+from gemmtune.model.schedule import Effort
+from gemmtune.worker.run import Run
 from tests.support import lacking
 from tests.support.cli import run_gemmtune
 from tests.support.waiting import eventually, is_gone, is_tuner
+from tests.worker.scripted import demands
 
 QUICK = Settings(budget_s=0.02)
 
@@ -60,12 +64,15 @@ def tuner_processes(node):
     return [process for process in raylet.children(recursive=True) if is_tuner(process)]
 
 
-def tune_three(tuner):
+def tune_three(tuner, path):
     problems = [Problem(m=32, n=n, k=32, dtype="f32") for n in (1, 2, 3)]
-    assert [tuner.tune(problem, QUICK, Guidance()).problem for problem in problems] == problems
+    with Database(path) as store:
+        run = Run(store, [tuner], demands(*problems), Effort(QUICK))
+        run.execute()
+    assert [solved.result.problem for solved in run.solved if solved.how == "tuned"] == problems
 
 
-def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(cluster, caplog, capsys):
+def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(cluster, caplog, capsys, tmp_path):
     from gemmtune.worker.ray_tuners import ray_tuners
 
     with nodes(cluster, 2, num_cpus=1) as (lost, kept):
@@ -74,13 +81,13 @@ def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(clust
 
             cluster.remove_node(lost, allow_graceful=False)
             eventually(lambda: is_gone(doomed))
-            tune_three(tuner)
+            tune_three(tuner, tmp_path / "first.db")
             assert caplog.text.count("a Ray worker was lost") == 1
             assert tuner_processes(kept) == [warm]
 
             warm.parent().kill()
             eventually(lambda: is_gone(warm))
-            tune_three(tuner)
+            tune_three(tuner, tmp_path / "second.db")
             [restarted] = tuner_processes(kept)
         eventually(lambda: is_gone(restarted))
     assert capsys.readouterr().out == ""

@@ -2,13 +2,16 @@ import pytest
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Demand, Problem
-from gemmtune.worker.overrides import vary
+from gemmtune.worker.overrides import override_fields
 
 SIZES = {"m": 8, "n": 4, "k": 16}
 
 
 def varied(problems, **fields):
-    return [demand.problem for demand in vary([Demand(problem=problem) for problem in problems], fields)]
+    return [
+        demand.problem
+        for demand in override_fields([Demand(problem=problem) for problem in problems], fields)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -40,4 +43,4 @@ def test_problems_that_become_equal_add_their_calls():
     workload = [
         Demand(problem=Problem(**SIZES, dtype="f32", epilogue=name), calls=2) for name in ("none", "relu")
     ]
-    assert [demand.calls for demand in vary(workload, {"epilogue": "gelu"})] == [4]
+    assert [demand.calls for demand in override_fields(workload, {"epilogue": "gelu"})] == [4]

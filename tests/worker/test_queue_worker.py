@@ -22,14 +22,14 @@ def store(tmp_path, monkeypatch):
     """Its leases are short so that heartbeats are frequent; with one worker, none is taken over."""
     with Database(tmp_path / "queue.db") as database:
         monkeypatch.setattr(database.queue, "claim", partial(database.queue.claim, lease_s=0.1))
-        monkeypatch.setattr("gemmtune.worker.queue_worker._FIRST_REST_S", 0.01)
+        monkeypatch.setattr("gemmtune.model.retry._FIRST_REST_S", 0.01)
         database.targets.add(MI300X)
         yield database
 
 
 @contextmanager
 def working(store, tuner):
-    shift = QueueWorker(store, tuner, WORKER)
+    shift = QueueWorker(store.queue, store.workers, tuner, WORKER)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(shift.work)
         try:

@@ -8,9 +8,9 @@ from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, Untunable
 from gemmtune.formats.readers import GRAPH_TOKENS
 from gemmtune.model import Demand, Settings, Solution
-from gemmtune.worker.outcome import Solved, change, weighted_speedup
+from gemmtune.model.schedule import SWEEP_BUDGET_S, Effort, by_importance
+from gemmtune.worker.outcome import Solved, change, gain
 from gemmtune.worker.run import Run
-from gemmtune.worker.schedule import SWEEP_BUDGET_S, Effort, by_importance
 from tests.factories import H100, MI300X, make_result
 from tests.support.waiting import PATIENCE_S
 from tests.worker.scripted import ScriptedTuner, demands, layer
@@ -60,7 +60,7 @@ def test_problems_are_ordered_by_calls_times_time():
 def test_the_gain_is_weighted_by_time():
     doubled = Solved(Demand(problem=layer(1), calls=3), make_result(time_us=10, default_time_us=20), "tuned")
     flat = Solved(Demand(problem=layer(2), calls=1), make_result(time_us=90, default_time_us=90), "cached")
-    assert weighted_speedup([doubled, flat]) == pytest.approx(150 / 120)
+    assert gain([doubled, flat]) == pytest.approx(150 / 120)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_a_gpu_that_keeps_failing_leaves_the_rest_to_its_twin(store):
         ScriptedTuner(before=lambda *_: retired.wait(PATIENCE_S)),
     )
     run = execute(store, [sick, healthy], SWEEP[:8])
-    assert (len(run.failed), len(run.solved)) == (2, 6)
+    assert (len(run.failed), len(run.solved)) == (0, 8)
 
 
 def test_a_result_waits_for_a_store_that_is_away(store, monkeypatch):

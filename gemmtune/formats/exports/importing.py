@@ -1,15 +1,16 @@
 """Bringing a file into a store: our own backup as it was, and another tool's winners as guesses."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from pydantic import Field
 
-from gemmtune.formats.exports.jsonl import holds_records, parse_records
-from gemmtune.formats.exports.store import Store
+from gemmtune.formats.exports.jsonl import Loss, holds_records, parse_records
 from gemmtune.formats.readers import ReadOptions, Unreadable, read_workload
 from gemmtune.formats.readers.text import read_lines
 from gemmtune.model import Guess, StoredResult, Value
+from gemmtune.model.store import Store
 from gemmtune.units import counted
 
 
@@ -72,17 +73,21 @@ def import_file(
     return Imported(guesses=store.guesses.add(guesses), guesses_in_file=len(guesses), notes=tuple(notes))
 
 
-def _restore(store: Store, records: Callable[[], Iterator[StoredResult | Guess]]) -> Imported:
+def _restore(store: Store, records: Callable[[], Iterator[StoredResult | Guess | Loss]]) -> Imported:
     # A first pass finds a damaged line before anything is stored, without holding the results in memory.
     guesses, results_in_file = [], 0
+    losses: Counter[str] = Counter()
     for record in records():
         if isinstance(record, Guess):
             guesses.append(record)
-        else:
+        elif isinstance(record, StoredResult):
             results_in_file += 1
+        else:
+            losses[record.outcome] += 1
     return Imported(
         results=store.backup.restore(record for record in records() if isinstance(record, StoredResult)),
         results_in_file=results_in_file,
         guesses=store.guesses.add(guesses),
         guesses_in_file=len(guesses),
+        notes=tuple(f"{counted(count, 'line')}: {outcome}" for outcome, count in losses.most_common(10)),
     )

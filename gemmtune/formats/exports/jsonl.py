@@ -1,20 +1,32 @@
 """Our own format, for backups: every result with its evidence and standing, then the imported guesses."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from pydantic_core import from_json
 
+from gemmtune.errors import NotUnderstood
 from gemmtune.formats.readers import Unreadable
 from gemmtune.model import Guess, StoredResult, explain
+from gemmtune.model.compatibility import parse, restrict
+from gemmtune.model.features import FEATURES
+from gemmtune.model.lines import format_line, split_line
 
 _JUDGED_LINES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """What became of a line that a newer release wrote."""
+
+    outcome: str
 
 
 def format_records(records: Iterable[StoredResult | Guess]) -> Iterator[str]:
     for record in records:
         # Which result is current follows from the history, wherever that is restored.
-        yield record.model_dump_json(exclude={"id", "current"}) + "\n"
+        yield format_line(record, exclude={"id", "current"}) + "\n"
 
 
 def holds_records(lines: Iterable[str]) -> bool:
@@ -22,15 +34,16 @@ def holds_records(lines: Iterable[str]) -> bool:
     return any(map(_resembles_record, islice(filter(str.strip, lines), _JUDGED_LINES)))
 
 
-def parse_records(lines: Iterable[str], name: str) -> Iterator[StoredResult | Guess]:
+def parse_records(lines: Iterable[str], name: str) -> Iterator[StoredResult | Guess | Loss]:
     for number, line in enumerate(lines, start=1):
-        if line.strip():
-            try:
-                yield _parse_record(line)
-            except ValueError as error:
-                raise Unreadable(
-                    f"{name}, line {number}: not a result ({explain(error)[:300]}); nothing was imported"
-                ) from error
+        try:
+            yield from _parse_record(line) if line.strip() else ()
+        except NotUnderstood as newer:
+            yield Loss(f"skipped, since {newer}")
+        except ValueError as error:
+            raise Unreadable(
+                f"{name}, line {number}: not a result ({explain(error)[:300]}); nothing was imported"
+            ) from error
 
 
 def _resembles_record(line: str) -> bool:
@@ -41,11 +54,19 @@ def _resembles_record(line: str) -> bool:
     return isinstance(fields, dict) and "problem" in fields and bool(fields.keys() & {"target", "solution"})
 
 
-def _parse_record(line: str) -> StoredResult | Guess:
-    fields = from_json(line)
-    if isinstance(fields, dict) and "backend" in fields:
-        return Guess.model_validate(fields)
-    result = StoredResult.model_validate(fields)
-    if result.borrowed_from_n is not None:
+def _parse_record(line: str) -> Iterator[StoredResult | Guess | Loss]:
+    kind, fields = split_line(line)
+    record = parse(kind, fields)
+    if isinstance(record, StoredResult) and record.borrowed_from_n is not None:
         raise ValueError("it was borrowed from a neighbour, not measured")
-    return result
+    assert isinstance(record, StoredResult | Guess)
+    yield record
+    if _has_unknown_parts(kind, fields):
+        yield Loss("imported without the fields that only a newer release of gemmtune knows")
+
+
+def _has_unknown_parts(kind: type[StoredResult | Guess], fields: dict[str, object]) -> bool:
+    try:
+        return restrict(kind, fields, FEATURES) is not fields
+    except NotUnderstood:  # it has been parsed, so this is only another spelling, such as `bfloat16`
+        return False

@@ -1,19 +1,26 @@
-"""Which of a workload's problems need tuning on a target, in what order, and with what budget."""
+"""Which of a workload's problems need tuning on a target, in what order, and with what budget.
+
+`gemmtune tune`, jobs and `Client.solve` all plan their work here.
+"""
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gemmtune.model import ITEM_BYTES, Demand, Problem, Result, Settings, Target
+from gemmtune.model.dtypes import ITEM_BYTES
+from gemmtune.model.problem import Problem
+from gemmtune.model.result import Result, Settings
+from gemmtune.model.target import Target
+from gemmtune.model.workload import Demand, weight
 
-# A layer that a workload holds at this many token counts is a sweep.
+# A sweep is one layer at this many token counts or more.
 SWEEP_SIZES = 10
-# What a size in a sweep needs once it can start from the winner of a close one.
+# Enough for a size in a sweep, once it can start from the winner of a size within _CLOSE_RATIO of it.
 SWEEP_BUDGET_S = 0.4
 _CLOSE_RATIO = 2
 
-# A round-figure GPU. Only the order of the estimates matters, and that differs little between GPUs.
+# Rough figures for any GPU. They only order the problems, and that order differs little between GPUs.
 _LAUNCH_US = 3
 _ONE_BYTE_FLOPS_PER_US = 1e9
 _BYTES_PER_US = 2e6
@@ -31,7 +38,7 @@ class Effort:
 
 def by_importance(demands: Iterable[Demand]) -> list[Demand]:
     """Largest calls times estimated time first."""
-    return sorted(demands, key=lambda demand: -max(demand.calls, 1) * _estimated_us(demand.problem))
+    return sorted(demands, key=lambda demand: -weight(demand.calls) * _estimated_us(demand.problem))
 
 
 def _estimated_us(problem: Problem) -> float:
@@ -39,10 +46,22 @@ def _estimated_us(problem: Problem) -> float:
     return _LAUNCH_US + arithmetic_us + problem.traffic_bytes / _BYTES_PER_US
 
 
+def sweep_settings(settings: Settings) -> Settings:
+    return settings.model_copy(update={"budget_s": min(settings.budget_s, SWEEP_BUDGET_S)})
+
+
+def is_cached(result: Result, wanted: Settings) -> bool:
+    """Whether a stored result makes tuning with these settings needless."""
+    searched = result.settings.model_copy(update={"verify": result.verified})
+    fits = result.within(wanted.workspace_on(result.target)) is not None
+    return fits and searched.covers(wanted, result.target)
+
+
 class Schedule:
     """One target's problems, split into `cached` and `waiting`, both in the order given.
 
-    `unfinished` and `planned_s`, the sum of their likely budgets, also count what is being tuned.
+    `stored` has each demand's current result, if any. `unfinished` and `planned_s`, the sum of the likely
+    budgets, count the waiting problems and those being tuned.
     """
 
     def __init__(
@@ -51,42 +70,46 @@ class Schedule:
         self.target = target
         self.cached: list[tuple[Demand, Result]] = []
         self.waiting: deque[Demand] = deque()
-        self._full = self._quick = effort.settings
-        if effort.quick_sweeps and self._full.budget_s > SWEEP_BUDGET_S:
-            self._quick = self._full.model_copy(update={"budget_s": SWEEP_BUDGET_S})
+        self._full = effort.settings
+        self._quick = sweep_settings(self._full) if effort.quick_sweeps else self._full
         self._sizes = Counter(demand.problem.family for demand in demands)
         self._tuned_n: dict[str, list[int]] = defaultdict(list)
 
-        usable = [None if effort.force else self._usable(result) for result in stored]
+        usable = [
+            each if each and not effort.force and is_cached(each, self._quick) else None for each in stored
+        ]
         for neighbour in filter(None, usable):
             self._note_tuned(neighbour.problem)
         for demand, result in zip(demands, usable, strict=True):
-            if result and result.settings.covers(self.settings_for(demand.problem), target):
-                self.cached.append((demand, result))
+            if result and is_cached(result, self.settings_for(demand.problem)):
+                self.cached.append((demand, result.within(self._full.workspace_on(target)) or result))
             else:
                 self.waiting.append(demand)
         self.unfinished = len(self.waiting)
         self.planned_s = sum(self._least_for(demand.problem).budget_s for demand in self.waiting)
 
     def settings_for(self, problem: Problem) -> Settings:
+        """Given what is tuned so far."""
         return self._least_for(problem) if self._has_close_neighbour(problem) else self._full
 
-    def strike_off(self, problem: Problem, *, tuned: bool) -> None:
+    def mark_finished(self, problem: Problem, *, tuned: bool) -> None:
         self.unfinished -= 1
         self.planned_s -= self._least_for(problem).budget_s
         if tuned:
             self._note_tuned(problem)
+
+    def plan_ahead(self) -> Iterator[tuple[Demand, Settings]]:
+        """For a job: take every waiting problem, with the settings that one device would give it in turn."""
+        while self.waiting:
+            demand = self.waiting.popleft()
+            yield demand, self.settings_for(demand.problem)
+            self.mark_finished(demand.problem, tuned=True)
 
     def _least_for(self, problem: Problem) -> Settings:
         return self._quick if self._sizes[problem.family] >= SWEEP_SIZES else self._full
 
     def _note_tuned(self, problem: Problem) -> None:
         insort(self._tuned_n[problem.family], problem.n)
-
-    def _usable(self, result: Result | None) -> Result | None:
-        if result is None or not result.settings.covers(self._quick, self.target):
-            return None
-        return result.within(self._full.workspace_on(self.target))
 
     def _has_close_neighbour(self, problem: Problem) -> bool:
         sizes, n = self._tuned_n[problem.family], problem.n
