@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Rejection, Result, Solution, StoredResult
+    from gemmtune.model import Choice, Rejection, Result, Solution, StoredResult
 
 Facts = dict[str, str]
 
@@ -16,6 +16,9 @@ _FAULTS = ("wrong_result", "crashed", "hung")
 
 
 def verdict(result: Result) -> str:
+    if best := result.best:
+        speedup = ratio(best.default_time_us / best.time_us)
+        return f"A kernel from {best.solution.provider} runs at {speedup} the speed of the library's default."
     if result.is_default:
         return "No kernel beat the library's default by more than the noise, so the default stays."
     return f"The winner runs at {ratio(result.speedup)} the speed of the library's default."
@@ -28,10 +31,10 @@ def state(result: StoredResult) -> str:
 
 
 def role(result: Result, solution: Solution) -> str:
-    """What a finalist is to the result; empty for one that merely lost."""
-    if _same_kernel(solution, result.solution):
+    """Whether a finalist is the winner, the default or both. Empty if it is neither."""
+    if solution.matches(result.solution):
         return "winner and default" if result.is_default else "winner"
-    return "default" if result.default_solution and _same_kernel(solution, result.default_solution) else ""
+    return "default" if result.default_solution and solution.matches(result.default_solution) else ""
 
 
 def kernel_name(solution: Solution) -> str:
@@ -39,7 +42,7 @@ def kernel_name(solution: Solution) -> str:
 
 
 def rejections_by_reason(result: Result) -> dict[str, list[Rejection]]:
-    """Faults of the library first, so that the many routine rejections do not bury them."""
+    """Wrong results, crashes and hangs come first, before the many routine rejections."""
     groups: dict[str, list[Rejection]] = {}
     for rejection in sorted(result.rejections, key=lambda rejection: rejection.reason not in _FAULTS):
         groups.setdefault(rejection.reason.replace("_", " "), []).append(rejection)
@@ -54,6 +57,7 @@ def fact_groups(result: StoredResult) -> dict[str, Facts]:
     """Titled groups of labelled facts, without those that the result leaves blank."""
     groups = {
         "Winner": _winner(result),
+        **({"Faster still": _best(result.best)} if result.best else {}),
         "Tuning": _tuning(result),
         "Problem": _problem(result),
         "Target": _target(result),
@@ -61,8 +65,14 @@ def fact_groups(result: StoredResult) -> dict[str, Facts]:
     return {title: {label: fact for label, fact in facts.items() if fact} for title, facts in groups.items()}
 
 
-def _same_kernel(one: Solution, other: Solution) -> bool:
-    return (one.index, one.config, one.name) == (other.index, other.config, other.name)
+def _best(best: Choice) -> Facts:
+    return {
+        "Provider": best.solution.provider,
+        "Kernel": kernel_name(best.solution),
+        "Time": f"{figure(best.time_us)} µs",
+        "Speed-up": f"{ratio(best.default_time_us / best.time_us)} over the library's default",
+        "Workspace": format_bytes(best.solution.workspace_bytes),
+    }
 
 
 def _winner(result: Result) -> Facts:

@@ -1,10 +1,12 @@
 """Downloading an export, and seeing first what it would leave out."""
 
+from collections.abc import Iterator
+
 from fastapi import Request, Response
 
-from gemmtune.formats.exports import ExportOptions, UsersFile, export_rows
+from gemmtune.formats.exports import Export, NotExportable
 from gemmtune.service.pages.serving import Posted, html_page, page_router, uploaded
-from gemmtune.service.routes.files import download
+from gemmtune.service.routes.files import ExportQuery, attachment, export_upload
 from gemmtune.service.routing import Served
 
 _MOST_PREVIEW_ROWS = 100
@@ -14,22 +16,18 @@ router = page_router("read", uploads=True)
 
 @router.post("/exports/{name}")
 def download_export(name: str, target: str, service: Served, form: Posted) -> Response:
-    upload = uploaded(form)
-    return download(
-        service.database,
-        name,
-        service.resolve_target(target),
-        upload.read() if upload else None,
-        allow_unverified=service.settings.allow_unverified,
-    )
+    return attachment(name, _export(name, target, service, form))
 
 
 @router.post("/exports/{name}/preview")
 def preview_export(name: str, target: str, request: Request, service: Served, form: Posted) -> Response:
+    made = _export(name, target, service, form)
+    if not isinstance(made, Export):
+        raise NotExportable("a backup leaves nothing out, so it has no preview")
+    return html_page(request, "export.html", export=made, most_rows=_MOST_PREVIEW_ROWS)
+
+
+def _export(name: str, target: str, service: Served, form: Posted) -> Export | Iterator[str]:
     upload = uploaded(form)
-    options = ExportOptions(
-        merge=UsersFile.read("the uploaded file", upload) if upload else None,
-        allow_unverified=service.settings.allow_unverified,
-    )
-    export = export_rows(service.database, name, service.resolve_target(target), options)
-    return html_page(request, "export.html", export=export, most_rows=_MOST_PREVIEW_ROWS)
+    data = upload.read() if upload else b""
+    return export_upload(service, name, service.resolve_target(target), data, ExportQuery())

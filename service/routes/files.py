@@ -10,16 +10,13 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, ValidationError
 
-from gemmtune.cache import Database
 from gemmtune.formats.exports import (
     FORMATS,
     Export,
     ExportOptions,
     Imported,
     UsersFile,
-    export_backup,
-    export_rows,
-    format_named,
+    export,
     import_file,
 )
 from gemmtune.formats.readers import ReadOptions, TooLarge, read_workload
@@ -34,7 +31,7 @@ reading = guarded_router("read", uploads=True, tags=["files"])
 importing = guarded_router("submit", uploads=True, tags=["files"])
 ROUTERS = [reading, importing]
 
-# Logs shrink a great deal, so a packed one may hold more than the limit on a body.
+# Logs compress very well, so the unpacked text may be far larger than the limit on a body.
 _MAX_UNPACKED_BYTES = 1 << 30
 _UPLOAD = "the uploaded file"
 _BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -64,7 +61,7 @@ class ReadQuery(Value):
 
 class ExportQuery(Value):
     target: Label | None = Field(default=None, description="Without one, jsonl holds all targets.")
-    workspace_bytes: BigCount | None = Field(default=None, description="Default: the consumer's usual.")
+    workspace_bytes: BigCount | None = Field(default=None, description="Default: the tool's usual.")
     allow_unverified: bool = False
     rows: Literal["keep", "replace", "discard"] = Field(
         default="keep",
@@ -123,11 +120,12 @@ def export_merged(
     """The results merged into the uploaded file. `tunableop` needs one, for its validators."""
     if name not in FORMATS:
         raise HttpError(404, f"there is no such format; use one of {', '.join(FORMATS)}", field="name")
-    everything = FORMATS[name].consumer is None and not query.target
-    target = None if everything else service.resolve_target(query.target)
-    if service.settings.allow_unverified:
-        query = query.model_copy(update={"allow_unverified": True})
-    return _respond(service.database, name, target, body, query)
+    is_backup = FORMATS[name].exporter is None
+    target = None if is_backup and not query.target else service.resolve_target(query.target)
+    made = export_upload(service, name, target, b"" if is_backup else body, query)
+    if query.report and isinstance(made, Export):
+        return Response(made.model_dump_json(), media_type="application/json")
+    return attachment(name, made)
 
 
 @importing.post("/v1/imports", openapi_extra=_TAKES_FILE)
@@ -148,40 +146,29 @@ def import_upload(
     return imported
 
 
-def download(
-    database: Database,
-    name: str,
-    target: Target | None,
-    users_file: bytes | None = None,
-    allow_unverified: bool = False,
-) -> Response:
-    """An export as an attachment. Only `jsonl` can do without a target."""
-    return _respond(database, name, target, users_file or b"", ExportQuery(allow_unverified=allow_unverified))
-
-
-def _respond(
-    database: Database, name: str, target: Target | None, body: bytes, query: ExportQuery
-) -> Response:
-    chosen = format_named(name)
-    headers = {"Content-Disposition": f'attachment; filename="{chosen.filename}"'}
-    if chosen.consumer is None:
-        lines = export_backup(database, target)
-        # The first line is read now, while a failure can still choose the status.
-        return StreamingResponse(chain([next(lines, "")], lines), 200, headers, "application/jsonl")
+def export_upload(
+    service: ServiceState, name: str, target: Target | None, upload: bytes, query: ExportQuery
+) -> Export | Iterator[str]:
+    """The export that a route or a page asks for, merged into `upload`, which may be empty."""
     with _refusing_large():
-        theirs = UsersFile.read(_UPLOAD, BytesIO(body))
+        users_file = UsersFile.read(_UPLOAD, BytesIO(upload))
     options = ExportOptions(
-        merge=None if query.rows == "discard" else theirs,
-        like=[theirs] if query.rows == "discard" else [],
+        merge=None if query.rows == "discard" else users_file,
+        like=[users_file] if query.rows == "discard" else [],
         replace=query.rows == "replace",
         workspace_bytes=query.workspace_bytes,
-        allow_unverified=query.allow_unverified,
+        allow_unverified=query.allow_unverified or service.settings.allow_unverified,
     )
-    made = export_rows(database, name, target or database.targets.resolve(None), options)
-    if query.report:
-        return Response(made.model_dump_json(), media_type="application/json")
-    counts = {"Gemmtune-Rows": str(made.rows), "Gemmtune-Left-Out": str(len(made.left_out))}
-    return Response(made.text, 200, headers | counts, "application/octet-stream")
+    return export(service.database, name, target, options)
+
+
+def attachment(name: str, made: Export | Iterator[str]) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{FORMATS[name].filename}"'}
+    if isinstance(made, Export):
+        counts = {"Gemmtune-Rows": str(made.rows), "Gemmtune-Left-Out": str(len(made.left_out))}
+        return Response(made.text, 200, headers | counts, "application/octet-stream")
+    # Read the first line now, so that a database error gives an error status and not a short file.
+    return StreamingResponse(chain([next(made, "")], made), 200, headers, "application/jsonl")
 
 
 @contextmanager

@@ -1,8 +1,14 @@
-"""Made-up results and users' files, and an export that needs no database."""
+"""Made-up results and users' files, and an export of such results from a real database."""
 
-from types import SimpleNamespace
+import atexit
+import sqlite3
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from gemmtune.formats.exports import ExportOptions, UsersFile, export_rows
+from gemmtune.cache import Database
+from gemmtune.formats.exports import ExportOptions, UsersFile, export
 from gemmtune.model import Choice, Solution, StoredResult, Target
 from tests.factories import LAYER, MI300X, make_result
 
@@ -23,7 +29,10 @@ def amd_target(**changes):
     return Target(**{**dict(MI300X), "id": "", **changes})
 
 
-def solution(index=7, workspace_bytes=0, name="Cijk_made_up"):
+def solution(index=7, workspace_bytes=0, name=None):
+    """Each index has a name of its own, as solutions with one name are one kernel."""
+    if name is None:
+        name = "Cijk_made_up" if index == 7 else f"Cijk_made_up_{index}"
     return Solution(index=index, name=name, workspace_bytes=workspace_bytes)
 
 
@@ -32,24 +41,35 @@ def won(problem=LAYER, index=7, *, calls=0, target=MI300X, **changes):
     return StoredResult(**dict(result), calls=calls)
 
 
+def withdrawn(result, standing="quarantined"):
+    return result.model_copy(update={"standing": standing})
+
+
 def fallback(pick, limit_bytes=MIB, time_us=45.0, default_time_us=60.0, is_default=False):
     times = {"time_us": time_us, "default_time_us": default_time_us}
     return Choice(workspace_limit_bytes=limit_bytes, solution=pick, is_default=is_default, **times)
 
 
-def exported(name, *results, merge=None, like=(), withdrawn=(), **options):
+def exported(name, *results, merge=None, like=(), **options):
     """`merge` is a file's text, and `like` a list of texts."""
-    stored = SimpleNamespace(
-        current=lambda *_, **__: (result.brief() for result in results),
-        get={result.id: result for result in results}.get,
-        withdrawn=lambda _: list(withdrawn),
-    )
     files = {
         "merge": None if merge is None else UsersFile("theirs", merge),
         "like": [UsersFile("example", text) for text in like],
     }
-    target = [*results, *withdrawn][0].target
-    return export_rows(SimpleNamespace(results=stored), name, target, ExportOptions(**files, **options))
+    database = _shared_database()
+    with closing(sqlite3.connect(database.location)) as sql:
+        sql.executescript("DELETE FROM results; DELETE FROM problems; DELETE FROM targets;")
+    database.backup.restore(results)
+    return export(database, name, results[0].target, ExportOptions(**files, **options))
+
+
+@cache
+def _shared_database():
+    """Emptying one database is much quicker than making a new one for each export."""
+    cleanup = ExitStack()
+    atexit.register(cleanup.close)
+    folder = cleanup.enter_context(TemporaryDirectory())
+    return cleanup.enter_context(Database(Path(folder, "results.db")))
 
 
 def reasons(export):

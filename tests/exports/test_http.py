@@ -1,13 +1,16 @@
 import gzip
 import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 
 from gemmtune.service.app import create_app
 from gemmtune.service.settings import ServiceSettings
 from tests.exports.samples import amd_target, exported, rocm_validators, won
-from tests.factories import LAYER
+from tests.factories import H100, LAYER, MI300X
 
 LOG = b"hipblaslt-bench -m 64 -n 8 -k 32 -r bf16_r\n" * 3 + b"hipblaslt-bench -m -1 -n 8 -k 32\n"
 THEIRS = rocm_validators() + "GemmTunableOp_Half_NN,nn_8_8_8_ld_8_8_8,Gemm_Hipblaslt_5,0.1\n"
@@ -88,6 +91,27 @@ def test_guesses_need_the_role_submit_and_a_backup_the_role_admin(stored):
         served = client.get("/v1/exports/jsonl", headers=bearer).text.splitlines()
     assert statuses == {"read": [403, 403], "submit": [200, 403], "admin": [200, 200]}
     assert [json.loads(line)["solution"]["index"] for line in served] == [7, 5]
+
+
+@pytest.mark.parametrize("later_target", [MI300X, H100], ids=["on this target", "on another"])
+def test_a_quarantined_row_leaves_a_merged_file_after_1000_later_withdrawals(
+    cli, stored, start_server, later_target
+):
+    earlier = exported("aiter", won()).text
+    Path("earlier.csv").write_text(earlier)
+    faulty = won()
+    stored(faulty, won(LAYER.with_n(1), 8)).results.quarantine(faulty.id, "wrong numbers")
+    later = {"standing": "quarantined", "decided_at": datetime.now(UTC) + timedelta(seconds=1)}
+    stored(*(won(LAYER.with_n(1000 + i), target=later_target).model_copy(update=later) for i in range(1000)))
+    command = ("export", "--format", "aiter", "--merge", "earlier.csv", "--target", MI300X.id)
+
+    url = start_server(db=Path("results.db").resolve()).url
+    merged = [
+        cli(*command).stdout,
+        cli(*command, "--server", url).stdout,
+        httpx.post(f"{url}/v1/exports/aiter?target={MI300X.id}", content=earlier, timeout=60).text,
+    ]
+    assert merged == [exported("aiter", won(LAYER.with_n(1), 8)).text] * 3
 
 
 def test_the_commands_work_through_a_service(cli, stored, server):

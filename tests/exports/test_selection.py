@@ -1,12 +1,14 @@
-"""The rules that all formats share, seen through the override file, and TunableOp where rows go unchecked."""
+"""The rules that all formats share, seen through the override file, and TunableOp which checks no row."""
 
 import pytest
 
 from gemmtune.formats.exports import NotExportable
-from tests.exports.samples import MIB, exported, fallback, reasons, rocm_validators, solution, won
+from gemmtune.model import Solution
+from tests.exports.samples import MIB, exported, fallback, reasons, rocm_validators, solution, withdrawn, won
 from tests.factories import H100, LAYER
 
 OVERRIDE = "hipblaslt-override"
+AMD_FORMATS = (OVERRIDE, "tunableop", "aiter", "migraphx")
 BIASED = LAYER.replace(epilogue="bias")
 GREEDY = solution(7, 100 * MIB)
 
@@ -75,8 +77,31 @@ def test_a_kernel_that_was_wrong_for_a_colliding_problem_gets_no_row():
 
 
 def test_a_kernel_that_is_quarantined_for_a_colliding_problem_gets_no_row():
-    quarantined = won(BIASED, 7).model_copy(update={"standing": "quarantined"})
-    assert reasons(exported(OVERRIDE, won(LAYER, 7), withdrawn=[quarantined])) == ["unfit"]
+    quarantined = withdrawn(won(BIASED, 7))
+    assert reasons(exported(OVERRIDE, won(LAYER, 7), quarantined)) == ["unfit"]
+
+
+def test_a_quarantined_kernel_gets_no_row_under_another_index_either():
+    twin = won(LAYER, solution=solution(8, name=solution(7).name))
+    assert reasons(exported(OVERRIDE, twin, withdrawn(won(BIASED, 7)))) == ["unfit"]
+
+
+@pytest.mark.parametrize("name", AMD_FORMATS)
+@pytest.mark.parametrize("is_default", [False, True])
+@pytest.mark.parametrize("workspace_bytes", [0, 1000 * MIB])
+def test_another_providers_faster_solution_changes_nothing(name, is_default, workspace_bytes):
+    faster = Solution(provider="triton", index=99, name="faster", workspace_bytes=workspace_bytes)
+    with_best = won(is_default=is_default, best=fallback(faster, time_us=1.0))
+    like = [rocm_validators()] * (name == "tunableop")
+    assert exported(name, with_best, like=like) == exported(name, won(is_default=is_default), like=like)
+
+
+@pytest.mark.parametrize("name", AMD_FORMATS)
+def test_a_solution_without_an_index_is_left_out_and_reported(name):
+    export = exported(name, won(index=None), like=[rocm_validators()] * (name == "tunableop"))
+    assert (export.rows, reasons(export)) == (0, ["unfit"])
+    assert "no index" in export.left_out[0].detail
+    assert "None" not in export.text
 
 
 def test_alpha_and_beta_do_not_stand_in_a_rows_way():
@@ -93,7 +118,8 @@ def test_the_order_of_the_results_does_not_change_the_file():
 
 def test_a_withdrawn_result_leaves_an_earlier_export():
     earlier = exported(OVERRIDE, won(LAYER, 7), won(LAYER.with_n(64), 8)).text
-    export = exported(OVERRIDE, merge=earlier, withdrawn=[won(LAYER, 7), won(LAYER.with_n(64), 99)])
+    rolled_back = [withdrawn(each, "rolled_back") for each in (won(LAYER, 7), won(LAYER.with_n(64), 99))]
+    export = exported(OVERRIDE, *rolled_back, merge=earlier)
     assert (indices(export), export.kept) == ([8], 1)
     assert "withdrawn" in export.warnings[0]
 

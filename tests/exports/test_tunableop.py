@@ -104,6 +104,12 @@ def test_a_split_that_the_library_chooses_is_written_and_merged_as_minus_one():
     assert export(result, like=[], merge=first.text).replaced == 1
 
 
+def test_on_nvidia_a_solution_without_a_config_is_left_out_and_reported():
+    made = export(won(target=H100), like=[CUDA])
+    assert (rows(made), reasons(made)) == ([], ["unfit"])
+    assert "no config" in made.left_out[0].detail
+
+
 def greedy_on_h100(fallback_us):
     small = fallback(configured(21, MIB), time_us=fallback_us)
     return won(target=H100, solution=configured(20, 8 * MIB), alternatives=[small])

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.exporter import ExportOptions, Lookup, MergedRow, NoRow, UsersFile, parse_back
 from gemmtune.formats.readers import Unreadable
 from gemmtune.formats.readers.aiter import TYPE_NAMES, parse_problem, read_row
 from gemmtune.formats.readers.cells import parse_bool, parse_int
@@ -20,9 +20,9 @@ from gemmtune.units import counted, tflops
 _KEY_COLUMNS = ("gfx", "cu_num", "M", "N", "K", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle")
 _COLUMNS = (*_KEY_COLUMNS, "libtype", "solidx", "splitK", "us", "kernelName", "err_ratio", "tflops", "bw")
 _SPELLED = {bare_name(column): column for column in (*_COLUMNS, "soltimes")}
-_UNKEYED = ("lda", "ldb", "alignment", "scale_a", "scale_b", "reduction")
+_NOT_IN_KEY = ("lda", "ldb", "alignment", "scale_a", "scale_b", "reduction")
 _WORKSPACE_BYTES = 256 << 20
-# A kernel's name says of what n it needs to be a multiple, in the second AFEM or in AF1EM.
+# Some kernels need n to be a multiple of a number. Their names give it after the second AFEM or after AF1EM.
 _N_MULTIPLE = re.compile(r"(?:_AFEM\d+_AFEM|_AF1EM)(\d+)")
 
 Cells = dict[str, str]
@@ -42,27 +42,27 @@ class Aiter:
         # AITER has changed its columns several times, and each release reads only its own.
         self._columns = next((table.columns for table in tables if "solidx" in table.columns), _COLUMNS)
         self._users_rows: dict[str, Cells] = {}
-        self.entries: dict[str, Entry] = {}
+        self.merged_rows: dict[str, MergedRow] = {}
         self.warnings: list[str] = []
         if options.merge in options.files:
             self._keep_rows_of(options.files[0], tables[0])
 
-    def slots(self, problem: Problem) -> list[Slot]:
+    def lookups(self, problem: Problem) -> list[Lookup]:
         if problem.compute_type != "f32" or problem.c_type != problem.d_type:
             raise NoRow("no_key", "AITER always computes in f32, with one type for C and D")
         cells = {name: cell for name, cell in self._key_cells(problem).items() if name in self._columns}
-        runs = meaning(lambda: parse_problem(cells), problem, _UNKEYED)
+        plain_problem = parse_back(lambda: parse_problem(cells), problem, _NOT_IN_KEY)
         # This row also serves every larger token count, and a workspace may grow with that.
         serves_larger = problem.n == 8192 and problem.m > 4096
-        return [Slot(runs.key, 0 if serves_larger else self._workspace_bytes, runs)]
+        return [Lookup(plain_problem.key, 0 if serves_larger else self._workspace_bytes, plain_problem)]
 
-    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
         multiple = _N_MULTIPLE.search(pick.solution.name)
         if multiple and multiple[1] != "1":
             needs = f"its kernel needs a multiple of {multiple[1]} tokens"
             raise NoRow("unfit", f"{needs}, but AITER also uses a row for smaller counts")
 
-    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+    def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         merged = self._users_rows | {key: self._cells(pick) for key, pick in rows.items()}
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
@@ -78,20 +78,20 @@ class Aiter:
                 cells = {column: _as_aiter_writes(column, cell) for column, cell in typed.items()}
             except ValueError as error:
                 raise file.refusal(f"has a cell that AITER cannot use ({error})") from error
-            key, entry = self._entry(cells)
+            key, merged_row = self._merged_row(cells)
             self._users_rows.setdefault(key, cells)
-            self.entries.setdefault(key, entry)
-        if repeats := len(table.rows) - len(self.entries):
+            self.merged_rows.setdefault(key, merged_row)
+        if repeats := len(table.rows) - len(self.merged_rows):
             self.warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
 
-    def _entry(self, cells: Cells) -> tuple[str, Entry]:
+    def _merged_row(self, cells: Cells) -> tuple[str, MergedRow]:
         if all(cells.get(column, ours) == ours for column, ours in self._gpu.items()):
             with suppress(ValueError):
                 read = read_row(cells, "aiter", Reading())
                 library = cells["libtype"] if cells["libtype"] != "hipblaslt" else ""
                 solution = read.winner.solution if read.winner else None
-                return read.problem.key, Entry(read.problem, solution, library)
-        return ",".join(cells.values()), Entry()  # another GPU's, or a kind that we never write
+                return read.problem.key, MergedRow(read.problem, solution, library)
+        return ",".join(cells.values()), MergedRow()  # another GPU's, or a kind that we never write
 
     def _key_cells(self, problem: Problem) -> Cells:
         return self._gpu | {
@@ -113,7 +113,7 @@ class Aiter:
             "splitK": "0",
             "us": f"{pick.time_us:.4f}",
             "soltimes": f"{pick.time_us:.4f}",
-            # AITER does not read this one, and a spreadsheet must find no formula in it.
+            # AITER ignores this column. Keep out any name that a spreadsheet could take for a formula.
             "kernelName": name if name.isidentifier() else "",
             "err_ratio": "0.0",
             "tflops": f"{tflops(pick.problem.flops, pick.time_us):.2f}",
@@ -122,7 +122,7 @@ class Aiter:
 
 
 def _as_aiter_writes(column: str, cell: str) -> str:
-    """One `4,096` from a spreadsheet would make AITER read that column as text, and miss every row."""
+    """Undo a spreadsheet's formatting: one `4,096` makes AITER read the column as text and match no row."""
     if cell and column in ("cu_num", "M", "N", "K", "solidx"):
         return str(parse_int(column, cell))
     if cell and column in ("bias", "scaleAB", "bpreshuffle"):

@@ -1,4 +1,4 @@
-"""What the choice of rows needs to know about the tool that will load them."""
+"""The protocol that each export format implements, and the values that it takes and gives."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class UnsuitableFile(NotExportable):
 
 
 class NoRow(Exception):
-    """One result gives no row."""
+    """One result cannot be written as a row."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
@@ -30,6 +30,8 @@ class NoRow(Exception):
 
 @dataclass(frozen=True, slots=True)
 class UsersFile:
+    """A file to merge into, or to take the spelling of keys from."""
+
     name: str
     text: str
 
@@ -39,7 +41,7 @@ class UsersFile:
 
     @property
     def lines(self) -> list[str]:
-        """Those that hold more than the separators which a spreadsheet leaves in an empty row."""
+        """The lines that are not blank. A spreadsheet's empty row, such as `,,,`, counts as blank."""
         return [line for line in self.text.split("\n") if line.strip(",;\t\xa0 ")]
 
     def refusal(self, why: str) -> UnsuitableFile:
@@ -48,7 +50,7 @@ class UsersFile:
 
 @dataclass(frozen=True, slots=True)
 class ExportOptions:
-    """`merge` gives rows to keep. It and the files in `like` also show how the consumer spells things.
+    """`merge` gives rows to keep. It and the files in `like` also show how the tool spells its keys.
 
     `ask_pytorch` and `environ` are for an export that runs where the application does.
     """
@@ -73,21 +75,21 @@ class ExportOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
-    """A key that the consumer looks up.
+class Lookup:
+    """A key that the tool looks up, and the workspace that it gives the kernel which it finds there.
 
-    `runs` is the problem that the key stands for, to which a row is applied blindly. It is None where the
-    consumer checks a row before using it.
+    Most tools launch a row's kernel without checking it, so the kernel must also fit `plain_problem`: the
+    problem that the key parses back to. That is None if the tool does check.
     """
 
     key: str
     workspace_bytes: int
-    runs: Problem | None
+    plain_problem: Problem | None
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """A row of the user's. It names one of the Lt library's solutions, another library, or nothing."""
+class MergedRow:
+    """A row of the merged file. It chooses an Lt solution, another library, or nothing that we know."""
 
     problem: Problem | None = None
     solution: Solution | None = None
@@ -95,39 +97,39 @@ class Entry:
 
 
 class Exporter(Protocol):
-    """One export's view of a tool. Making one raises NotExportable if the user's files do not suit."""
+    """Writes one file for one tool. The constructor raises NotExportable if the user's files do not suit."""
 
     def __init__(self, target: Target, options: ExportOptions) -> None: ...
 
     @property
-    def entries(self) -> Mapping[str, Entry]:
+    def merged_rows(self) -> Mapping[str, MergedRow]:
         """The merged file's rows, by key."""
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What the user must see to if the file is to work."""
+        """What the user must know or do for the file to work."""
 
-    def slots(self, problem: Problem) -> list[Slot]:
-        """Where the consumer looks when it runs this problem. Raises NoRow if it never would."""
+    def lookups(self, problem: Problem) -> list[Lookup]:
+        """The keys that the tool looks up for this problem. Raises NoRow if it never runs the problem."""
 
-    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
-        """Raise NoRow if this consumer cannot use `pick`, which is `stored` within the slot's workspace."""
+    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
+        """Raise NoRow if the tool cannot use `pick`: the result `stored`, cut down to the workspace."""
 
-    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
-        """The merged file with `rows` put in, and without the entries whose keys are in `removed`."""
+    def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+        """The merged file with `rows` put in, and without its rows whose keys are in `removed`."""
 
 
-def meaning(parse: Callable[[], Problem], problem: Problem, unkeyed: Collection[str]) -> Problem:
-    """What a key that was spelled for `problem` reads back as. Only the `unkeyed` fields may differ."""
+def parse_back(parse: Callable[[], Problem], problem: Problem, not_in_key: Collection[str]) -> Problem:
+    """Parse the key written for `problem`. Raises NoRow if it differs in more than `not_in_key`."""
     try:
-        meant = parse()
+        parsed = parse()
     except ValueError as error:
         raise NoRow("no_key", "the format cannot describe it") from error
-    if not alike(problem, meant, unkeyed):
-        raise NoRow("no_key", f"the nearest key stands for another problem, {meant}")
-    return meant
+    if not equal_apart_from(problem, parsed, not_in_key):
+        raise NoRow("no_key", f"the nearest key stands for another problem, {parsed}")
+    return parsed
 
 
-def alike(problem: Problem, other: Problem, apart_from: Collection[str]) -> bool:
-    borrowed = {name: getattr(other, name) for name in apart_from}
-    return problem.model_copy(update=borrowed).key == other.key
+def equal_apart_from(problem: Problem, other: Problem, fields: Collection[str]) -> bool:
+    ignored = {name: getattr(other, name) for name in fields}
+    return problem.model_copy(update=ignored).key == other.key

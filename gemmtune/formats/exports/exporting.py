@@ -1,4 +1,4 @@
-"""The formats, and making a file in one of them."""
+"""The export formats, and making the text of a file in one of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,23 +9,23 @@ from gemmtune.formats.exports.jsonl import format_records
 from gemmtune.formats.exports.migraphx import Migraphx
 from gemmtune.formats.exports.override import Override
 from gemmtune.formats.exports.report import Export
-from gemmtune.formats.exports.selection import Selection
-from gemmtune.formats.exports.store import Store
+from gemmtune.formats.exports.selection import RowSelector
 from gemmtune.formats.exports.tunableop import TunableOp
 from gemmtune.model import Backend, Target
-from gemmtune.model.listing import MAX_PAGE
+from gemmtune.model.store import Store
+from gemmtune.model.target import match_target
 from gemmtune.tuner.backends.protocols import Library
 
 
 @dataclass(frozen=True, slots=True)
 class Format:
-    """`consumer` is None for our own format. With `needs_file`, a service needs a file of the user's."""
+    """`exporter` is None for the backup. `needs_file`: a service cannot write it without an upload."""
 
     summary: str
     filename: str
     usage: str
     backends: tuple[Backend, ...]
-    consumer: type[Exporter] | None
+    exporter: type[Exporter] | None
     needs_file: bool = False
 
 
@@ -35,7 +35,7 @@ FORMATS = {
         filename="gemmtune.jsonl",
         usage="Restore it with `gemmtune import`.",
         backends=("hipblaslt", "cublaslt", "cpu"),
-        consumer=None,
+        exporter=None,
     ),
     "tunableop": Format(
         summary="PyTorch TunableOp",
@@ -43,7 +43,7 @@ FORMATS = {
         usage="Set PYTORCH_TUNABLEOP_ENABLED=1 and PYTORCH_TUNABLEOP_TUNING=0. PyTorch adds the GPU's number "
         "to PYTORCH_TUNABLEOP_FILENAME: given tuned.csv, GPU 0 reads tuned0.csv.",
         backends=("hipblaslt", "cublaslt"),
-        consumer=TunableOp,
+        exporter=TunableOp,
         needs_file=True,
     ),
     "hipblaslt-override": Format(
@@ -51,21 +51,21 @@ FORMATS = {
         filename="hipblaslt_override.txt",
         usage="Name it in HIPBLASLT_TUNING_OVERRIDE_FILE.",
         backends=("hipblaslt",),
-        consumer=Override,
+        exporter=Override,
     ),
     "aiter": Format(
         summary="AITER GEMM table",
         filename="bf16_tuned_gemm.csv",
         usage="Name it in AITER_CONFIG_GEMM_BF16. It then replaces the tables that AITER ships.",
         backends=("hipblaslt",),
-        consumer=Aiter,
+        exporter=Aiter,
     ),
     "migraphx": Format(
         summary="MIGraphX problem cache",
         filename="problem_cache.json",
         usage="Name it in MIGRAPHX_PROBLEM_CACHE when you compile the model.",
         backends=("hipblaslt",),
-        consumer=Migraphx,
+        exporter=Migraphx,
     ),
 }
 
@@ -76,6 +76,19 @@ def format_named(name: str) -> Format:
     return FORMATS[name]
 
 
+def export(
+    store: Store, name: str, target: Target | None, options: ExportOptions, library: Library | None = None
+) -> Export | Iterator[str]:
+    """A file for another tool, or the lines of a backup.
+
+    With no target, a backup covers all targets, and another format takes the only one that there is.
+    `library` confirms each row, if it is the target's.
+    """
+    if format_named(name).exporter is None:
+        return export_backup(store, target)
+    return _export_rows(store, name, target or match_target(store.targets.all(), None), options, library)
+
+
 def export_backup(store: Store, target: Target | None = None) -> Iterator[str]:
     """The lines of a `jsonl` file, for one target or for all."""
     yield from format_records(store.backup.dump(target.id if target else None))
@@ -84,34 +97,33 @@ def export_backup(store: Store, target: Target | None = None) -> Iterator[str]:
     )
 
 
-def export_rows(
-    store: Store, name: str, target: Target, options: ExportOptions, library: Library | None = None
+def _export_rows(
+    store: Store, name: str, target: Target, options: ExportOptions, library: Library | None
 ) -> Export:
-    """A file for another tool. `library` confirms each row, if it is the target's."""
     chosen = format_named(name)
-    if chosen.consumer is None or target.backend not in chosen.backends:
+    if chosen.exporter is None or target.backend not in chosen.backends:
         suitable = ", ".join(other for other, each in FORMATS.items() if target.backend in each.backends)
         raise NotExportable(f"{name} cannot hold the results of {target}; use {suitable}")
     results = list(store.results.current(target.id, allow_unverified=True))
-    withdrawn = [result for result in store.results.withdrawn(MAX_PAGE) if result.target == target]
+    withdrawn = list(store.results.withdrawn_on(target.id))
     # With every result quarantined the file is still written, so that an earlier one stops being used.
     if not results and not withdrawn:
         raise NotExportable(
             f"there are no results for {target}; run `gemmtune tune` or `gemmtune retune` there"
         )
-    consumer = chosen.consumer(target, options)
+    exporter = chosen.exporter(target, options)
     own_library = library if library and library.target == target else None
-    selection = Selection(consumer, options, own_library, withdrawn, store.results.get)
-    selection.fill(results)
-    replaced = len(selection.rows.keys() & consumer.entries.keys())
+    selector = RowSelector(exporter, options, own_library, store.results.get)
+    selector.select(results, withdrawn)
+    replaced = len(selector.rows.keys() & exporter.merged_rows.keys())
     return Export(
         format=name,
         target=target,
         confirmed=own_library is not None,
-        rows=len(selection.rows),
-        kept=len(consumer.entries) - replaced - len(selection.removed),
+        rows=len(selector.rows),
+        kept=len(exporter.merged_rows) - replaced - len(selector.removed),
         replaced=replaced,
-        left_out=tuple(dict.fromkeys(selection.left_out)),
-        warnings=(*consumer.warnings, *selection.warnings),
-        text=consumer.text(selection.rows, selection.removed),
+        left_out=tuple(dict.fromkeys(selector.left_out)),
+        warnings=(*exporter.warnings, *selector.warnings),
+        text=exporter.render(selector.rows, selector.removed),
     )

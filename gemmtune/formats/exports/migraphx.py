@@ -6,16 +6,16 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.exporter import ExportOptions, Lookup, MergedRow, NoRow, UsersFile, parse_back
 from gemmtune.formats.readers.migraphx import TYPE_NAMES, parse_key, sections
 from gemmtune.model import Matrix, Problem, Result, Solution, Target
 
 Json = dict[str, Any]
 
-# The look-up happens while the workspace is still a placeholder of this size, so it is part of the key.
+# MIGraphX's keys include a workspace, which at the time of the look-up is always this size.
 _WORKSPACE_BYTES = 256 << 20
 _WORKSPACE = {"type": "uint8_type", "lens": [_WORKSPACE_BYTES], "strides": [1]}
-_UNKEYED = ("alpha", "alignment", "reduction")
+_NOT_IN_KEY = ("alpha", "alignment", "reduction")
 
 
 class Migraphx:
@@ -26,7 +26,7 @@ class Migraphx:
         self._pairs = self._document
         if options.merge in options.files:
             self._document, self._pairs = caches[0]
-        self.entries = {_canonical(key): _entry(key, solution) for key, solution in self._pairs}
+        self.merged_rows = {_canonical(key): _merged_row(key, solution) for key, solution in self._pairs}
         self.warnings: list[str] = []
 
         # Every shape also has some empty lists, and releases differ in which.
@@ -35,28 +35,30 @@ class Migraphx:
         for _, pairs in caches:
             for key, _ in pairs:
                 with suppress(ValueError):
-                    self._learn(key)
+                    self._learn_spelling(key)
 
-    def slots(self, problem: Problem) -> list[Slot]:
+    def lookups(self, problem: Problem) -> list[Lookup]:
         if problem.compute_type not in ("f32", "i32"):
             raise NoRow("no_key", "MIGraphX always computes in f32, or in i32 for integers")
-        key = self._invent_key(problem)
-        meant = meaning(lambda: parse_key(key), problem, _UNKEYED)
-        # A problem does not say what rank the model's tensors have, so the user's keys are better than ours.
-        spellings = self._spellings.get(meant.key) or {_canonical(key): meant}
-        return [Slot(text, self._workspace_bytes, runs) for text, runs in spellings.items()]
+        key = self._default_key(problem)
+        parsed = parse_back(lambda: parse_key(key), problem, _NOT_IN_KEY)
+        # A key holds the rank of the model's tensors, which a Problem lacks. So prefer the user's keys.
+        spellings = self._spellings.get(parsed.key) or {_canonical(key): parsed}
+        return [
+            Lookup(text, self._workspace_bytes, plain_problem) for text, plain_problem in spellings.items()
+        ]
 
-    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
         if not pick.solution.index:
             raise NoRow("unfit", "its index is 0, which to MIGraphX means no choice")
 
-    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+    def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         pairs = {_canonical(key): [key, solution] for key, solution in self._pairs}
         pairs |= {key: [json.loads(key), pick.solution.index] for key, pick in rows.items()}
         self._pairs[:] = [pair for key, pair in pairs.items() if key not in removed]
         return json.dumps(self._document, indent=4) + "\n"
 
-    def _learn(self, key: Json) -> None:
+    def _learn_spelling(self, key: Json) -> None:
         parse_key(key)
         shapes = list(key["problem"])
         self._shape_extras = {name: [] for name in shapes[0] if name not in _WORKSPACE}
@@ -66,7 +68,7 @@ class Migraphx:
         problem = parse_key(ours)
         self._spellings[problem.key][_canonical(ours)] = problem
 
-    def _invent_key(self, problem: Problem) -> Json:
+    def _default_key(self, problem: Problem) -> Json:
         inputs = [_shape(problem.b, problem.trans_b), _shape(problem.a, problem.trans_a)]
         if problem.beta:
             inputs.append(_shape(problem.c, "N"))
@@ -88,11 +90,11 @@ def _canonical(key: Json) -> str:
     return json.dumps(key, sort_keys=True)
 
 
-def _entry(key: Json, solution: object) -> Entry:
+def _merged_row(key: Json, solution: object) -> MergedRow:
     if key.get("name") == "hipblaslt" and isinstance(solution, int) and solution:
         with suppress(ValueError):
-            return Entry(parse_key(key), Solution(index=solution))
-    return Entry()
+            return MergedRow(parse_key(key), Solution(index=solution))
+    return MergedRow()
 
 
 def _read_cache(file: UsersFile, target: Target) -> tuple[list[Any], list[Any]]:

@@ -3,7 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, NotExportable, Slot, UsersFile
+from gemmtune.formats.exports.exporter import (
+    ExportOptions,
+    Lookup,
+    MergedRow,
+    NoRow,
+    NotExportable,
+    UsersFile,
+)
 from gemmtune.formats.readers import ReadOptions
 from gemmtune.formats.readers.parsed import Reading
 from gemmtune.formats.readers.tables import Header, parse_header, read_row, split_row
@@ -30,7 +37,7 @@ class Override:
         self._target = target
         self._workspace_bytes = options.workspace_or(Settings().workspace_on(target))
         self._users_rows: dict[str, str] = defaultdict(str)
-        self.entries: dict[str, Entry] = {}
+        self.merged_rows: dict[str, MergedRow] = {}
         self.warnings: list[str] = []
         if target.version.isdecimal() and int(target.version) < _VERSION_1_0:
             self.warnings.append(
@@ -39,15 +46,15 @@ class Override:
         if options.merge and options.merge.lines:
             self._keep_rows_of(options.merge)
 
-    def slots(self, problem: Problem) -> list[Slot]:
-        return [Slot(_key(problem), self._workspace_bytes, runs=None)]
+    def lookups(self, problem: Problem) -> list[Lookup]:
+        return [Lookup(_key(problem), self._workspace_bytes, plain_problem=None)]
 
-    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
+    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
         if not pick.solution.index:
             raise NoRow("unfit", "its index is 0, which hipBLASLt drops when it reads the file")
 
-    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
-        # The library takes one row under each header, and wants the space even before an empty revision.
+    def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+        # hipBLASLt reads one row under each header, and needs the space even before an empty revision.
         ours = {key: f"{_HEADER}\n{key},{pick.solution.index}\n" for key, pick in rows.items()}
         pairs = [pair for key, pair in (self._users_rows | ours).items() if key not in removed]
         return "".join([f"{_FIRST_LINE} {self._target.revision}\n", *pairs])
@@ -70,7 +77,7 @@ class Override:
                 raise file.refusal(f"has a row without {missing} ({line.strip()[:60]!r})") from None
             # The library turns to a later row for a key if an earlier one's index does not exist.
             self._users_rows[key] += f"{','.join(by_name)}\n{','.join(by_name.values())}\n"
-            self.entries.setdefault(key, _entry(line, header, reading))
+            self.merged_rows.setdefault(key, _merged_row(line, header, reading))
 
 
 def _key(problem: Problem) -> str:
@@ -88,9 +95,9 @@ def _rows(file: UsersFile, reading: Reading) -> Iterator[tuple[Header, str]]:
             yield header, line
 
 
-def _entry(line: str, header: Header, reading: Reading) -> Entry:
+def _merged_row(line: str, header: Header, reading: Reading) -> MergedRow:
     try:
         winner = read_row(line, header, Origin("hipblaslt"), reading).winner
     except ValueError:  # a kind of GEMM that we do not tune
-        return Entry()
-    return Entry(winner.problem, winner.solution) if winner else Entry()
+        return MergedRow()
+    return MergedRow(winner.problem, winner.solution) if winner else MergedRow()

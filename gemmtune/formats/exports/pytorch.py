@@ -1,6 +1,6 @@
 """What the application's PyTorch accepts: its TunableOp validators and its workspace.
 
-PyTorch drops a whole file over one validator that differs, so they are never invented.
+PyTorch drops a whole file over one validator that differs, so we only ever copy them.
 """
 
 import re
@@ -18,7 +18,7 @@ _REQUIRED = {
     "hipblaslt": ("PT_VERSION", "HIPBLASLT_VERSION", "GCN_ARCH_NAME", "ROCBLAS_VERSION"),
     "cublaslt": ("PT_VERSION", "CUBLASLT_VERSION", "CUDA_DEVICE"),
 }
-_CURE = "give a TunableOp results file from the application's PyTorch with --like or --merge"
+_ADVICE = "give a TunableOp results file from the application's PyTorch with --like or --merge"
 _IMPORT_LIMIT_S = 300
 _PRINT_VALIDATORS = """
 import sys, torch
@@ -31,7 +31,7 @@ for key, value in torch.cuda.tunable.get_validators():
 
 
 def ask_installed_pytorch(device_index: int) -> UsersFile:
-    """In a process of its own, so that PyTorch loads the libraries that it would load in the application."""
+    """Its validators. A separate process is asked, so that PyTorch loads its own libraries and not ours."""
     try:
         answer = subprocess.run(
             [sys.executable, "-P", "-c", _PRINT_VALIDATORS, str(device_index)],
@@ -41,17 +41,19 @@ def ask_installed_pytorch(device_index: int) -> UsersFile:
             timeout=_IMPORT_LIMIT_S,
         )
     except subprocess.TimeoutExpired as error:
-        raise NotExportable(f"the installed PyTorch did not start in {_IMPORT_LIMIT_S} s; {_CURE}") from error
+        raise NotExportable(
+            f"the installed PyTorch did not start in {_IMPORT_LIMIT_S} s; {_ADVICE}"
+        ) from error
     if answer.returncode:
         why = answer.stderr.strip().rpartition("\n")[2] or f"exit status {answer.returncode}"
         raise NotExportable(
-            f"TunableOp needs validators, and no installed PyTorch gives them ({why}); {_CURE}"
+            f"TunableOp needs validators, and no installed PyTorch gives them ({why}); {_ADVICE}"
         )
     return UsersFile("the installed PyTorch", answer.stdout)
 
 
 def validators_for(target: Target, options: ExportOptions) -> dict[str, str]:
-    """Those in the user's files, or else the installed PyTorch's. Refused if they contradict the target."""
+    """From the user's files, or else the installed PyTorch. Refused if they contradict the target."""
     sources = [file for file in options.files if any(map(parse_validator, file.lines))]
     if not sources and options.ask_pytorch:
         sources = [options.ask_pytorch()]
@@ -88,7 +90,7 @@ def other_installed_release(validators: Mapping[str, str]) -> str | None:
 
 
 def workspace_bytes(target: Target, version: tuple[int, int], environ: Mapping[str, str]) -> int:
-    """What PyTorch gives a row's kernel. The variables count KiB."""
+    """The workspace that PyTorch gives a row's kernel. The environment variables are in KiB."""
     names = ["CUBLASLT_WORKSPACE_SIZE", *["HIPBLASLT_WORKSPACE_SIZE"] * (target.backend == "hipblaslt")]
     sizes = [re.match(r"\s*(\d{1,9})", environ.get(name, "")) for name in names]
     chosen = next((int(size[1]) << 10 for size in sizes if size), None)

@@ -25,7 +25,7 @@ class Export(Value):
     confirmed: bool = Field(description="Whether the exporting machine's own library accepted each row.")
     rows: int = Field(description="Written from results.")
     kept: int = Field(description="The merged file's rows that are still there.")
-    replaced: int = Field(description="Its rows that gave way to ours.")
+    replaced: int = Field(description="The merged file's rows that ours replaced.")
     left_out: tuple[Omission, ...]
     warnings: tuple[str, ...]
     text: str = Field(description="The file.")

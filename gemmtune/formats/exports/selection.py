@@ -1,4 +1,4 @@
-"""Which result becomes the row for each of a consumer's keys, and why the others do not."""
+"""Which result becomes the row for each of a tool's keys, and why the others do not."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -6,10 +6,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from gemmtune.errors import Unfit, Untunable
-from gemmtune.formats.exports.exporter import Exporter, ExportOptions, NoRow, Slot, alike
+from gemmtune.formats.exports.exporter import Exporter, ExportOptions, Lookup, NoRow, equal_apart_from
 from gemmtune.formats.exports.report import Omission, Reason
 from gemmtune.model import Problem, Result, Solution, StoredResult
-from gemmtune.tuner.backends.protocols import Library
+from gemmtune.model.history import offers_any, quarantined_solutions
+from gemmtune.tuner.backends.protocols import Library, Plan
+from gemmtune.tuner.confirmation import confirm
 from gemmtune.units import format_bytes
 
 # Neither library considers these when it decides whether a solution supports a problem.
@@ -19,129 +21,128 @@ _ANY_WORKSPACE_BYTES = 1 << 40
 
 
 @dataclass(slots=True)
-class Selection:
-    """The rows for one consumer. `library` is the target's own, on a machine that has it."""
+class RowSelector:
+    """Chooses one export's rows. `library` is the target's own, or None if this machine lacks it."""
 
-    consumer: Exporter
+    exporter: Exporter
     options: ExportOptions
     library: Library | None
-    withdrawn: Sequence[StoredResult]
-    with_evidence: Callable[[str], Result]
+    get_with_evidence: Callable[[str], Result]
     rows: dict[str, Result] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)
     left_out: list[Omission] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     _withdrawn_by_key: dict[str, list[StoredResult]] = field(default_factory=dict)
 
-    def fill(self, results: Iterable[StoredResult]) -> None:
-        for result in self.withdrawn:
+    def select(self, current: Iterable[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
+        for result in withdrawn:
             with suppress(NoRow):
-                for slot in self.consumer.slots(result.problem):
-                    self._withdrawn_by_key.setdefault(slot.key, []).append(result)
-        claims: dict[Slot, list[StoredResult]] = defaultdict(list)
-        for result in sorted(results, key=lambda result: _by_size(result.problem)):
+                for lookup in self.exporter.lookups(result.problem):
+                    self._withdrawn_by_key.setdefault(lookup.key, []).append(result)
+        by_lookup: dict[Lookup, list[StoredResult]] = defaultdict(list)
+        for result in sorted(map(_lt_only, current), key=lambda result: _by_size(result.problem)):
             try:
-                for slot in self.consumer.slots(result.problem):
-                    claims[slot].append(result)
+                for lookup in self.exporter.lookups(result.problem):
+                    by_lookup[lookup].append(result)
             except NoRow as why:
                 self._omit(result, why.reason, str(why))
-        for slot, claimants in claims.items():
-            self._settle(slot, claimants)
-        for key, entry in self.consumer.entries.items():
-            if entry.problem and entry.solution and key not in self.rows and key not in self.removed:
-                self._review(key, entry.problem, entry.solution)
+        for lookup, results in by_lookup.items():
+            self._choose_row(lookup, results)
+        for key, row in self.exporter.merged_rows.items():
+            if row.problem and row.solution and key not in self.rows and key not in self.removed:
+                self._check_merged_row(key, row.problem, row.solution)
 
-    def _review(self, key: str, problem: Problem, solution: Solution) -> None:
-        """The merged file may be an earlier export, made before a quarantine or for another build."""
-        if any(_offers(result, solution) for result in self._withdrawn_by_key.get(key, ())):
-            self._remove(key, "its result was withdrawn")
-        elif why := self._refusal(problem, solution, _ANY_WORKSPACE_BYTES):
-            self.warnings.append(
-                f"kept the file's row for {problem}, but it is unfit here: {why} (--overwrite drops it)"
-            )
-
-    def _settle(self, slot: Slot, claimants: list[StoredResult]) -> None:
-        # One row serves all who share the key, so the most called decides, even in favour of the default.
-        decider, *others = sorted(
-            claimants,
-            key=lambda result: (not self._trusted(result), -result.calls, len(result.problem.key)),
+    def _choose_row(self, lookup: Lookup, results: list[StoredResult]) -> None:
+        # Problems that share a key get one row. The most called one decides, even if its default won.
+        first, *others = sorted(
+            results, key=lambda result: (not self._trusted(result), -result.calls, len(result.problem.key))
         )
         try:
-            self.rows[slot.key] = self._pick(slot, decider, others)
+            self.rows[lookup.key] = self._pick(lookup, first, others)
         except NoRow as why:
-            self._omit(decider, why.reason, str(why))
+            self._omit(first, why.reason, str(why))
             if why.reason == "default_won":
-                self._remove(slot.key, "the default won")
-        outcome = "whose row serves both" if slot.key in self.rows else "and neither gets a row"
+                self._remove(lookup.key, "the default won")
+        outcome = "whose row serves both" if lookup.key in self.rows else "and neither gets a row"
         for other in others:
-            self._omit(
-                other, "collision", f"it collides on the format's key with {decider.problem}, {outcome}"
-            )
+            self._omit(other, "collision", f"it collides on the format's key with {first.problem}, {outcome}")
 
-    def _pick(self, slot: Slot, stored: Result, others: Sequence[StoredResult]) -> Result:
+    def _pick(self, lookup: Lookup, stored: Result, others: Sequence[StoredResult]) -> Result:
+        """`stored` with its fastest solution that fits the tool's workspace. Raises NoRow."""
         if not self._trusted(stored):
             raise NoRow(
                 "unverified", "its numbers were not checked; tune it again, or allow unverified results"
             )
-        pick = stored.within(slot.workspace_bytes)
+        pick, room = stored.within(lookup.workspace_bytes), format_bytes(lookup.workspace_bytes)
         if pick is None:
-            needed, room = format_bytes(stored.solution.workspace_bytes), format_bytes(slot.workspace_bytes)
+            needed = format_bytes(stored.solution.workspace_bytes)
             raise NoRow("workspace", f"it needs {needed} of workspace, and nothing checked fits in {room}")
         if pick.is_default:
-            within = "" if pick is stored else f" within {format_bytes(slot.workspace_bytes)} of workspace"
+            within = "" if pick is stored else f" within {room} of workspace"
             raise NoRow("default_won", f"the library's default won{within}")
-        if self.library and pick.solution.index is not None and not pick.solution.name:
-            raise NoRow("unfit", f"{pick.solution} is stored without a name, so it cannot be recognised")
-        entry = self.consumer.entries.get(slot.key)
-        if entry and entry.other_library and not self.options.replace:
+        _require_identifier(pick)
+        merged = self.exporter.merged_rows.get(lookup.key)
+        if merged and merged.other_library and not self.options.replace:
             raise NoRow(
-                "other_library", f"kept the file's row for {entry.other_library}, which we did not time"
+                "other_library", f"kept the file's row for {merged.other_library}, which we did not time"
             )
-        self.consumer.vet(slot, pick, stored)
-        self._require_no_fault(slot, pick, others)
-        served = [pick.problem, *([slot.runs, *(other.problem for other in others)] if slot.runs else [])]
+        self.exporter.check_row(lookup, pick, stored)
+        self._require_no_fault(lookup, pick.solution, others)
+        served = [pick.problem]
+        if lookup.plain_problem:
+            served += [lookup.plain_problem, *(other.problem for other in others)]
         for problem in {problem.key: problem for problem in served}.values():
-            self._require_fit(pick, problem, slot.workspace_bytes)
+            self._require_fit(pick, problem, lookup.workspace_bytes)
         return pick
 
-    def _require_no_fault(self, slot: Slot, pick: Result, others: Sequence[StoredResult]) -> None:
-        """A library accepts a kernel that is wrong for another problem with this key. Only we know better."""
+    def _require_no_fault(self, lookup: Lookup, solution: Solution, others: Sequence[StoredResult]) -> None:
+        """Refuse a kernel that failed for another problem with this key. The library would accept it."""
         failed_for = [
             other.problem
             for other in others
-            for rejection in self.with_evidence(other.id).rejections
-            if rejection.reason in _FAULTS and _same(rejection.solution, pick.solution)
+            for rejection in self.get_with_evidence(other.id).rejections
+            if rejection.reason in _FAULTS and solution.matches(rejection.solution)
         ] + [
             other.problem
-            for other in self._withdrawn_by_key.get(slot.key, ())
-            if other.standing == "quarantined" and _same(other.solution, pick.solution)
+            for other in self._withdrawn_by_key.get(lookup.key, ())
+            if any(map(solution.matches, quarantined_solutions([other])))
         ]
         if failed_for:
             raise NoRow("unfit", f"its row would also serve {failed_for[0]}, where this solution failed")
 
     def _require_fit(self, pick: Result, problem: Problem, workspace_bytes: int) -> None:
         also = f"its row would also serve {problem}"
-        if why := self._refusal(problem, pick.solution, workspace_bytes):
+        if why := self._why_refused(problem, lambda plan: confirm(plan, pick.solution, workspace_bytes)):
             raise NoRow("unfit", why if problem.key == pick.problem.key else f"{also}: {why}")
-        if self.library is None and not alike(pick.problem, problem, _NEVER_DECIDE_SUPPORT):
+        if self.library is None and not equal_apart_from(pick.problem, problem, _NEVER_DECIDE_SUPPORT):
             raise NoRow("unfit", f"{also}; export on the target's own GPU, where that can be checked")
 
-    def _refusal(self, problem: Problem, solution: Solution, workspace_bytes: int) -> str | None:
-        """What this machine's library has against a solution. None if it accepts it, or is not there."""
+    def _check_merged_row(self, key: str, problem: Problem, solution: Solution) -> None:
+        """The merged file may be an earlier export, made before a quarantine or for another build."""
+        if any(offers_any(result, [solution]) for result in self._withdrawn_by_key.get(key, ())):
+            self._remove(key, "its result was withdrawn")
+        # A file's row has no kernel name to confirm, so ask only whether the library supports it.
+        elif why := self._why_refused(problem, lambda plan: plan.rebuild(solution, _ANY_WORKSPACE_BYTES)):
+            self.warnings.append(
+                f"kept the file's row for {problem}, but it is unfit here: {why} (--overwrite drops it)"
+            )
+
+    def _why_refused(self, problem: Problem, ask: Callable[[Plan], object]) -> str | None:
+        """The library's objection, if it has one. None if this machine has no library to ask."""
         if self.library is None:
             return None
         try:
             with closing(self.library.plan(problem)) as plan:
-                plan.rebuild(solution, workspace_bytes)
+                ask(plan)
         except (Unfit, Untunable) as error:
             return str(error)
         return None
 
     def _remove(self, key: str, why: str) -> None:
-        entry = self.consumer.entries.get(key)
-        if entry and entry.solution:
+        merged = self.exporter.merged_rows.get(key)
+        if merged and merged.solution:
             self.removed.add(key)
-            self.warnings.append(f"removed the file's row for {entry.problem} ({entry.solution}): {why}")
+            self.warnings.append(f"removed the file's row for {merged.problem} ({merged.solution}): {why}")
 
     def _trusted(self, result: Result) -> bool:
         return result.verified or self.options.allow_unverified
@@ -150,14 +151,16 @@ class Selection:
         self.left_out.append(Omission(problem=result.problem, reason=reason, detail=detail))
 
 
-def _same(one: Solution, other: Solution) -> bool:
-    """A file's row has no name to compare."""
-    return (one.index, one.config) == (other.index, other.config)
+def _lt_only(result: StoredResult) -> StoredResult:
+    """Other tools run only the Lt library's kernels, so another provider's must not affect an export."""
+    return result.model_copy(update={"best": None}) if result.best else result
 
 
-def _offers(result: Result, solution: Solution) -> bool:
-    picks = (result.solution, *(choice.solution for choice in result.alternatives))
-    return any(_same(pick, solution) for pick in picks)
+def _require_identifier(pick: Result) -> None:
+    """Every format names a cuBLASLt kernel by its config, and a hipBLASLt kernel by its index."""
+    needed = "config" if pick.target.backend == "cublaslt" else "index"
+    if getattr(pick.solution, needed) is None:
+        raise NoRow("unfit", f"its solution has no {needed}, so the file cannot name it")
 
 
 def _by_size(problem: Problem) -> tuple[int, int, int, str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from math import ceil
 
-from gemmtune.formats.exports.exporter import Entry, ExportOptions, NoRow, Slot, UsersFile, meaning
+from gemmtune.formats.exports.exporter import ExportOptions, Lookup, MergedRow, NoRow, UsersFile, parse_back
 from gemmtune.formats.exports.pytorch import (
     other_installed_release,
     pytorch_version,
@@ -27,16 +27,17 @@ from gemmtune.model.dtypes import is_fp8
 from gemmtune.units import counted, format_bytes
 
 # The fields of a problem that may vary under one key.
-_UNKEYED = {
+_NOT_IN_KEY = {
     "Gemm": ("alpha", "beta", "in_place"),
     "GemmStridedBatched": ("alpha", "beta", "in_place", "stride_a", "stride_b", "stride_c", "stride_d"),
     "GemmAndBias": ("alpha", "epilogue"),
     "ScaledGemm": (),
 }
-_NEVER_KEYED = ("alignment", "reduction")
-_UNKEYED_BEFORE_2_7 = ("lda", "ldb", "ldc", "ldd")
+_NEVER_IN_KEY = ("alignment", "reduction")
+_NOT_IN_KEY_BEFORE_2_7 = ("lda", "ldb", "ldc", "ldd")
 _ARCHS_WITH_TF32 = ("gfx94", "gfx95")
-# hipBLASLt's kernels span a tile with 32-bit offsets, and refuse distances beyond this even in one column.
+# hipBLASLt's kernels use 32-bit offsets within a tile. They refuse a larger leading dimension than this,
+# even for a matrix of one column, where it is never used.
 _SAFE_LD_BYTES = 4 << 20
 
 
@@ -47,7 +48,7 @@ class TunableOp:
         self._has_tf32 = not self._on_rocm or target.arch.startswith(_ARCHS_WITH_TF32)
         self._validators = validators_for(target, options)
         self._version = pytorch_version(self._validators)
-        # A fork may have the keys and names of 2.7 earlier, so the user's rows overrule the version.
+        # A fork of an older PyTorch may already use 2.7's keys and names, so the user's rows decide first.
         self._has_ld = self._version >= (2, 7) or any("_ld_" in row.params for row in shown)
         named = [row.solution for row in shown if row.solution and "Hipblaslt" in row.solution]
         self._names_trans = bool(re.search("_[NT]{2}_", named[0])) if named else not self._has_ld
@@ -60,7 +61,7 @@ class TunableOp:
             self.warnings.append(f"the file is for PyTorch {theirs}; the {installed} here would ignore it")
         if options.merge:
             self._keep_rows_of(options.merge)
-        self.entries = {key: _entry(row) for key, row in self._users_rows.items()}
+        self.merged_rows = {key: _merged_row(row) for key, row in self._users_rows.items()}
 
         usual_bytes = workspace_bytes(target, self._version, options.environ)
         self._workspace_bytes = options.workspace_or(usual_bytes)
@@ -70,28 +71,29 @@ class TunableOp:
                 f"run it with {target.backend.upper()}_WORKSPACE_SIZE={ceil(self._workspace_bytes / 1024)}"
             )
 
-    def slots(self, problem: Problem) -> list[Slot]:
+    def lookups(self, problem: Problem) -> list[Lookup]:
         kind = self._kind(problem)
         op, params = self._op(kind, problem), self._params(kind, problem)
-        unkeyed = (*_UNKEYED[kind], *_NEVER_KEYED)
+        not_in_key = (*_NOT_IN_KEY[kind], *_NEVER_IN_KEY)
         if not self._has_ld:
-            unkeyed += _UNKEYED_BEFORE_2_7 + ("epilogue", "bias_type") * (kind == "ScaledGemm")
-        meant = meaning(lambda: parse_problem(op, params), problem, unkeyed)
-        spellings = {f"{op},{params}": meant, **self._spellings.get(meant.key, {})}
-        # On ROCm a kernel has to need less than the workspace; all of it is too much.
+            not_in_key += _NOT_IN_KEY_BEFORE_2_7 + ("epilogue", "bias_type") * (kind == "ScaledGemm")
+        parsed = parse_back(lambda: parse_problem(op, params), problem, not_in_key)
+        spellings = {f"{op},{params}": parsed, **self._spellings.get(parsed.key, {})}
+        # On ROCm, PyTorch accepts a kernel only if it needs strictly less than the workspace.
         room_bytes = self._workspace_bytes - int(self._on_rocm)
-        return [Slot(key, room_bytes, runs) for key, runs in spellings.items()]
+        return [Lookup(key, room_bytes, plain_problem) for key, plain_problem in spellings.items()]
 
-    def vet(self, slot: Slot, pick: Result, stored: Result) -> None:
-        if self._on_rocm and slot.runs and _has_far_single_column(slot.runs):
+    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
+        if self._on_rocm and lookup.plain_problem and _has_huge_unused_ld(lookup.plain_problem):
             raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
-        # On NVIDIA a GEMM with no row and no bias goes to cuBLAS, which has more workspace than rows get.
-        handicapped = not self._on_rocm and not pick.problem.has_bias and pick is not stored
-        if handicapped and pick.time_us * (1 + pick.spread) >= stored.default_time_us:
-            room = format_bytes(slot.workspace_bytes)
+        # On NVIDIA, PyTorch's default without a bias is cuBLAS, which gets more workspace than a row does.
+        # A kernel that was picked for the small workspace must still beat that default.
+        has_less_workspace = not self._on_rocm and not pick.problem.has_bias and pick is not stored
+        if has_less_workspace and pick.time_us * (1 + pick.spread) >= stored.default_time_us:
+            room = format_bytes(lookup.workspace_bytes)
             raise NoRow("workspace", f"nothing within {room} of workspace beats PyTorch's own default")
 
-    def text(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
+    def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         choices = {key: _choice(row.solution, row.time_ms) for key, row in self._users_rows.items()}
         choices |= {
             key: _choice(self._solution_name(pick), pick.time_us / 1000) for key, pick in rows.items()
@@ -176,7 +178,7 @@ def _rows(file: UsersFile) -> Iterator[Row]:
 
 
 def _spellings(rows: Iterable[Row]) -> dict[str, dict[str, Problem]]:
-    """Under each of our keys, the keys of PyTorch's that stand for it. A one-token layer can have dozens."""
+    """PyTorch's keys, grouped by our key for the same problem. A one-token layer can have dozens."""
     spellings: dict[str, dict[str, Problem]] = defaultdict(dict)
     for row in rows:
         with suppress(ValueError):
@@ -193,15 +195,15 @@ def _choice(solution: str | None, time_ms: float | None) -> str:
     return f"{solution}" if time_ms is None else f"{solution},{time_ms:g}"
 
 
-def _entry(row: Row) -> Entry:
+def _merged_row(row: Row) -> MergedRow:
     name = row.solution or ""
     with suppress(ValueError):
         if solution := parse_solution(name):
-            return Entry(parse_problem(row.op, row.params), solution)
-    # `Default` is what PyTorch would run without a row, so it is nobody's choice.
-    return Entry(other_library="" if name == "Default" else name)
+            return MergedRow(parse_problem(row.op, row.params), solution)
+    # `Default` is what PyTorch would run without a row, so we may replace it.
+    return MergedRow(other_library="" if name == "Default" else name)
 
 
-def _has_far_single_column(problem: Problem) -> bool:
+def _has_huge_unused_ld(problem: Problem) -> bool:
     spelled = ((problem.a, problem.lda), (problem.b, problem.ldb), (problem.d, problem.ldd))
     return any(ld != matrix.ld and ld * ITEM_BYTES[matrix.dtype] > _SAFE_LD_BYTES for matrix, ld in spelled)
