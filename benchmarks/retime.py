@@ -40,7 +40,7 @@ class Retimer:
         self.out = torch.empty(problem.n, problem.m, dtype=_TYPES[problem.d_type], device="cuda")
         self._one = torch.ones((), device="cuda")
         self._workspace = torch.empty(_WORKSPACE_BYTES, dtype=torch.uint8, device="cuda")
-        self._plan.set_vectors(0, self._one.data_ptr(), self._one.data_ptr())
+        self._plan.set_vectors({"scale_a": self._one.data_ptr(), "scale_b": self._one.data_ptr()})
 
     def operands(self, weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """op(B)' and op(A)'."""

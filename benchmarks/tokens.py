@@ -100,8 +100,8 @@ def main(folder: Path) -> None:
         closing(open_library(client.device)) as library,
     ):
         ways = {
-            "supported": {each: lent.solution for each in between if (lent := client.solve(each))},
-            "blind": {each: lent for each in between if (lent := nearest_winner(each, results))},
+            "supported": {each: borrowed.solution for each in between if (borrowed := client.solve(each))},
+            "blind": {each: borrowed for each in between if (borrowed := nearest_winner(each, results))},
         }
         for way, offers in ways.items():
             sample = list(offers.items())[: arguments.samples]

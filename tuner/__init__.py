@@ -1,1 +1,1 @@
-"""GPUs only: the backends, and the search that times and checks their kernels."""
+"""Everything that touches a device: backends, providers, and the search that times and checks kernels."""

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gemmtune.errors import Untunable
-from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
+from gemmtune.model import ITEM_BYTES, DType, Problem
+from gemmtune.model.operands import OperandSpec, operands_of, vectors_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 from gemmtune.tuner.arrays import NUMPY_TYPES, is_integer
 from gemmtune.tuner.backends.protocols import Kernel, Runtime
 
 GUARD_BYTES = 1 << 16
-SPARE = -1  # the copy of A for untimed launches, which must not warm one that is about to be timed
+SPARE = -1  # the copy of A for untimed launches, so that they bring no timed copy into the cache
 _MOST_COPIES = 256
 _PAGE_BYTES = 512
 _HEADROOM_BYTES = 256 << 20  # for code objects and graphs
@@ -31,15 +32,16 @@ class Region:
 
 
 class Buffers:
-    """In inference the weight (A) is cold and the activation (B) is in the cache, so only A rotates."""
+    """Launches rotate through copies of A, as in inference the weight is not in the cache and B is."""
 
     def __init__(self, runtime: Runtime, stream: int, problem: Problem, workspace_bytes: int) -> None:
         self._runtime, self._stream, self._problem = runtime, stream, problem
         self._allocations = ExitStack()
-        self.matrices = {name: _spaced(problem, getattr(problem, name)) for name in "abcd"}
-        self._types: dict[str, DType] = {name: matrix.dtype for name, matrix in self.matrices.items()}
-        self._types |= {"bias": problem.bias_type or "f32", "scale_a": "f32", "scale_b": "f32"}
-        sizes = self._sizes() | {"workspace": workspace_bytes}
+        self.operands = {name: _spaced(spec) for name, spec in operands_of(problem).items()}
+        sizes = {name: spec.layout.span_bytes for name, spec in self.operands.items()}
+        if problem.in_place:
+            sizes.pop("c", None)
+        sizes["workspace"] = workspace_bytes
         self._copy_bytes = _round_up(sizes["a"], _PAGE_BYTES)
         self._held_copies = self._copies_that_fit(sizes)
         self.copies = max(1, self._held_copies - 1)  # in the rotation; the last is the spare
@@ -55,25 +57,20 @@ class Buffers:
         a, b, c, d = self._arguments[SPARE if copy == SPARE else copy % self.copies]
         kernel.launch(a, b, c, d, self.regions["workspace"].pointer, workspace_bytes, self._stream)
 
-    def vectors(self) -> tuple[int, int, int]:
-        bias, scale_a, scale_b = (self.regions.get(name) for name in ("bias", "scale_a", "scale_b"))
-        return (
-            bias.pointer if bias else 0,
-            scale_a.pointer if scale_a else 0,
-            scale_b.pointer if scale_b else 0,
-        )
+    def vectors(self) -> dict[str, int]:
+        """For `Plan.set_vectors`."""
+        return {name: self.regions[name].pointer for name in vectors_of(self._problem)}
 
     def randomize(self, *, all_copies: bool) -> None:
-        """Zeros draw less power than real data, and so run faster."""
+        """Fill the operands for timing. Zeros would not do: they draw less power, and so run faster."""
         for name, region in self.regions.items():
-            if name == "workspace":
-                continue
-            size_bytes = self._rotation_bytes if name == "a" and all_copies else region.size_bytes
-            pattern = np.ones(1, np.float32) if name.startswith("scale") else _noise(self._types[name])
-            self.tile(Region(region.pointer, size_bytes), pattern)
+            if spec := self.operands.get(name):
+                size_bytes = self._rotation_bytes if name == "a" and all_copies else region.size_bytes
+                pattern = np.ones(1, np.float32) if spec.role == "scale" else _noise(spec.layout.dtype)
+                self.tile(Region(region.pointer, size_bytes), pattern)
 
     def tile(self, region: Region, pattern: NDArray[Any]) -> None:
-        """Repeat a pattern over a region. The device does the doubling, so size costs the host nothing."""
+        """Repeat a pattern over a region. The host sends the start, and the device keeps doubling it."""
         seed = np.tile(pattern, math.ceil(min(region.size_bytes, 1 << 18) / pattern.nbytes))
         filled = min(seed.nbytes, region.size_bytes)
         self._runtime.copy(region.pointer, seed.ctypes.data, filled, self._stream)
@@ -83,7 +80,7 @@ class Buffers:
             filled += more
         self._runtime.synchronize(self._stream)
 
-    def paint(self, region: Region, byte: int) -> None:
+    def fill(self, region: Region, byte: int) -> None:
         if region.size_bytes:
             self._runtime.fill(region.pointer, byte, region.size_bytes, self._stream)
 
@@ -94,24 +91,12 @@ class Buffers:
     def close(self) -> None:
         self._allocations.close()
 
-    def _sizes(self) -> dict[str, int]:
-        problem = self._problem
-        separate_c = problem.beta and not problem.in_place
-        sizes = {name: self.matrices[name].span_bytes for name in ("abcd" if separate_c else "abd")}
-        if problem.has_bias:
-            sizes["bias"] = problem.m * ITEM_BYTES[self._types["bias"]]
-        for name, length in (("scale_a", problem.m), ("scale_b", problem.n)):
-            if (mode := getattr(problem, name)) != "none":
-                sizes[name] = 4 * (length if mode == "row" else 1)
-        return sizes
-
     def _copies_that_fit(self, sizes: dict[str, int]) -> int:
+        """How many copies of A to hold: enough to overflow the cache, if memory allows. Raises Untunable."""
         free_bytes, total_bytes = self._runtime.memory_bytes()
         needed_bytes = sum(sizes.values())
         if needed_bytes > free_bytes:
-            parts = ", ".join(
-                f"{name.upper() if len(name) == 1 else name} {_mib(size)}" for name, size in sizes.items()
-            )
+            parts = ", ".join(f"{label(name)} {_mib(size)}" for name, size in sizes.items())
             message = f"{self._problem} needs {_mib(needed_bytes)} ({parts}), but the device has"
             if needed_bytes > total_bytes:
                 raise Untunable("too_large", f"{message} {_mib(total_bytes)} in all")
@@ -120,48 +105,56 @@ class Buffers:
             )
         cache_bytes = self._runtime.cache_bytes
         cold_bytes = max(2 * cache_bytes, min(5 * cache_bytes, 256 << 20))
-        spare_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
-        a_bytes = self.matrices["a"].data_bytes
+        room_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
+        a_bytes = self.operands["a"].layout.data_bytes
         wanted = math.ceil(cold_bytes / a_bytes) + (a_bytes < cold_bytes)
-        return max(1, min(wanted, _MOST_COPIES, 1 + spare_bytes // self._copy_bytes))
+        return max(1, min(wanted, _MOST_COPIES, 1 + room_bytes // self._copy_bytes))
 
     def _allocate(self, name: str, size_bytes: int) -> Region:
         held_bytes = self._rotation_bytes if name == "a" else size_bytes
         start = self._runtime.allocate(held_bytes + 2 * GUARD_BYTES + _PAGE_BYTES)
         self._allocations.callback(self._runtime.free, start)
-        # A problem with poor alignment gets exactly that, so that a kernel which needs more shows it.
+        # Align no better than the problem says, so that a kernel that needs more fails its check.
         alignment = self._problem.alignment
-        skew = alignment if name in self.matrices and alignment < KERNEL_ALIGNMENT_BYTES else 0
+        is_matrix = name in self.operands and self.operands[name].role == "matrix"
+        skew = alignment if is_matrix and alignment < KERNEL_ALIGNMENT_BYTES else 0
         return Region(start + GUARD_BYTES + skew, size_bytes)
 
     def _launch_arguments(self) -> list[tuple[int, int, int, int]]:
-        b, d = (self._operand(name, self.regions[name].pointer) for name in "bd")
-        c = self._operand("c", self.regions["c"].pointer) if "c" in self.regions else d
+        b, d = (self._argument(name, self.regions[name].pointer) for name in "bd")
+        c = self._argument("c", self.regions["c"].pointer) if "c" in self.regions else d
         first = self.regions["a"].pointer
         return [
-            (self._operand("a", first + copy * self._copy_bytes), b, c, d)
+            (self._argument("a", first + copy * self._copy_bytes), b, c, d)
             for copy in range(self._held_copies)
         ]
 
-    def _operand(self, name: str, pointer: int) -> int:
+    def _argument(self, name: str, pointer: int) -> int:
         """What the library takes for an operand: its address, or that of a table of its entries."""
-        if not self._problem.uses_pointer_arrays:
+        if not self.operands[name].is_pointer_array:
             return pointer
-        matrix = self.matrices[name]
+        matrix = self.operands[name].layout
         entries = pointer + np.arange(matrix.batch, dtype=np.int64) * matrix.stride * ITEM_BYTES[matrix.dtype]
         table = self._allocate("pointers", entries.nbytes)
         self.tile(table, entries)
         return table.pointer
 
 
-def _spaced(problem: Problem, matrix: Matrix) -> Matrix:
-    """With pointer arrays the placing is ours, and every entry must keep the first one's alignment."""
-    return matrix._replace(stride=_round_up(matrix.stride, 256)) if problem.uses_pointer_arrays else matrix
+def label(name: str) -> str:
+    """A region's name in a message. Matrices are written in capitals."""
+    return name.upper() if len(name) == 1 else name
+
+
+def _spaced(spec: OperandSpec) -> OperandSpec:
+    """We place a pointer array's entries ourselves, so space them to be as aligned as the first one."""
+    if not spec.is_pointer_array:
+        return spec
+    return replace(spec, layout=spec.layout._replace(stride=_round_up(spec.layout.stride, 256)))
 
 
 @cache
 def _noise(dtype: DType) -> NDArray[Any]:
-    normal = np.random.default_rng(0).standard_normal(131_101, np.float32)  # a prime, so rows differ
+    normal = np.random.default_rng(0).standard_normal(131_101, np.float32)  # a prime length: rows differ
     return (normal * 30 if is_integer(dtype) else normal).clip(-127, 127).astype(NUMPY_TYPES[dtype])
 
 

@@ -1,6 +1,6 @@
-"""The candidates for one problem: who has been screened, who is out and why."""
+"""The candidates for one problem: their times so far, and which were rejected and why."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from gemmtune.model import Rejection, Solution
@@ -10,17 +10,20 @@ from gemmtune.tuner.runner import Checked, Rejected, Runner, Screened
 T = TypeVar("T")
 Samples = dict[Solution, list[float]]
 
+# Taking one sample costs a launch and a fifth more, or this much for a short kernel, which is repeated.
+_SAMPLE_S_PER_LAUNCH_US = 1.2e-6
 _SHORTEST_SAMPLE_S = 0.0013
-_CHECK_SHARE = 0.05  # of the budget
+# The most of the budget that one check counts for. Reading back a huge output then leaves time to confirm.
+_CHECK_SHARE = 0.05
 
 
 class Candidates:
-    """Passes calls to the bench once, keeps the answers, and turns a rejection into None."""
+    """Screens and checks each candidate once. Where the runner rejects one, a method returns None."""
 
-    def __init__(self, bench: Runner, budget: Budget, avoid: Iterable[Solution]) -> None:
-        self._bench, self.budget = bench, budget
-        self._avoided = {solution.kernel for solution in avoid}
-        self._readings: dict[object, Screened | None] = {}
+    def __init__(self, runner: Runner, budget: Budget, quarantined: Sequence[Solution]) -> None:
+        self._runner, self.budget = runner, budget
+        self._quarantined = quarantined
+        self._readings: dict[Hashable, Screened | None] = {}
         self._checks: dict[Solution, Checked | None] = {}
         self.screened_us: dict[Solution, float] = {}
         self.samples_us: Samples = {}
@@ -31,13 +34,18 @@ class Candidates:
         self.checking_s = 0.0
 
     def screen(self, proposal: Solution, *, lossy: bool = False) -> Screened | None:
-        if _identity(proposal) in self._readings:
-            return self._readings[_identity(proposal)]
+        if (key := _reading_key(proposal)) in self._readings:
+            return self._readings[key]
+        if proposal in self.rejections:
+            return None
         lossy |= self.allow_lossy
-        reading = self._attempt(proposal, lambda: self._bench.screen(proposal, self.best_us, lossy))
-        self._readings[_identity(proposal)] = reading
+        reading = self._attempt(proposal, lambda: self._runner.screen(proposal, self.best_us, lossy))
+        # A proposal that the library refused may only have described its kernel wrongly, as a hint from
+        # another build does. That kernel has not been tried.
+        if reading or self.rejections[proposal].reason != "unsupported":
+            self._readings[key] = reading
         if reading:
-            self._readings.setdefault(_identity(reading.solution), reading)
+            self._readings.setdefault(_reading_key(reading.solution), reading)
             self.screened_us.setdefault(reading.solution, reading.time_us)
             self.best_us = min(reading.time_us, self.best_us or reading.time_us)
         return reading
@@ -45,32 +53,33 @@ class Candidates:
     def time_us(self, solution: Solution) -> float | None:
         if solution in self.rejections:
             return None
-        return self._attempt(solution, lambda: self._bench.time_us(solution))
+        return self._attempt(solution, lambda: self._runner.time_us(solution))
 
     def check(self, solution: Solution) -> Checked | None:
         if solution not in self._checks and solution not in self.rejections:
-            began_s, spent_before_s = self.budget.elapsed_s, self.budget.spent_s
-            self._checks[solution] = self._attempt(solution, lambda: self._bench.check(solution))
-            self.checking_s += self.budget.elapsed_s - began_s
-            # A very large output must not eat the rounds that confirm its winner.
-            self.budget.excuse(self.budget.spent_s - spent_before_s - _CHECK_SHARE * self.budget.limit_s)
+            budget = self.budget
+            began_s, spent_before_s = budget.elapsed_s, budget.spent_s
+            self._checks[solution] = self._attempt(solution, lambda: self._runner.check(solution))
+            self.checking_s += budget.elapsed_s - began_s
+            budget.refund(budget.spent_s - spent_before_s, beyond_s=_CHECK_SHARE * budget.limit_s)
         return None if solution in self.rejections else self._checks[solution]
 
     def sample_s(self, time_us: float) -> float:
-        """About what one call of `time_us` costs for a kernel of that speed."""
-        return max(_SHORTEST_SAMPLE_S, 1.2e-6 * time_us)
+        """About how long it takes to get one sample of a kernel that runs for `time_us`."""
+        return max(_SHORTEST_SAMPLE_S, _SAMPLE_S_PER_LAUNCH_US * time_us)
 
-    def round_s(self, runners: Iterable[Solution]) -> float:
-        return sum(self.sample_s(self.screened_us.get(runner, 0)) for runner in runners)
+    def round_s(self, solutions: Iterable[Solution]) -> float:
+        """About how long it takes to get one sample of each."""
+        return sum(self.sample_s(self.screened_us.get(solution, 0)) for solution in solutions)
 
     def fastest_first(self) -> list[Solution]:
-        running = (solution for solution in self.screened_us if solution not in self.rejections)
-        return sorted(running, key=self.screened_us.__getitem__)
+        remaining = (solution for solution in self.screened_us if solution not in self.rejections)
+        return sorted(remaining, key=self.screened_us.__getitem__)
 
     def _attempt(self, solution: Solution, call: Callable[[], T]) -> T | None:
         began_s = self.budget.elapsed_s
         try:
-            if solution.kernel in self._avoided:
+            if any(map(solution.matches, self._quarantined)):
                 raise Rejected("quarantined", "an administrator took it out of use")
             return call()
         except Rejected as rejected:
@@ -78,10 +87,10 @@ class Candidates:
             self.rejections[solution] = Rejection(solution=solution, reason=rejected.reason, detail=detail)
             if rejected.reason in ("crashed", "hung"):
                 self.restarts += 1
-                self.budget.excuse(self.budget.elapsed_s - began_s)
+                self.budget.refund(self.budget.elapsed_s - began_s)
             return None
 
 
-def _identity(solution: Solution) -> object:
-    """Leaves out what only the library can fill in, so that a proposal meets its confirmed self."""
-    return solution.index, solution.config, solution.name
+def _reading_key(solution: Solution) -> Hashable:
+    """Each index of a kernel is timed: hipBLASLt launches a custom kernel differently under each of them."""
+    return solution.kernel, solution.index

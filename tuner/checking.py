@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gemmtune.model import Matrix, Problem
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel
-from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region
+from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region, label
 from gemmtune.tuner.reference import Reference
 from gemmtune.tuner.runner import Checked, Rejected
 
@@ -22,14 +22,16 @@ _PIECE_ELEMENTS = 1 << 22
 
 
 class Piece(NamedTuple):
-    """A block of the output. Each pair is (batch entry, column, row)."""
+    """A block of the output. Both tuples are (batch entry, column, row)."""
 
     first: tuple[int, ...]
     shape: tuple[int, ...]
 
 
 @dataclass(slots=True)
-class _Tally:
+class _Errors:
+    """Gathered over all pieces. `squares` sums those of the expected values, for their RMS."""
+
     worst: float = 0.0
     allowed: float = 0.0
     squares: float = 0.0
@@ -39,14 +41,14 @@ class _Tally:
 class Checker:
     def __init__(self, problem: Problem, buffers: Buffers) -> None:
         self._buffers = buffers
-        self._reference = Reference(problem, buffers.matrices)
-        self._output = buffers.matrices["d"]
+        self._reference = Reference(problem, buffers.operands)
+        self._output = buffers.operands["d"].layout
         self._steps = (self._output.stride, self._output.ld, 1)
         self._type = NUMPY_TYPES[self._output.dtype]
         self._bits = np.dtype(f"u{self._type.itemsize}")
         poison = np.full(self._type.itemsize, _POISON, np.uint8)
         in_place = problem.in_place and problem.beta
-        self._background = (self._reference.pattern("c") if in_place else poison).view(self._bits)
+        self._initial_d = (self._reference.pattern("c") if in_place else poison).view(self._bits)
         self._host = np.empty(min(self._output.span, _PIECE_ELEMENTS + GUARD_BYTES), self._bits)
 
     def check(self, kernel: Kernel, workspace_bytes: int) -> Checked:
@@ -58,53 +60,54 @@ class Checker:
             self._buffers.read(guard.pointer, seen)
             if (seen != _GUARD).any():
                 raise Rejected("wrong_result", f"it wrote outside its buffers, {place}")
-        tally = _Tally()
+        errors = _Errors()
         pieces = list(_pieces(self._output))
         ends = [*map(self._offset, pieces[1:]), self._output.span]
         for piece, end in zip(pieces, ends, strict=True):
-            self._compare(piece, self._fetch(piece, end), tally, lossy=kernel.solution.lossy_reduction)
-        rms = math.sqrt(tally.squares / tally.elements) or 1.0
+            self._compare(piece, self._fetch(piece, end), errors, lossy=kernel.solution.lossy_reduction)
+        rms = math.sqrt(errors.squares / errors.elements) or 1.0
         solution = kernel.solution.model_copy(update={"workspace_bytes": workspace_bytes})
-        return Checked(solution, tally.worst / rms, tally.allowed / rms)
+        return Checked(solution, errors.worst / rms, errors.allowed / rms)
 
     def _prepare(self, workspace_bytes: int) -> dict[str, Region]:
+        """Write the inputs, poison the output and workspace, and return the guard bands by their place."""
         buffers = self._buffers
         regions = buffers.regions | {
             "workspace": Region(buffers.regions["workspace"].pointer, workspace_bytes)
         }
         guards = {}
         for name, region in regions.items():
-            if name == "workspace":
-                buffers.paint(region, _POISON)
+            if spec := buffers.operands.get(name):
+                buffers.tile(region, self._initial_d if spec.is_written else self._reference.pattern(name))
             else:
-                buffers.tile(region, self._background if name == "d" else self._reference.pattern(name))
-            label = name.upper() if len(name) == 1 else f"the {name}"
-            guards[f"before {label}"] = Region(region.pointer - GUARD_BYTES, GUARD_BYTES)
-            guards[f"after {label}"] = Region(region.pointer + region.size_bytes, GUARD_BYTES)
+                buffers.fill(region, _POISON)
+            place = label(name) if len(name) == 1 else f"the {name}"
+            guards[f"before {place}"] = Region(region.pointer - GUARD_BYTES, GUARD_BYTES)
+            guards[f"after {place}"] = Region(region.pointer + region.size_bytes, GUARD_BYTES)
         for guard in guards.values():
-            buffers.paint(guard, _GUARD)
+            buffers.fill(guard, _GUARD)
         return guards
 
     def _offset(self, piece: Piece) -> int:
         return sum(index * step for index, step in zip(piece.first, self._steps, strict=True))
 
     def _fetch(self, piece: Piece, end: int) -> NDArray[Any]:
-        """A piece's elements as bits, once the padding in and after it is seen to be untouched."""
+        """A piece's elements as bits. Raises Rejected if the padding in or after it was written to."""
         start = self._offset(piece)
         memory = self._host[: end - start]
         self._buffers.read(self._buffers.regions["d"].pointer + start * self._bits.itemsize, memory)
         strides = [step * self._bits.itemsize for step in self._steps]
         block = as_strided(memory, piece.shape, strides)
         if block.size < memory.size:
-            repeats = math.ceil(memory.size / len(self._background))
-            untouched = np.tile(np.roll(self._background, -start), repeats)[: memory.size]
+            repeats = math.ceil(memory.size / len(self._initial_d))
+            untouched = np.tile(np.roll(self._initial_d, -start), repeats)[: memory.size]
             as_strided(untouched, piece.shape, strides)[...] = block
             if not np.array_equal(memory, untouched):
                 raise Rejected("wrong_result", "it wrote outside its buffers, into the padding of D")
         return block
 
-    def _compare(self, piece: Piece, block: NDArray[Any], tally: _Tally, *, lossy: bool) -> None:
-        # Where the output repeats bit for bit as it should, one repeat stands for all the others.
+    def _compare(self, piece: Piece, block: NDArray[Any], errors: _Errors, *, lossy: bool) -> None:
+        # A right output is periodic. If this one repeats bit for bit, comparing one period covers it all.
         columns, rows = self._reference.column_period, self._reference.row_period
         if np.array_equal(block[:, columns:], block[:, :-columns]):
             block = block[:, :columns]
@@ -122,10 +125,10 @@ class Checker:
             unwritten = block[at] == np.iinfo(self._bits).max
             what = "was left unwritten" if unwritten else f"is {got[at]:.6g}, not {expected[at]:.6g}"
             raise Rejected("wrong_result", f"D[{row}, {column}] of batch entry {entry} {what}")
-        tally.worst = max(tally.worst, float(distance.max()))
-        tally.allowed = max(tally.allowed, float(allowed.max()))
-        tally.squares += float(np.square(expected).sum())
-        tally.elements += expected.size
+        errors.worst = max(errors.worst, float(distance.max()))
+        errors.allowed = max(errors.allowed, float(allowed.max()))
+        errors.squares += float(np.square(expected).sum())
+        errors.elements += expected.size
 
 
 def _pieces(matrix: Matrix) -> Iterator[Piece]:

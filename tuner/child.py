@@ -10,34 +10,37 @@ from typing import Any, cast
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Problem, Target
 from gemmtune.tuner.device_runner import DeviceRunner
-from gemmtune.tuner.devices import Device, Kind, open_library
+from gemmtune.tuner.devices import Device, Kind, open_runtime
+from gemmtune.tuner.providers import Providers
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.timing import Stopwatch
 
 
-class _Host:
-    """Answers the parent's calls; those that it does not have itself go to the open bench."""
+class _CallHandler:
+    """The methods that the parent can call: these, and those of the open problem's DeviceRunner."""
 
     def __init__(self) -> None:
-        self._bench: DeviceRunner | None = None
+        self._runner: DeviceRunner | None = None
 
     def start(self, kind: str, index: int) -> Target:
-        self._library = open_library(Device(cast(Kind, kind), index))
-        self._library.runtime.make_current()
-        self._stopwatch = Stopwatch(self._library.runtime)
-        return self._library.target
+        device = Device(cast(Kind, kind), index)
+        runtime = open_runtime(device)
+        self._providers = Providers(device, runtime)
+        runtime.make_current()
+        self._stopwatch = Stopwatch(runtime)
+        return self._providers.lt.target
 
     def open(self, problem: Problem, workspace_bytes: int) -> None:
         self.close()
-        self._bench = DeviceRunner(self._library, self._stopwatch, problem, workspace_bytes)
+        self._runner = DeviceRunner(self._providers, self._stopwatch, problem, workspace_bytes)
 
     def close(self) -> None:
-        bench, self._bench = self._bench, None
-        if bench:
-            bench.close()
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.close()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._bench, name)
+        return getattr(self._runner, name)
 
 
 def _die_with_parent() -> None:
@@ -49,14 +52,14 @@ def _die_with_parent() -> None:
 
 def main() -> None:
     _die_with_parent()
-    parent, host = Connection(int(sys.argv[1])), _Host()
+    parent, handler = Connection(int(sys.argv[1])), _CallHandler()
     while True:
         try:
             method, arguments = parent.recv()
         except (EOFError, OSError):
             return
         try:
-            answer = getattr(host, method)(*arguments)
+            answer = getattr(handler, method)(*arguments)
         except (GemmtuneError, Rejected) as error:
             answer = error
         parent.send(answer)

@@ -1,4 +1,4 @@
-"""The bench on a real device, in the process that owns it."""
+"""The Runner on a real device, in the process that owns it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -6,60 +6,66 @@ from functools import cached_property
 
 from gemmtune.errors import LibraryError, OutOfMemory, Unfit
 from gemmtune.model import Problem, Solution
-from gemmtune.tuner.backends.protocols import Kernel, Library
+from gemmtune.model.solution import LT
+from gemmtune.tuner.backends.protocols import Kernel
 from gemmtune.tuner.buffers import Buffers
 from gemmtune.tuner.checking import Checker
-from gemmtune.tuner.reference import telling_scalars
+from gemmtune.tuner.providers import Providers
+from gemmtune.tuner.reference import scalars_for_checking
 from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
 from gemmtune.tuner.timing import Stopwatch, Timer
 
 
 class DeviceRunner:
+    """The default and the space are the Lt library's. A solution runs through the provider that it names."""
+
     def __init__(
-        self, library: Library, stopwatch: Stopwatch, problem: Problem, workspace_bytes: int
+        self, providers: Providers, stopwatch: Stopwatch, problem: Problem, workspace_bytes: int
     ) -> None:
-        self._stopwatch, self._workspace_bytes = stopwatch, workspace_bytes
-        alpha, beta = telling_scalars(problem)
+        self._providers, self._stopwatch, self._workspace_bytes = providers, stopwatch, workspace_bytes
+        alpha, beta = scalars_for_checking(problem)
         self._problem = problem.replace(alpha=alpha, beta=beta)
         with ExitStack() as stack:
-            self._plan = stack.enter_context(closing(library.plan(self._problem)))
-            self._buffers = Buffers(library.runtime, stopwatch.stream, self._problem, workspace_bytes)
+            self._plans = {LT: providers.lt.plan(self._problem)}
+            stack.callback(self._close_plans)
+            self._buffers = Buffers(stopwatch.runtime, stopwatch.stream, self._problem, workspace_bytes)
             stack.callback(self._buffers.close)
-            self._plan.set_vectors(*self._buffers.vectors())
+            self._plans[LT].set_vectors(self._buffers.vectors())
             self._buffers.randomize(all_copies=True)
             self._timer = stack.enter_context(closing(Timer(stopwatch, self._buffers)))
             self._resources = stack.pop_all()
-        self._holds_patterns = False
+        self._inputs_are_random = True
         self._finalists: dict[Solution, Kernel] = {}
 
     def default(self, workspace_bytes: int) -> Solution:
-        return self._plan.default(workspace_bytes).solution
+        return self._plans[LT].default(workspace_bytes).solution
 
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
-        return self._plan.space(self._workspace_bytes, hints, exhaustive=exhaustive)
+        own_hints = [hint for hint in hints if hint.provider == LT]
+        return self._plans[LT].space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
 
     def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
-        self._restore_noise()
+        self._restore_random_inputs()
         with self._rejecting():
-            kernel = self._plan.rebuild(solution, self._workspace_bytes)
+            kernel = self._rebuild(solution)
             if kernel.solution.lossy_reduction and not allow_lossy:
                 raise Rejected("lossy_reduction", "it sums split K in low precision or with atomics")
             return Screened(kernel.solution, self._timer.screen_us(kernel, best_us))
 
     def time_us(self, solution: Solution) -> float:
-        self._restore_noise()
+        self._restore_random_inputs()
         with self._rejecting():
             return self._timer.sample_us(self._finalist(solution))
 
     def check(self, solution: Solution) -> Checked:
-        self._holds_patterns = True
+        self._inputs_are_random = False  # the checker writes its own patterns over them
         with self._rejecting():
             kernel = self._finalist(solution)
             try:
                 return self._checker.check(kernel, kernel.solution.workspace_bytes)
             except (Rejected, LibraryError):
-                # It may only have understated its workspace, in which case it is stored as needing all.
+                # It may need more workspace than it reports. If it passes with all of it, that is stored.
                 if kernel.solution.workspace_bytes == self._workspace_bytes:
                     raise
                 return self._checker.check(kernel, self._workspace_bytes)
@@ -71,18 +77,29 @@ class DeviceRunner:
     def _checker(self) -> Checker:
         return Checker(self._problem, self._buffers)
 
+    def _rebuild(self, solution: Solution) -> Kernel:
+        if solution.provider not in self._plans:
+            plan = self._plans[solution.provider] = self._providers.plan(solution.provider, self._problem)
+            plan.set_vectors(self._buffers.vectors())
+        return self._plans[solution.provider].rebuild(solution, self._workspace_bytes)
+
     def _finalist(self, solution: Solution) -> Kernel:
         if solution not in self._finalists:
-            self._finalists[solution] = self._plan.rebuild(solution, self._workspace_bytes)
+            self._finalists[solution] = self._rebuild(solution)
         return self._finalists[solution]
 
-    def _restore_noise(self) -> None:
-        if self._holds_patterns:
+    def _close_plans(self) -> None:
+        for plan in self._plans.values():
+            plan.close()
+
+    def _restore_random_inputs(self) -> None:
+        if not self._inputs_are_random:
             self._buffers.randomize(all_copies=False)
-            self._holds_patterns = False
+            self._inputs_are_random = True
 
     @contextmanager
     def _rejecting(self) -> Iterator[None]:
+        """Turn the errors that are a candidate's fault into Rejected."""
         try:
             yield
         except Unfit as unfit:
@@ -92,6 +109,6 @@ class DeviceRunner:
         except OutOfMemory:
             raise  # the device's fault, not the candidate's
         except LibraryError as error:
-            # After a fault on the device this raises too, and the process has to be replaced.
+            # If the device itself has faulted, this raises too, and the parent replaces the process.
             self._stopwatch.runtime.synchronize(self._stopwatch.stream)
             raise Rejected("launch_failed", str(error)) from error

@@ -1,4 +1,4 @@
-"""Naming devices, finding them, and opening their libraries. A backend is imported only when used."""
+"""Naming devices, finding them, and opening them. A backend is imported only when used."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Protocol, cast
 
 from gemmtune.errors import DeviceUnavailable
-from gemmtune.tuner.backends.protocols import Library
+from gemmtune.tuner.backends.protocols import Library, Runtime
 
 Kind = Literal["hip", "cuda", "cpu"]
 GPU_KINDS: tuple[Kind, ...] = ("hip", "cuda")
@@ -33,16 +33,23 @@ class Device:
 
 
 class _Backend(Protocol):
-    """What each backend's package exports. Both functions raise DeviceUnavailable."""
+    """What each backend's package exports. Each function raises DeviceUnavailable."""
 
     def count_devices(self) -> int: ...
 
-    def open_library(self, index: int) -> Library: ...
+    def open_runtime(self, index: int) -> Runtime: ...
+
+    def open_library(self, runtime: Runtime) -> Library:
+        """`runtime` is one that this backend opened."""
 
 
-def open_library(device: Device) -> Library:
-    """A new handle, on the copy of the library that is already in this process if there is one."""
-    return _backend(device.kind).open_library(device.index)
+def open_runtime(device: Device) -> Runtime:
+    return _backend(device.kind).open_runtime(device.index)
+
+
+def open_library(device: Device, runtime: Runtime | None = None) -> Library:
+    """A new handle on the device's Lt library. A copy that this process has loaded is preferred."""
+    return _backend(device.kind).open_library(runtime or open_runtime(device))
 
 
 def count_devices(kind: Kind) -> int:

@@ -1,4 +1,4 @@
-"""The parent's side of the child process: calls with a deadline, and a bench that survives its loss."""
+"""The parent's side of the child process: calls with a deadline, and a Runner that survives a crash."""
 
 import os
 import signal
@@ -18,8 +18,9 @@ from gemmtune.tuner.space import Space
 
 # Loading a library or its kernel index from a cold network disk can take minutes.
 _SETUP_TIMEOUT_S = 300.0
-# An override file would pass for the library's default; a log would slow launches and fill up with ours.
-_WITHHELD = ("HIPBLASLT_TUNING_", "HIPBLASLT_LOG_", "CUBLASLT_LOG_")
+# The child does not inherit these. With an override file, its picks would be timed as the library's default.
+# With logging, launches would be slower and the user's log would fill up with the tuner's calls.
+_WITHHELD_VARIABLES = ("HIPBLASLT_TUNING_", "HIPBLASLT_LOG_", "CUBLASLT_LOG_")
 
 
 class ChildLost(Exception):
@@ -33,7 +34,9 @@ class Child:
 
     def __init__(self, device: Device) -> None:
         ours, theirs = socket.socketpair()
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD_VARIABLES)
+        }
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with theirs:
             self._process = subprocess.Popen(
@@ -139,7 +142,7 @@ class Supervisor:
 
 
 class IsolatedRunner:
-    """A bench in the child. A candidate that takes it down is rejected, and the problem is set up anew."""
+    """A Runner in the child. A candidate that crashes or hangs it is rejected, and a new child takes over."""
 
     def __init__(
         self, supervisor: Supervisor, problem: Problem, workspace_bytes: int, hang_timeout_s: float
@@ -151,35 +154,36 @@ class IsolatedRunner:
         self._open()
 
     def default(self, workspace_bytes: int) -> Solution:
-        return cast(Solution, self._ask("default", workspace_bytes))
+        return cast(Solution, self._call_or_give_up("default", workspace_bytes))
 
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
-        return cast(Space, self._ask("space", hints, exhaustive))
+        return cast(Space, self._call_or_give_up("space", hints, exhaustive))
 
     def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
         if best_us is not None:
             self._launch_s = best_us / 1e6
-        return cast(Screened, self._try("screen", solution, best_us, allow_lossy))
+        return cast(Screened, self._call_or_reject("screen", solution, best_us, allow_lossy))
 
     def time_us(self, solution: Solution) -> float:
-        return cast(float, self._try("time_us", solution))
+        return cast(float, self._call_or_reject("time_us", solution))
 
     def check(self, solution: Solution) -> Checked:
+        # The host reads the output back and compares it, which is slow for a large problem.
         host_s = self._problem.traffic_bytes / 1e7 + self._problem.flops / 1e9
-        return cast(Checked, self._try("check", solution, extra_s=min(host_s, 3600)))
+        return cast(Checked, self._call_or_reject("check", solution, extra_s=min(host_s, 3600)))
 
     def _open(self) -> None:
         self._child = self._supervisor.child()
-        self._ask("open", self._problem, self._workspace_bytes)
+        self._call_or_give_up("open", self._problem, self._workspace_bytes)
 
-    def _ask(self, method: str, *arguments: object) -> Any:
+    def _call_or_give_up(self, method: str, *arguments: object) -> Any:
         try:
             return self._child.call(method, *arguments)
         except ChildLost as lost:
             why = "tuning was stopped" if self._supervisor.aborted else f"the library failed: {lost}"
             raise Untunable("device_lost", f"{self._problem}: {why}") from lost
 
-    def _try(self, method: str, *arguments: object, extra_s: float = 0) -> Any:
+    def _call_or_reject(self, method: str, *arguments: object, extra_s: float = 0) -> Any:
         try:
             timeout_s = self._hang_timeout_s + 100 * self._launch_s + extra_s
             return self._child.call(method, *arguments, timeout_s=timeout_s)

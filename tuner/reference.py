@@ -9,7 +9,7 @@ or writes the wrong place gets a wrong number.
 import math
 from collections.abc import Iterator, Mapping
 from itertools import permutations
-from typing import Any, cast
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
+from gemmtune.model.operands import OperandSpec
 from gemmtune.tuner.arrays import NUMPY_TYPES, activate, is_integer
 
 Floats = NDArray[np.float64]
@@ -30,16 +31,18 @@ _ROUNDOFF = {"f64": 2.0**-53, "f32": 2.0**-24, "tf32": 2.0**-24, "f16": 2.0**-13
 _GELU_SLACK = 2e-3  # hardware tanh, or erf in its place
 
 
-def telling_scalars(problem: Problem) -> tuple[float, float]:
-    """An alpha and a beta with the problem's key that a kernel cannot ignore unnoticed."""
+def scalars_for_checking(problem: Problem) -> tuple[float, float]:
+    """An alpha and a beta that keep the problem's key, and are large enough to show if they are ignored."""
     if problem.compute_type == "i32":  # some integer kernels allow a beta of 0 or 1 only
         return 1 if problem.alpha == 1 else 2, problem.beta if problem.beta in (0, 1) else 2
     return 1 if problem.alpha == 1 else 1.5, 0.5 if problem.beta else 0
 
 
 class Reference:
-    def __init__(self, problem: Problem, matrices: Mapping[str, Matrix]) -> None:
-        self._problem, self._matrices = problem, matrices
+    def __init__(self, problem: Problem, operands: Mapping[str, OperandSpec]) -> None:
+        self._problem = problem
+        self._layouts = {name: spec.layout for name, spec in operands.items()}
+        matrices = {name: spec.layout for name, spec in operands.items() if spec.role == "matrix"}
         a, b = matrices["a"], matrices["b"]
         self._a_row, a_step = (1, a.ld) if problem.trans_a == "N" else (a.ld, 1)
         b_step, self._b_column = (1, b.ld) if problem.trans_b == "N" else (b.ld, 1)
@@ -54,27 +57,28 @@ class Reference:
             "scale_b": _scales(problem.scale_b, columns, rng),
         }
         self._products = _product_table(self._values["a"], a_step, self._values["b"], b_step, problem.k)
-        self._alpha, self._beta = telling_scalars(problem)
-        # The output repeats at these distances. C's pattern has B's length, which spoils it down the rows.
+        self._alpha, self._beta = scalars_for_checking(problem)
+        # The output repeats after this many rows and columns. C's pattern is as long as B's, so adding C
+        # makes the period down the rows that many times longer.
         self.row_period, self.column_period = rows * (columns if problem.beta else 1), columns
 
     def pattern(self, name: str) -> NDArray[Any]:
         """What to repeat over an input's memory."""
-        dtype = cast(DType, getattr(self._problem, f"{name}_type", "f32"))
-        return self._values[name].astype(NUMPY_TYPES[dtype])
+        return self._values[name].astype(NUMPY_TYPES[self._layouts[name].dtype])
 
     def expected(
         self, entries: Indices, columns: Indices, rows: Indices, *, lossy: bool
     ) -> tuple[Floats, Floats]:
         """The right values for a block of the output, and how far from each a correct kernel may land."""
         z, j, i = entries[:, None, None], columns[None, :, None], rows[None, None, :]
-        a, b, c = (self._matrices[name] for name in "abc")
-        in_a = _phase(len(self._values["a"]), (z, a.stride), (i, self._a_row))
-        in_b = _phase(len(self._values["b"]), (z, b.stride), (j, self._b_column))
+        a, b = self._layouts["a"], self._layouts["b"]
+        in_a = _position(len(self._values["a"]), (z, a.stride), (i, self._a_row))
+        in_b = _position(len(self._values["b"]), (z, b.stride), (j, self._b_column))
         scale = self._alpha * self._along("scale_a", i) * self._along("scale_b", j)
         terms = [self._products[in_a, in_b] * scale]
         if self._beta:
-            in_c = _phase(len(self._values["c"]), (z, c.stride), (j, c.ld), (i, 1))
+            c = self._layouts["c"]
+            in_c = _position(len(self._values["c"]), (z, c.stride), (j, c.ld), (i, 1))
             terms.append(self._beta * self._values["c"][in_c])
         if self._problem.has_bias:
             terms.append(self._along("bias", i))
@@ -107,7 +111,7 @@ class Reference:
         return self._values[name][positions % len(self._values[name])]
 
     def _pattern(self, dtype: DType, length: int, rng: np.random.Generator) -> Floats:
-        """Values and their negatives: sums then stay small, and the last term of a long K still shows."""
+        """Random values and their negatives. Sums then stay small, so one missing term shows at any K."""
         kind = "tf32" if dtype == "f32" and self._problem.compute_type == "tf32" else dtype
         bits = 1 if self._problem.d_type == "i8" else _PATTERN_BITS.get(kind, _BYTE_PATTERN_BITS)
         half = rng.integers(1, 2**bits, length // 2) * (1.0 if is_integer(dtype) else 2.0 ** -(bits + 1))
@@ -115,22 +119,26 @@ class Reference:
 
 
 def _periods(problem: Problem, matrices: Mapping[str, Matrix]) -> Iterator[tuple[int, int]]:
-    """Pattern lengths under which no step through an operand stands still, and the sums do not cancel."""
+    """Pairs of pattern lengths that suit the problem.
+
+    Moving one column or one batch entry must not land on the same place in a pattern, or on the next one.
+    And K must not be close to a whole number of cycles of both patterns, since those sum to zero.
+    """
     steps = [step for matrix in matrices.values() for step in (matrix.ld, matrix.stride) if step > 1]
     usable = [prime for prime in _PRIMES if all(step % prime > 1 for step in steps)]
     for rows, columns in permutations(usable, 2):
-        turns = problem.k / (rows * columns)
-        if turns < 0.2 or 0.2 <= turns % 1 <= 0.8:
+        cycles = problem.k / (rows * columns)
+        if cycles < 0.2 or 0.2 <= cycles % 1 <= 0.8:
             yield rows, columns
 
 
 def _product_table(a: Floats, a_step: int, b: Floats, b_step: int, k: int) -> Floats:
-    """Entry (u, v) sums k products, starting at a[u] and b[v]. Whole turns of both patterns sum to zero."""
+    """Entry (u, v) sums k products, starting at a[u] and b[v]. Whole cycles of both patterns sum to zero."""
     steps = np.arange(k % (len(a) * len(b)))
-    meetings = np.zeros((len(a), len(b)))
-    meetings[_phase(len(a), (steps, a_step)), _phase(len(b), (steps, b_step))] = 1
+    pairs = np.zeros((len(a), len(b)))
+    pairs[_position(len(a), (steps, a_step)), _position(len(b), (steps, b_step))] = 1
     with threadpool_limits(1):  # on a busy machine, waking BLAS's threads takes far longer than the work
-        return _rotations(a) @ meetings @ _rotations(b)
+        return _rotations(a) @ pairs @ _rotations(b)
 
 
 def _rotations(values: Floats) -> Floats:
@@ -138,7 +146,8 @@ def _rotations(values: Floats) -> Floats:
     return values[(positions[:, None] + positions) % len(values)]
 
 
-def _phase(period: int, *moves: tuple[Indices, int]) -> Indices:
+def _position(period: int, *moves: tuple[Indices, int]) -> Indices:
+    """Where in a pattern one arrives after the moves, each of which is (how many steps, their size)."""
     return np.asarray(sum(count * (step % period) for count, step in moves) % period)
 
 

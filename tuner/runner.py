@@ -1,4 +1,4 @@
-"""What the search needs from a device. A GPU, a child process that holds one, or a recording can fill it."""
+"""What the search needs from a device. A GPU, a child process or a recording can stand behind it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from gemmtune.tuner.space import Space
 
 
 class Rejected(Exception):
-    """A candidate is out of the running."""
+    """A candidate cannot win, for the given reason."""
 
     def __init__(self, reason: RejectionReason, detail: str) -> None:
         super().__init__(reason, detail)
@@ -40,7 +40,7 @@ class Runner(Protocol):
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space: ...
 
     def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
-        """A cheap reading, cheaper and rougher still for one far behind `best_us`."""
+        """A quick, rough time. It stops early for a kernel that is far slower than `best_us`."""
 
     def time_us(self, solution: Solution) -> float:
         """One precise sample. Comparable with other samples, not with screening."""

@@ -1,41 +1,43 @@
 """The first stage: a cheap reading of as many candidates as are worth the time."""
 
 from gemmtune.tuner.candidates import Candidates
-from gemmtune.tuner.race import FEWEST_TELLING_ROUNDS
+from gemmtune.tuner.race import FEWEST_DECISIVE_ROUNDS
 from gemmtune.tuner.space import Space
 
-# Shares of the budget. Screening goes on past the usual one only while it still finds gains.
-_USUAL_SHARE, _LARGEST_SHARE, _PATIENCE_SHARE = 0.33, 0.6, 0.12
+# Shares of the budget. Screening takes the usual share. It goes on up to the largest share, for as long as
+# its last worthwhile gain was within the recent share.
+_USUAL_SHARE, _LARGEST_SHARE, _RECENT_SHARE = 0.33, 0.6, 0.12
 _WORTHWHILE_GAIN = 1.01
 _MOST_RESTARTS = 10
-# A challenger and the default must still get a short race, a check and their confirming rounds.
-_CLOSING_SAMPLES = 2 * (FEWEST_TELLING_ROUNDS + 4)
+# Kept for the later stages: the leader and the default each need their confirming rounds, and about four
+# samples more for a short race and a check.
+_RESERVED_SAMPLES = 2 * (FEWEST_DECISIVE_ROUNDS + 4)
 
 
-def has_time_to_screen(field: Candidates) -> bool:
-    if field.best_us is None:
+def has_time_to_screen(candidates: Candidates) -> bool:
+    if candidates.best_us is None:
         return True  # nothing runs yet, and any result is better than none
-    budget = field.budget
+    budget = candidates.budget
     early = budget.spent_s < _LARGEST_SHARE * budget.limit_s
-    return early and budget.left_s > _CLOSING_SAMPLES * field.sample_s(field.best_us)
+    return early and budget.left_s > _RESERVED_SAMPLES * candidates.sample_s(candidates.best_us)
 
 
-def screen_space(field: Candidates, space: Space, *, exhaustive: bool) -> str | None:
+def screen_space(candidates: Candidates, space: Space, *, exhaustive: bool) -> str | None:
     """Returns a note for the user if the search was cut short."""
-    budget, screened_before = field.budget, len(field.screened_us)
-    last_gain_s, last_best_us = 0.0, field.best_us
-    while has_time_to_screen(field):
-        patient = budget.spent_s - last_gain_s <= _PATIENCE_SHARE * budget.limit_s
-        if not patient and budget.spent_s > _USUAL_SHARE * budget.limit_s:
+    budget, screened_before = candidates.budget, len(candidates.screened_us)
+    last_gain_s, last_best_us = 0.0, candidates.best_us
+    while has_time_to_screen(candidates):
+        still_gaining = budget.spent_s - last_gain_s <= _RECENT_SHARE * budget.limit_s
+        if not still_gaining and budget.spent_s > _USUAL_SHARE * budget.limit_s:
             break
         if (proposal := space.propose()) is None:
             return None
-        reading = field.screen(proposal)
+        reading = candidates.screen(proposal)
         space.learn(proposal, reading.time_us if reading else None)
         if reading and (last_best_us is None or reading.time_us * _WORTHWHILE_GAIN < last_best_us):
             last_gain_s, last_best_us = budget.spent_s, reading.time_us
-        if field.restarts >= _MOST_RESTARTS and not exhaustive:
-            return f"Screening stopped after {field.restarts} crashes or hangs."
-    if len(field.screened_us) == screened_before:
+        if candidates.restarts >= _MOST_RESTARTS and not exhaustive:
+            return f"Screening stopped after {candidates.restarts} crashes or hangs."
+    if len(candidates.screened_us) == screened_before:
         return "The budget left no time to try other kernels; tune again with a larger one."
     return None

@@ -1,4 +1,13 @@
-"""From a problem to its result: screen, race, check, confirm. It knows no vendor and no process."""
+"""From a problem to its result: screen, race, check, confirm. It knows no vendor and no process.
+
+A budget of 2 s is used like this:
+
+    Set-up     counts for at most 0.2 s, so loading a library for the first time does not eat the search.
+    Screening  runs until 0.66 s are spent, or up to 1.2 s while it keeps finding faster kernels.
+    The race   takes up to 0.4 s.
+    A check    counts for at most 0.1 s.
+    Confirming stops when 1.8 s are spent, which leaves 0.2 s for the picks within smaller workspaces.
+"""
 
 from collections.abc import Iterable, Sequence
 from random import Random
@@ -7,6 +16,7 @@ from statistics import median
 from gemmtune.errors import Untunable
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Choice, Problem, Result, Settings, Solution, Target, Timing
 from gemmtune.model.result import NOISY_SPREAD
+from gemmtune.model.solution import LT
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.candidates import Candidates
 from gemmtune.tuner.final_rounds import FinalRounds
@@ -14,7 +24,10 @@ from gemmtune.tuner.race import rank
 from gemmtune.tuner.runner import Runner
 from gemmtune.tuner.screening import has_time_to_screen, screen_space
 
-_SETUP_SHARE = 0.1  # of the budget; more than this is a library's first load
+# Set-up counts for at most this share of the budget, plus the samples that it took to screen the default.
+_SETUP_SHARE, _SETUP_SAMPLES = 0.1, 2
+# A pick for a smaller workspace takes about this many launches, and may overrun the budget by this share.
+_ALTERNATIVE_LAUNCHES, _ALTERNATIVE_OVERRUN_SHARE = 8, 0.02
 _RACED_HINTS = 2
 _REJECTIONS_KEPT, _QUANTILES_KEPT = 40, 200
 
@@ -22,7 +35,7 @@ _REJECTIONS_KEPT, _QUANTILES_KEPT = 40, 200
 class Search:
     def __init__(
         self,
-        bench: Runner,
+        runner: Runner,
         problem: Problem,
         target: Target,
         settings: Settings,
@@ -30,50 +43,55 @@ class Search:
         rng: Random,
         avoid: Sequence[Solution] = (),
     ) -> None:
-        self._bench, self._problem, self._target, self._settings = bench, problem, target, settings
+        self._runner, self._problem, self._target, self._settings = runner, problem, target, settings
         self._budget, self._rng = budget, rng
-        self._field = Candidates(bench, budget, avoid)
-        self._judge = FinalRounds(self._field, rng, verify=settings.verify)
+        self._candidates = Candidates(runner, budget, avoid)
+        self._final_rounds = FinalRounds(self._candidates, rng, verify=settings.verify)
         full_bytes = settings.workspace_on(target)
-        self._limits = [full_bytes, *(size for size in (SMALL_WORKSPACE_BYTES, 0) if size < full_bytes)]
+        self._limits_bytes = [full_bytes, *(size for size in (SMALL_WORKSPACE_BYTES, 0) if size < full_bytes)]
 
     def run(self, hints: Sequence[Solution] = (), incumbent: Solution | None = None) -> Result:
-        field, budget, full_bytes = self._field, self._budget, self._limits[0]
+        candidates, budget, full_bytes = self._candidates, self._budget, self._limits_bytes[0]
         default = self._default(full_bytes)
-        field.allow_lossy = self._problem.allows_lossy(default.lossy_reduction)
-        space = self._bench.space(hints, self._settings.exhaustive)
-        budget.excuse(budget.spent_s - 2 * field.round_s([default]) - _SETUP_SHARE * budget.limit_s)
+        candidates.allow_lossy = self._problem.allows_lossy(default.lossy_reduction)
+        space = self._runner.space(hints, self._settings.exhaustive)
+        setup_s = _SETUP_SHARE * budget.limit_s + _SETUP_SAMPLES * candidates.round_s([default])
+        budget.refund(budget.spent_s, beyond_s=setup_s)
 
-        holders = self._screened([incumbent] if incumbent else [])
-        guesses = self._screened(hint for hint in hints[:_RACED_HINTS] if has_time_to_screen(field))
-        cut_short = screen_space(field, space, exhaustive=self._settings.exhaustive)
+        # The winner becomes `Result.solution`, so only the Lt library's solutions may enter.
+        incumbents = self._screened([incumbent] if incumbent and incumbent.provider == LT else [])
+        first_hints = [hint for hint in hints if hint.provider == LT][:_RACED_HINTS]
+        hinted = self._screened(hint for hint in first_hints if has_time_to_screen(candidates))
+        cut_short = screen_space(candidates, space, exhaustive=self._settings.exhaustive)
 
-        ranking = rank(field, [default, *holders, *guesses], self._limits, self._rng)
-        leader = self._judge.first_right(ranking, full_bytes)
+        ranking = rank(candidates, [default, *incumbents, *hinted], self._limits_bytes, self._rng)
+        leader = self._final_rounds.first_right(ranking, full_bytes)
         if ranking and leader != ranking[0]:
-            # A wrong kernel is often a fast one, and has then kept right ones out of the race.
-            self._judge.first_right(field.fastest_first(), full_bytes)
-            ranking = rank(field, [default, *holders], self._limits, self._rng)
-            leader = self._judge.first_right(ranking, full_bytes)
-        winner = self._judge.choose(full_bytes, default, [*holders, leader])
+            # The fastest failed its check. Wrong kernels are often fast, and may have kept right ones out of
+            # the race. So reject those at the top of the screening order too, and race again.
+            self._final_rounds.first_right(candidates.fastest_first(), full_bytes)
+            ranking = rank(candidates, [default, *incumbents], self._limits_bytes, self._rng)
+            leader = self._final_rounds.first_right(ranking, full_bytes)
+        winner = self._final_rounds.choose(full_bytes, default, [*incumbents, leader])
         if winner is None:
             raise self._nothing_works(default)
         return self._result(winner, self._alternatives(winner, ranking), default, cut_short)
 
     def _default(self, limit_bytes: int) -> Solution:
-        default = self._bench.default(limit_bytes)
-        reading = self._field.screen(default, lossy=self._problem.allows_lossy(default.lossy_reduction))
+        default = self._runner.default(limit_bytes)
+        reading = self._candidates.screen(default, lossy=self._problem.allows_lossy(default.lossy_reduction))
         return reading.solution if reading else default
 
     def _screened(self, solutions: Iterable[Solution]) -> list[Solution]:
-        return [reading.solution for reading in map(self._field.screen, solutions) if reading]
+        return [reading.solution for reading in map(self._candidates.screen, solutions) if reading]
 
     def _alternatives(self, winner: Choice, ranking: Sequence[Solution]) -> list[Choice]:
-        """A pick for each smaller workspace that the last one does not fit, unless launches are too long."""
+        """A pick for each smaller workspace that the previous pick does not fit, while the budget allows."""
         choices, budget = [winner], self._budget
-        for limit_bytes in self._limits[1:]:
-            affordable = 8 * winner.time_us / 1e6 < max(budget.left_s, 0) + 0.02 * budget.limit_s
-            if choices[-1].solution.workspace_bytes <= limit_bytes or not affordable:
+        needed_s = _ALTERNATIVE_LAUNCHES * winner.time_us / 1e6
+        for limit_bytes in self._limits_bytes[1:]:
+            allowed_s = max(budget.left_s, 0) + _ALTERNATIVE_OVERRUN_SHARE * budget.limit_s
+            if choices[-1].solution.workspace_bytes <= limit_bytes or needed_s >= allowed_s:
                 continue
             try:
                 default = self._default(limit_bytes)
@@ -81,12 +99,12 @@ class Search:
                 if refusal.reason != "no_solution":
                     raise
                 continue
-            leader = self._judge.first_right(ranking, limit_bytes)
-            choices += filter(None, [self._judge.choose(limit_bytes, default, [leader])])
+            leader = self._final_rounds.first_right(ranking, limit_bytes)
+            choices += filter(None, [self._final_rounds.choose(limit_bytes, default, [leader])])
         return choices[1:]
 
     def _nothing_works(self, default: Solution) -> Untunable:
-        rejection = self._field.rejections[default]
+        rejection = self._candidates.rejections[default]
         why = f"no kernel passed for {self._problem}; the default's fault: {rejection.detail}"
         if rejection.reason in ("crashed", "hung"):
             return Untunable("device_lost", why)
@@ -95,32 +113,32 @@ class Search:
     def _result(
         self, winner: Choice, alternatives: Sequence[Choice], default: Solution, cut_short: str | None
     ) -> Result:
-        field = self._field
+        candidates = self._candidates
         notes = [cut_short] if cut_short else []
-        if fault := field.rejections.get(default):
+        if fault := candidates.rejections.get(default):
             notes.append(f"The library's default was rejected, so no speed-up is claimed: {fault.detail}.")
         if winner.spread > NOISY_SPREAD:
             notes.append(f"Times varied by {winner.spread:.0%}: something else may be using the device.")
         finalists = (
             Timing(solution=solution, time_us=median(samples), samples_us=tuple(round(t, 3) for t in samples))
-            for solution, samples in field.samples_us.items()
-            if solution not in field.rejections
+            for solution, samples in candidates.samples_us.items()
+            if solution not in candidates.rejections
         )
-        # A proposal that the library refuses says nothing about it; of the rest, faults matter most.
-        rejections = [each for each in field.rejections.values() if each.reason != "unsupported"]
+        # Unsupported proposals are routine, so they are not kept. Faults go first, as the list is cut short.
+        rejections = [each for each in candidates.rejections.values() if each.reason != "unsupported"]
         rejections.sort(key=lambda rejection: rejection.reason in ("lossy_reduction", "workspace"))
         return Result(
             problem=self._problem,
             target=self._target,
             **{name: value for name, value in winner if name != "workspace_limit_bytes"},
             verified=self._settings.verify,
-            candidates_timed=len(field.screened_us),
+            candidates_timed=len(candidates.screened_us),
             tuning_s=self._budget.elapsed_s,
-            checking_s=field.checking_s,
+            checking_s=candidates.checking_s,
             alternatives=tuple(alternatives),
             runners_up=tuple(sorted(finalists, key=lambda timing: timing.time_us)),
             default_solution=default,
-            screened_us=_quantiles(sorted(field.screened_us.values())),
+            screened_us=_quantiles(sorted(candidates.screened_us.values())),
             rejections=tuple(rejections[:_REJECTIONS_KEPT]),
             notes=tuple(notes),
             settings=self._settings,

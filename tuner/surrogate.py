@@ -10,13 +10,13 @@ _OPTIMISM = 3.0  # standard deviations
 
 
 class Surrogate:
-    """Beliefs about values to be minimised. An update costs pool size times observations so far."""
+    """Predicts a value for each member of a pool. An update takes (pool size x observations so far) steps."""
 
     def __init__(self, mean: NDArray[np.floating], *, variance: float, capacity: int) -> None:
         self._mean = mean.astype(np.float32)
         self._variance = np.full(len(mean), variance, np.float32)
         self._taken = np.zeros(len(mean), np.float32)
-        # Row i is what observation i explained of every member: a Cholesky factor grown row by row.
+        # A Cholesky factor, grown row by row. Row i is observation i's part in the variance of each member.
         self._explained = np.empty((capacity, len(mean)), np.float32)
         self.observations = 0
 

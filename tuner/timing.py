@@ -9,17 +9,20 @@ from gemmtune.model import Solution
 from gemmtune.tuner.backends.protocols import Kernel, Runtime
 from gemmtune.tuner.buffers import SPARE, Buffers
 
+# A lead-in is a graph of untimed launches, replayed just before a reading. It keeps the device busy while the
+# host queues the timed graph, and brings B into the cache.
 _LEAD_IN_US = 50
+# How long a reading should take. A short kernel is launched several times to fill it.
 _SCREEN_US, _MOST_SCREEN_CALLS = 200, 16
 _SAMPLE_US, _LONGEST_SAMPLE_US, _MOST_SAMPLE_CALLS = 800, 2500, 256
 _REPLAY_COST_US = 20  # the most that starting a graph on an idle device adds to a reading
-_LONG_LAUNCH_US = 1000  # beside this, that cost no longer matters
-_HOPELESS_RATIO = 1.3
+_LONG_LAUNCH_US = 1000  # from this length on, that cost does not matter, so there is no lead-in
+_HOPELESS_RATIO = 1.3  # of the best time; screening stops at once for a slower kernel
 _TICK_US = 0.001
 
 
 class Stopwatch:
-    """A stream and two events. It outlives problems."""
+    """A stream and two events, which serve one problem after another."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -27,7 +30,7 @@ class Stopwatch:
         self._start, self._stop = runtime.create_event(), runtime.create_event()
 
     def bounds_us(self, work: Callable[[], None]) -> tuple[float, float]:
-        """The least and the most that work took; they differ by the host's time to queue it."""
+        """A lower and an upper bound on the device's time. They differ by the host's time to queue it."""
         began_s = time.perf_counter()
         self.runtime.record(self._start, self.stream)
         work()
@@ -43,35 +46,36 @@ class Timer:
     def __init__(self, stopwatch: Stopwatch, buffers: Buffers) -> None:
         self._stopwatch, self._buffers = stopwatch, buffers
         self._runtime, self._stream = stopwatch.runtime, stopwatch.stream
-        # A reported need of 0 has been wrong, so every launch gets all that is allowed.
+        # Some kernels use more workspace than they report, so every launch gets all that is allowed.
         self._workspace_bytes = buffers.regions["workspace"].size_bytes
         self._copies = count()
-        self._pace_us = 0.0
+        self._launch_us = 0.0
         self._lead_in: int | None = None
         self._graphs: dict[Solution, int] = {}
 
     def screen_us(self, kernel: Kernel, best_us: float | None) -> float:
-        """Up to three readings, each dearer and finer than the last, while the kernel has a chance."""
+        """Up to three readings, each slower and more precise than the last, while the kernel could win."""
         hopeless_us = _HOPELESS_RATIO * (best_us or math.inf) + _REPLAY_COST_US
-        # The first launch loads the kernel, which a capture may forbid, and which spoils the upper bound.
+        # The first launch loads the kernel. A capture may forbid that, so it is launched directly, and the
+        # loading inflates the upper bound, so the lower one is used.
         least_us, _ = self._stopwatch.bounds_us(lambda: self._launch(kernel, islice(self._copies, 1)))
         if least_us > hopeless_us or (best_us and least_us > max(_LONG_LAUNCH_US, best_us / 2)):
             return least_us
         rough_us = self._once_us(kernel, 1, lead_in=False)
-        if not self._pace_us:
-            self._set_pace(kernel, rough_us)
+        if not self._launch_us:
+            self._calibrate(kernel, rough_us)
         if rough_us > hopeless_us or self._lead_in is None:
             return rough_us
         return self._once_us(
-            kernel, min(_MOST_SCREEN_CALLS, math.ceil(_SCREEN_US / self._pace_us)), lead_in=True
+            kernel, min(_MOST_SCREEN_CALLS, math.ceil(_SCREEN_US / self._launch_us)), lead_in=True
         )
 
     def sample_us(self, kernel: Kernel) -> float:
-        if not self._pace_us:
+        if not self._launch_us:
             self.screen_us(kernel, None)
         calls = self._sample_calls()
         if kernel.solution not in self._graphs:
-            if self._pace_us < _LONG_LAUNCH_US:  # it is not loaded if this process replaced a lost one
+            if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
                 self._launch(kernel, [SPARE])
             self._graphs[kernel.solution] = self._capture(kernel, range(calls))
         return self._replay_us(self._graphs[kernel.solution], lead_in=True) / calls
@@ -81,21 +85,20 @@ class Timer:
             if graph is not None:
                 self._runtime.destroy_graph(graph)
 
-    def _set_pace(self, kernel: Kernel, rough_us: float) -> None:
-        self._pace_us = rough_us
+    def _calibrate(self, kernel: Kernel, rough_us: float) -> None:
+        self._launch_us = rough_us
         if rough_us < _LONG_LAUNCH_US:
-            # It keeps the device busy while the host queues what is to be timed, and brings B into the cache.
             calls = min(
                 _MOST_SCREEN_CALLS, math.ceil(_LEAD_IN_US / max(rough_us / 4, rough_us - _REPLAY_COST_US))
             )
             self._lead_in = self._capture(kernel, [SPARE] * calls)
-            self._pace_us = self._once_us(kernel, calls, lead_in=True)
+            self._launch_us = self._once_us(kernel, calls, lead_in=True)
 
     def _sample_calls(self) -> int:
-        """Whole turns of the rotation, so that each replay finds A cold; a long one does so anyway."""
+        """Go through all copies of A equally often, so that each replay finds them out of the cache."""
         copies = self._buffers.copies
-        whole_turns = copies * math.ceil(_SAMPLE_US / (copies * self._pace_us))
-        return max(1, min(whole_turns, int(_LONGEST_SAMPLE_US / self._pace_us), _MOST_SAMPLE_CALLS))
+        whole_rotations = copies * math.ceil(_SAMPLE_US / (copies * self._launch_us))
+        return max(1, min(whole_rotations, int(_LONGEST_SAMPLE_US / self._launch_us), _MOST_SAMPLE_CALLS))
 
     def _once_us(self, kernel: Kernel, calls: int, *, lead_in: bool) -> float:
         graph = self._capture(kernel, islice(self._copies, calls))

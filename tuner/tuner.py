@@ -1,4 +1,4 @@
-"""The package's front: one device, one warm child process, one problem at a time."""
+"""Tuning one problem at a time on one device, in a child process that is kept between problems."""
 
 import getpass
 import socket
@@ -37,10 +37,10 @@ class Tuner:
         budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
         self._supervisor.aborted = False
         try:
-            bench = IsolatedRunner(
+            runner = IsolatedRunner(
                 self._supervisor, problem, settings.workspace_on(self.target), self._hang_timeout_s
             )
-            search = Search(bench, problem, self.target, settings, budget, Random(), guidance.avoid)
+            search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
             result = search.run(guidance.hints, guidance.incumbent)
         finally:
             self._supervisor.release()

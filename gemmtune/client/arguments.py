@@ -5,16 +5,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gemmtune.client.operands import BadOperand, Operand
-from gemmtune.model import ITEM_BYTES, DType, Problem, explain
+from gemmtune.model import Problem, explain
 from gemmtune.model.matrix import fields_from_strides
+from gemmtune.model.operands import ALIGNED_NAMES, operands_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
-
-_ALIGNED = ("a", "b", "c", "d", "bias")
-_POINTER_BYTES = 8
 
 
 class Gemm(NamedTuple):
-    """Operands go by the problem's names: a, b, c, d, bias, scale_a, scale_b. Unused ones are absent."""
+    """`operands` has those that the problem uses, named as in `operands_of`."""
 
     problem: Problem
     operands: Mapping[str, Operand]
@@ -50,14 +48,15 @@ def of_product(given: Mapping[str, Operand], *, activation: str | None, **option
     if c is not None:
         fields["c_type"] = c.dtype
     layouts = ((a.shape, a.strides), (b.shape, b.strides), out.strides, c and _broadcast_strides(c, shape))
-    return _located(_row_major_problem(*layouts, **fields), used)
+    return _with_addresses(_row_major_problem(*layouts, **fields), used)
 
 
 def of_problem(problem: Problem, given: Mapping[str, Operand]) -> Gemm:
     """Any problem, on buffers that are taken as plain memory."""
     given = {"c": given["d"], **given} if "d" in given else given
     used = {}
-    for name, (dtype, size_bytes) in needs(problem).items():
+    for name, spec in operands_of(problem).items():
+        dtype, size_bytes = spec.layout.dtype, spec.size_bytes
         if name not in given:
             raise BadOperand(f"{name}: is needed for {problem}")
         operand = used[name] = given[name]
@@ -65,7 +64,7 @@ def of_problem(problem: Problem, given: Mapping[str, Operand]) -> Gemm:
             if size_bytes and operand.pointer <= 0:
                 raise BadOperand(f"{name}: {operand.pointer} is not an address")
             continue
-        if dtype is None:
+        if spec.is_pointer_array:
             raise BadOperand(f"{name}: must be the address of the device's array of pointers")
         if operand.dtype != dtype:
             raise BadOperand(f"{name}: holds {operand.dtype}, but the problem says {dtype}")
@@ -73,31 +72,11 @@ def of_problem(problem: Problem, given: Mapping[str, Operand]) -> Gemm:
             raise BadOperand(f"{name}: holds {operand.span_bytes} bytes, but the problem needs {size_bytes}")
     if unused := given.keys() - used.keys() - {"c"}:
         raise BadOperand(f"{min(unused)}: is given, but {problem} does not use it")
-    return _located(problem, used)
+    return _with_addresses(problem, used)
 
 
-def needs(problem: Problem) -> dict[str, tuple[DType | None, int]]:
-    """The type and bytes of each operand that a problem uses. A pointer array has no type."""
-    matrices = {"a": problem.a, "b": problem.b, "d": problem.d} | ({"c": problem.c} if problem.beta else {})
-    needed: dict[str, tuple[DType | None, int]] = {
-        name: (None, problem.batch * _POINTER_BYTES)
-        if problem.uses_pointer_arrays
-        else (x.dtype, x.span_bytes)
-        for name, x in matrices.items()
-    }
-    if problem.has_bias and problem.bias_type:
-        needed["bias"] = (problem.bias_type, problem.m * ITEM_BYTES[problem.bias_type])
-    for name, mode, length in (
-        ("scale_a", problem.scale_a, problem.m),
-        ("scale_b", problem.scale_b, problem.n),
-    ):
-        if mode != "none":
-            needed[name] = ("f32", (length if mode == "row" else 1) * ITEM_BYTES["f32"])
-    return needed
-
-
-def _located(problem: Problem, operands: Mapping[str, Operand]) -> Gemm:
-    """Complete a problem with what only its pointers tell."""
+def _with_addresses(problem: Problem, operands: Mapping[str, Operand]) -> Gemm:
+    """Check the addresses, and set the problem's `alignment` and `in_place` from them."""
     d = operands["d"]
     if not d.writable:
         raise BadOperand("the output is read-only")
@@ -106,13 +85,13 @@ def _located(problem: Problem, operands: Mapping[str, Operand]) -> Gemm:
         raise BadOperand("the output overlaps an input")
     bits = problem.alignment
     if not problem.uses_pointer_arrays:
-        for name in _ALIGNED:
-            bits |= operands[name].pointer if name in operands and operands[name].size else 0
+        for name, operand in operands.items():
+            bits |= operand.pointer if name in ALIGNED_NAMES and operand.size else 0
     return Gemm(_with_pointers(problem, bits % KERNEL_ALIGNMENT_BYTES, in_place), operands)
 
 
 def _overlap(one: Operand, other: Operand) -> bool:
-    """Only where that is certain: views with gaps may interleave."""
+    """True only where an overlap is certain. Two views with gaps can interleave without touching."""
     start = max(one.pointer, other.pointer)
     meet = start < min(one.pointer + one.span_bytes, other.pointer + other.span_bytes)
     return meet and (one.pointer == other.pointer or (one.is_dense and other.is_dense))
@@ -136,7 +115,7 @@ def _row_major_problem(
 ) -> Problem:
     try:
         fields |= fields_from_strides(a, b, None)
-        # An output's layout does not depend on k, and it is still needed when k is 0.
+        # With k = 0 that gives no layout for C and D. Theirs does not depend on k, so ask again with k = 1.
         column = ((*a[0][:-1], 1), (*[0] * (len(a[0]) - 2), 1, 1))
         row = ((*b[0][:-2], 1, b[0][-1]), (*[0] * (len(b[0]) - 2), 1, 1))
         for name, strides in (("d", out_strides), ("c", c_strides)):
@@ -172,6 +151,6 @@ def _scale_mode(name: str, scale: Operand | None, length: int) -> str:
 
 def _check_vector(name: str, vector: Operand, length: int, *, axis: int | None = None) -> None:
     sizes = vector.shape or (1,)
-    lies_right = length in sizes if axis is None else sizes[axis] == length
-    if vector.size != length or not lies_right or not vector.is_dense:
+    on_right_axis = length in sizes if axis is None else sizes[axis] == length
+    if vector.size != length or not on_right_axis or not vector.is_dense:
         raise BadOperand(f"{name}: must be {length} contiguous values, but has the shape {vector.shape}")

@@ -19,7 +19,7 @@ from gemmtune.client.stats import Stats, WarningLog
 from gemmtune.client.stream_contexts import StreamContexts
 from gemmtune.errors import DeviceUnavailable
 from gemmtune.model import Problem, Result, Target
-from gemmtune.tuner.devices import Device, find_devices
+from gemmtune.tuner.devices import Device, find_devices, open_runtime
 
 Activation = Literal["relu", "gelu"]
 
@@ -56,19 +56,20 @@ class Client:
         )
         options = locate(source, options) if source else options
         self.device: Device = _one_device(options.device)
-        lanes, notices = StreamContexts(self.device, options.workspace), WarningLog()
-        self.target: Target = lanes.target
+        contexts = StreamContexts(self.device, open_runtime(self.device), options.workspace)
+        warnings = WarningLog()
+        self.target: Target = contexts.target
         connect = None if options.disable else partial(open_source, options, self.device, self.target)
         try:
-            feed = Refresher(connect, self.target, options, notices)
+            refresher = Refresher(connect, self.target, options, warnings)
         except BaseException:
-            lanes.close(graphs_destroyed=True)
+            contexts.close(graphs_destroyed=True)
             raise
-        # What a framework integration builds its own, shorter launch path on.
-        self.dispatcher = Dispatcher(lanes, feed, notices, options)
+        # A framework integration binds its GEMMs through this, and skips the argument checks below.
+        self.dispatcher = Dispatcher(contexts, refresher, warnings, options)
         _dispatchers.add(self.dispatcher)
         weakref.finalize(self, self.dispatcher.close).atexit = False
-        feed.start()
+        refresher.start()
 
     def __enter__(self) -> Self:
         return self
@@ -80,16 +81,17 @@ class Client:
         """The result that this client runs for a problem; None where it runs the library's default instead.
 
         With `wait_s`, an untuned problem is tuned first: by the service, or for a database by this process.
+        If the result has a `best`, that is the solution that runs.
         """
         self.dispatcher.check_open()
         if problem.is_empty:
             return None
-        if wait_s > 0 and self.dispatcher.feed.index.find(problem) is None:
-            self.dispatcher.feed.wait_for(problem, wait_s)
-        with self.dispatcher.lanes.on_device():
-            binding = self.dispatcher.bind(problem, None)
-        binding.lane.counts[binding.outcome] += 1
-        return binding.result
+        if wait_s > 0 and self.dispatcher.refresher.index.find(problem) is None:
+            self.dispatcher.refresher.wait_for(problem, wait_s)
+        with self.dispatcher.on_device():
+            prepared = self.dispatcher.bind(problem, None)
+        prepared.count()
+        return prepared.result
 
     def matmul(
         self,
@@ -162,30 +164,30 @@ class Client:
         launch(self.dispatcher, self.device, arguments.of_problem(problem, arrays | addresses), queue)
 
     def stats(self) -> Stats:
-        feed = self.dispatcher.feed
-        snapshot = feed.index.snapshot
-        counts = self.dispatcher.lanes.counts()
-        return Stats.of(counts, snapshot, feed.error)
+        refresher = self.dispatcher.refresher
+        snapshot = refresher.index.snapshot
+        counts = self.dispatcher.contexts.counts()
+        return Stats.of(counts, snapshot, refresher.error)
 
     def refresh(self) -> bool:
         """Fetch the results now. False if the source did not answer, or the client is pinned."""
         self.dispatcher.check_open()
-        return self.dispatcher.feed.refresh()
+        return self.dispatcher.refresher.refresh()
 
     def save(self, path: str | Path) -> None:
         """Write the results at hand to a file that serves as a `source` or a `pin`."""
-        write_snapshot(self.dispatcher.feed.index.snapshot, Path(path))
+        write_snapshot(self.dispatcher.refresher.index.snapshot, Path(path))
 
     def prepare(self, stream: object) -> None:
         """Make this thread's handle and workspace for a stream, ahead of capturing a graph on it."""
         self.dispatcher.check_open()
-        with self.dispatcher.lanes.on_device():
-            self.dispatcher.lane(stream_handle(stream))
+        with self.dispatcher.on_device():
+            self.dispatcher.context(stream_handle(stream))
 
     def release(self, stream: object, *, graphs_destroyed: bool = False) -> None:
         """Free what belongs to a stream on which no thread is launching. See `close`."""
-        self.dispatcher.feed.expire_bindings()
-        self.dispatcher.lanes.release(stream_handle(stream), graphs_destroyed=graphs_destroyed)
+        self.dispatcher.refresher.expire_bindings()
+        self.dispatcher.contexts.release(stream_handle(stream), graphs_destroyed=graphs_destroyed)
 
     def close(self, *, graphs_destroyed: bool = False) -> None:
         """Free everything but the memory that captured graphs point to; with `graphs_destroyed`, that too."""
@@ -215,14 +217,14 @@ _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 def _send_last_misses() -> None:
     for dispatcher in list(_dispatchers):
-        dispatcher.feed.close()
+        dispatcher.refresher.close()
 
 
-def _start_afresh() -> None:
+def _after_fork() -> None:
     for dispatcher in list(_dispatchers):
-        dispatcher.lanes.forget()
-        dispatcher.feed.after_fork()
+        dispatcher.contexts.after_fork()
+        dispatcher.refresher.after_fork()
 
 
 atexit.register(_send_last_misses)
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_after_fork)

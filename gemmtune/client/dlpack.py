@@ -49,7 +49,7 @@ class _Versioned(ctypes.Structure):
 
 
 def export(array: Any, stream: int) -> object:
-    """A capsule whose memory is ready for use on `stream`. It is never consumed, so it frees itself."""
+    """A capsule whose memory is ready for use on `stream`. We never take it over, so it frees itself."""
     device_type = array.__dlpack_device__()[0]
     default_stream = 1 if device_type in CUDA_DEVICE_TYPES else 0  # as the protocol numbers them
     wanted = None if device_type in HOST_DEVICE_TYPES else stream or default_stream

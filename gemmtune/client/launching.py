@@ -2,18 +2,19 @@
 
 import ctypes
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
-from gemmtune.client.arguments import Gemm, needs
+from gemmtune.client.arguments import Gemm
 from gemmtune.client.dispatch import Dispatcher
 from gemmtune.client.operands import BadOperand
-from gemmtune.client.stream_contexts import Binding, NotPrepared
-from gemmtune.errors import LibraryError
+from gemmtune.client.prepared import PreparedGemm
+from gemmtune.client.stream_contexts import NotPrepared
 from gemmtune.model import Problem
+from gemmtune.model.operands import operands_of
 from gemmtune.tuner.backends.protocols import Runtime
 from gemmtune.tuner.devices import Device
 
-# An inner size that every type has kernels for.
+# A GEMM with k = 0 runs as one on zeros with this k, for which every type has kernels.
 _STAND_IN_K = 16
 _ALLOCATION_ALIGNMENT_BYTES = 256
 
@@ -24,63 +25,46 @@ def launch(dispatcher: Dispatcher, device: Device, gemm: Gemm, stream: int) -> N
     if not problem.d.span:
         return
     for operand in operands.values():
-        here = device.kind != "cpu" and operand.device_index in (None, device.index)
-        if not (operand.on_host or here or operand.owner is None):
+        on_this_device = device.kind != "cpu" and operand.device_index in (None, device.index)
+        if not (operand.on_host or on_this_device or operand.owner is None):
             raise BadOperand(f"an operand is on another device than this client's, {device}")
     pointers = {name: operand.pointer for name, operand in operands.items()}
-    visiting = [name for name, x in operands.items() if x.on_host and x.size and device.kind != "cpu"]
-    with dispatcher.lanes.on_device():
-        if visiting or not problem.k:
-            _launch_with_temporaries(dispatcher, gemm, pointers, visiting, stream)
+    to_copy = [name for name, x in operands.items() if x.on_host and x.size and device.kind != "cpu"]
+    with dispatcher.on_device():
+        if to_copy or not problem.k:
+            _launch_with_temporaries(dispatcher, gemm, pointers, to_copy, stream)
         else:
-            _launch(dispatcher, problem, pointers, stream)
+            _launch(dispatcher.bind(problem, stream), problem, pointers)
 
 
-def _launch(dispatcher: Dispatcher, problem: Problem, pointers: Mapping[str, int], stream: int) -> None:
-    binding = dispatcher.bind(problem, stream)
-    try:
-        _queue(dispatcher, binding, problem, pointers, stream)
-    except LibraryError as error:
-        if binding.result is None:
-            raise
-        dispatcher.reject(binding, "launch_failed", error)
-        _queue(dispatcher, binding, problem, pointers, stream)
-    binding.lane.counts[binding.outcome] += 1
-
-
-def _queue(
-    dispatcher: Dispatcher, binding: Binding, problem: Problem, pointers: Mapping[str, int], stream: int
-) -> None:
-    plan, kernel = dispatcher.prepared(binding)
-    plan.set_scalars(problem.alpha, problem.beta)
-    plan.set_vectors(pointers.get("bias", 0), pointers.get("scale_a", 0), pointers.get("scale_b", 0))
-    d, lane = pointers["d"], binding.lane
-    kernel.launch(
-        pointers["a"], pointers["b"], pointers.get("c", d), d, lane.workspace, lane.workspace_bytes, stream
-    )
+def _launch(prepared: PreparedGemm, problem: Problem, pointers: Mapping[str, int]) -> None:
+    matrices = (pointers["a"], pointers["b"], pointers.get("c", pointers["d"]), pointers["d"])
+    while not prepared.launch(*matrices, pointers, (problem.alpha, problem.beta)):
+        continue  # with the next choice; the last is the default, which raises if it fails
 
 
 def _launch_with_temporaries(
-    dispatcher: Dispatcher, gemm: Gemm, pointers: dict[str, int], visiting: list[str], stream: int
+    dispatcher: Dispatcher, gemm: Gemm, pointers: dict[str, int], to_copy: list[str], stream: int
 ) -> None:
     """Host arrays are copied to the GPU and back, and with k = 0 zeros stand in for A and B."""
-    problem, runtime = gemm.problem, dispatcher.lanes.runtime
+    problem, runtime = gemm.problem, dispatcher.contexts.runtime
     if runtime.is_capturing(stream):
         raise NotPrepared("a GEMM on host arrays, or with k = 0, cannot be captured in a graph")
-    sizes_bytes = {name: size_bytes for name, (_, size_bytes) in needs(problem).items()}
+    specs = operands_of(problem)
     with ExitStack() as cleanup:
         temporaries = _Temporaries(runtime, stream, cleanup)
-        for name in visiting:
+        for name in to_copy:
             if not (name == "c" and problem.in_place):
-                pointers[name] = temporaries.copy_of(pointers[name], sizes_bytes[name])
+                pointers[name] = temporaries.copy_of(pointers[name], specs[name].size_bytes)
         if problem.in_place:
             pointers["c"] = pointers["d"]
         if problem.k:
-            _launch(dispatcher, problem, pointers, stream)
+            _launch(dispatcher.bind(problem, stream), problem, pointers)
         else:
             _launch_on_zeros(dispatcher, problem, pointers, temporaries, stream)
-        if "d" in visiting:
-            runtime.copy(gemm.operands["d"].pointer, pointers["d"], sizes_bytes["d"], stream)
+        for name in to_copy:
+            if specs[name].is_written:
+                runtime.copy(gemm.operands[name].pointer, pointers[name], specs[name].size_bytes, stream)
         runtime.synchronize(stream)
 
 
@@ -96,7 +80,7 @@ class _Temporaries:
         return pointer
 
     def copy_of(self, host_pointer: int, size_bytes: int) -> int:
-        """Aligned like the original, which the problem describes."""
+        """The copy is aligned like the original, since the problem's `alignment` came from that."""
         offset = host_pointer % _ALLOCATION_ALIGNMENT_BYTES
         pointer = self._allocate(offset + size_bytes) + offset
         self._runtime.copy(pointer, host_pointer, size_bytes, self._stream)
@@ -112,7 +96,7 @@ class _Temporaries:
 def _launch_on_zeros(
     dispatcher: Dispatcher, problem: Problem, pointers: dict[str, int], temporaries: _Temporaries, stream: int
 ) -> None:
-    """The libraries disagree on k = 0, but beta, the bias and the activation still apply."""
+    """With k = 0, beta, the bias and the activation still apply. The libraries do not agree on that."""
     layout = {"trans_a": "T", "trans_b": "N", "lda": None, "ldb": None, "stride_a": 0, "stride_b": 0}
     stand_in = problem.replace(k=_STAND_IN_K, **layout)
     one = stand_in.replace(batch=1)
@@ -120,8 +104,5 @@ def _launch_on_zeros(
     if problem.uses_pointer_arrays:
         array = (ctypes.c_void_p * problem.batch)(*[zeros] * problem.batch)
         zeros = temporaries.copy_of(ctypes.addressof(array), ctypes.sizeof(array))
-    binding = Binding(dispatcher.lane(stream), stand_in, version=None, stored=None)
-    try:
-        _queue(dispatcher, binding, stand_in, {**pointers, "a": zeros, "b": zeros}, stream)
-    finally:
-        binding.close()
+    with closing(dispatcher.bind_default(stand_in, stream)) as prepared:
+        _launch(prepared, stand_in, {**pointers, "a": zeros, "b": zeros})

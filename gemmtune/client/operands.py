@@ -31,12 +31,12 @@ class Operand(NamedTuple):
     dtype: DType
     on_host: bool
     writable: bool = True
-    device_index: int | None = None  # where the protocol tells it
+    device_index: int | None = None  # if the array's protocol gives it
     owner: object = None  # keeps the memory alive
 
     @classmethod
     def at(cls, address: int) -> "Operand":
-        """A bare device address: one byte is all that is known to be there."""
+        """A bare device address. Its type and size are unknown, so it is described as one byte."""
         return cls(address, (), (), "i8", on_host=False)
 
     @property

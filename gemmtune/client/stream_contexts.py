@@ -1,140 +1,125 @@
-"""Library handles and workspace. Each thread has its own for each stream, so a launch needs no lock."""
+"""Provider handles and workspace. Each thread has its own for each stream, so a launch needs no lock."""
 
 import threading
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import Counter, defaultdict
 
+from cachetools import FIFOCache
+
+from gemmtune.client.prepared import PreparedGemm
 from gemmtune.errors import GemmtuneError
-from gemmtune.model import Problem, Result, Settings
-from gemmtune.tuner.backends.protocols import Kernel, Library, Plan
-from gemmtune.tuner.devices import Device, open_library
+from gemmtune.model import Settings
+from gemmtune.tuner.backends.protocols import Runtime, on_device
+from gemmtune.tuner.devices import Device
+from gemmtune.tuner.providers import Providers
 
-# A server meets thousands of token counts, and each keeps descriptors in the library.
-MAX_BINDINGS = 8192
+# For each context. A server meets thousands of token counts, and each keeps descriptors in the library.
+MAX_PREPARED = 8192
 
 
 class NotPrepared(GemmtuneError):
     """Graph capture needs something that can only be made outside it."""
 
 
-@dataclass(slots=True, eq=False)
-class Binding:
-    """What one lane runs for one problem. Valid while `version` is the feed's."""
+class _PreparedCache(FIFOCache[str, PreparedGemm]):
+    """By problem key. It closes the GEMMs that it evicts or replaces."""
 
-    lane: "StreamContext"
-    problem: Problem
-    version: object
-    stored: Result | None
-    outcome: str = "miss"  # or hit, borrowed, or the reason for a rejection
-    result: Result | None = None  # once the library has confirmed it
-    plan: Plan | None = None
-    kernel: Kernel | None = None
+    def popitem(self) -> tuple[str, PreparedGemm]:
+        key, prepared = super().popitem()
+        prepared.close()
+        return key, prepared
 
-    def close(self) -> None:
-        self.version = None
-        if self.plan is not None:
-            self.plan.close()
-        self.plan = self.kernel = None
+    def replace(self, key: str, prepared: PreparedGemm) -> None:
+        if key in self:
+            self.pop(key).close()
+        self[key] = prepared
 
 
 class StreamContext:
-    def __init__(self, library: Library) -> None:
-        self.library = library
-        self.workspace = 0
-        self.workspace_bytes = 0
-        self.captured = False
-        self.counts: Counter[str] = Counter()
-        self.bindings: dict[str, Binding] = {}
+    """What one thread needs to launch on one stream."""
 
-    def keep(self, key: str, binding: Binding) -> None:
-        if key in self.bindings:
-            self.bindings.pop(key).close()
-        elif len(self.bindings) >= MAX_BINDINGS:
-            self.bindings.pop(next(iter(self.bindings))).close()
-        self.bindings[key] = binding
+    def __init__(self, runtime: Runtime, providers: Providers, workspace_bytes: int) -> None:
+        self._runtime = runtime
+        self.providers = providers
+        self.stream = 0
+        self.workspace = 0  # not allocated in a context that only confirms solutions
+        self.workspace_bytes = workspace_bytes
+        self.captured = False
+        self.counts: defaultdict[str, int] = defaultdict(int)  # by outcome; faster to add to than a Counter
+        self.prepared = _PreparedCache(MAX_PREPARED)
 
     def close(self) -> None:
-        while self.bindings:
-            self.bindings.popitem()[1].close()
+        while self.prepared:
+            self.prepared.popitem()
         if self.workspace:
-            self.library.runtime.free(self.workspace)
-        self.library.close()
+            self._runtime.free(self.workspace)
+        self.providers.close()
 
 
-# Graphs point to these lanes' memory, and nothing tells us when the last of them is destroyed.
+# Captured graphs point to these contexts' memory, and nothing tells us when the last graph is destroyed.
 _held_by_graphs: list[StreamContext] = []
 
 
 class StreamContexts:
-    """The lanes of one device. One more is kept spare, since nothing can be allocated during a capture."""
+    """The contexts of one device. One more is kept spare, since nothing can be allocated during a capture."""
 
-    def __init__(self, device: Device, workspace_bytes: int | None) -> None:
-        self._device = device
-        self._first = open_library(device)
-        self.target = self._first.target
-        self.runtime = self._first.runtime
+    def __init__(self, device: Device, runtime: Runtime, workspace_bytes: int | None) -> None:
+        self.runtime = runtime
+        self._providers = Providers(device, runtime)
+        self.target = self._providers.lt.target
         self.workspace_bytes = Settings(workspace_bytes=workspace_bytes).workspace_on(self.target)
-        # A thread's number is reused after it ends, so short-lived threads do not pile up lanes.
-        self._lanes: dict[tuple[int, int | None], StreamContext] = {}
+        # By thread and stream. A thread's number is reused after it ends, so contexts do not pile up.
+        self._contexts: dict[tuple[int, int | None], StreamContext] = {}
         self._spares: list[StreamContext] = []
         self._released_counts: Counter[str] = Counter()
-        with self.on_device():
-            self.restock()
-
-    @contextmanager
-    def on_device(self) -> Iterator[None]:
-        before = self.runtime.make_current()
-        try:
-            yield
-        finally:
-            self.runtime.select(before)
+        with on_device(runtime):
+            self.ensure_spare()
 
     def get(self, stream: int | None, *, capturing: bool) -> StreamContext:
-        """This thread's lane for a stream. That for no stream only validates, and has no workspace."""
+        """This thread's context for a stream. The one for no stream only confirms solutions."""
         key = (threading.get_ident(), stream)
-        if key not in self._lanes:
-            self._lanes[key] = self._take_spare() if capturing else self._open(stream is not None)
-        lane = self._lanes[key]
-        lane.captured |= capturing
-        return lane
+        if key not in self._contexts:
+            new = self._take_spare() if capturing else self._open(with_workspace=stream is not None)
+            new.stream = stream or 0
+            self._contexts[key] = new
+        context = self._contexts[key]
+        context.captured |= capturing
+        return context
 
     @property
     def has_spare(self) -> bool:
         return bool(self._spares)
 
-    def restock(self) -> None:
+    def ensure_spare(self) -> None:
         if not self._spares:
             self._spares.append(self._open(with_workspace=True))
 
     def counts(self) -> Counter[str]:
         total = self._released_counts.copy()
-        for lane in list(self._lanes.values()):
-            total.update(dict(lane.counts))
+        for context in list(self._contexts.values()):
+            total.update(dict(context.counts))  # a copy, as its thread may be adding to it
         return total
 
     def release(self, stream: int | None, *, graphs_destroyed: bool) -> None:
-        with self.on_device():
-            for key in [key for key in list(self._lanes) if key[1] == stream]:
-                lane = self._lanes.pop(key)
-                self._released_counts.update(lane.counts)
-                if lane.captured and not graphs_destroyed:
-                    _held_by_graphs.append(lane)
+        with on_device(self.runtime):
+            for key in [key for key in list(self._contexts) if key[1] == stream]:
+                context = self._contexts.pop(key)
+                self._released_counts.update(context.counts)
+                if context.captured and not graphs_destroyed:
+                    _held_by_graphs.append(context)
                 else:
-                    lane.close()
+                    context.close()
 
     def close(self, *, graphs_destroyed: bool) -> None:
-        for stream in {stream for _, stream in list(self._lanes)}:
+        for stream in {stream for _, stream in list(self._contexts)}:
             self.release(stream, graphs_destroyed=graphs_destroyed)
-        with self.on_device():
+        with on_device(self.runtime):
             while self._spares:
                 self._spares.pop().close()
-        self._first.close()
+            self._providers.close()
 
-    def forget(self) -> None:
-        """After a fork: the handles and the counts are the parent's."""
-        self._lanes, self._spares, self._released_counts = {}, [], Counter()
+    def after_fork(self) -> None:
+        """Drop the parent's handles and counts, without closing anything."""
+        self._contexts, self._spares, self._released_counts = {}, [], Counter()
 
     def _take_spare(self) -> StreamContext:
         try:
@@ -144,13 +129,12 @@ class StreamContexts:
                 "this stream has no workspace yet; call client.prepare(stream) before capturing it"
             ) from None
 
-    def _open(self, with_workspace: bool) -> StreamContext:
-        lane = StreamContext(open_library(self._device))
+    def _open(self, *, with_workspace: bool) -> StreamContext:
+        context = StreamContext(self.runtime, self._providers.open_another(), self.workspace_bytes)
         if with_workspace and self.workspace_bytes:
             try:
-                lane.workspace = lane.library.runtime.allocate(self.workspace_bytes)
+                context.workspace = self.runtime.allocate(self.workspace_bytes)
             except GemmtuneError:
-                lane.close()
+                context.close()
                 raise
-            lane.workspace_bytes = self.workspace_bytes
-        return lane
+        return context

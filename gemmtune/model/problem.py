@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from gemmtune.model.dtypes import ITEM_BYTES, DType, SpelledComputeType, SpelledDType, is_fp8
 from gemmtune.model.matrix import Matrix, fields_from_strides
+from gemmtune.model.operands import matrices_of
 from gemmtune.model.value import INT64_MAX, BigCount, Count, Value, refuse
 
 KEY_VERSION = 1
@@ -156,8 +157,8 @@ class Problem(Value):
 
     @property
     def traffic_bytes(self) -> int:
-        """The least that must cross the memory bus: each operand once."""
-        return sum(matrix.data_bytes for matrix in (self.a, self.b, self.d, *[self.c] * bool(self.beta)))
+        """The least that must cross the memory bus: each matrix once."""
+        return sum(matrix.data_bytes for matrix in matrices_of(self).values())
 
     @property
     def key(self) -> str:

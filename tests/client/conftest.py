@@ -4,7 +4,10 @@ from gemmtune import Client
 from gemmtune.client.snapshot_files import (
     write_snapshot,
 )
+from gemmtune.errors import LibraryError
 from gemmtune.model.snapshot import Snapshot
+from gemmtune.tuner.backends.cpu.plan import CpuKernel, CpuPlan
+from tests.client.cpu import TUNED
 
 
 @pytest.fixture
@@ -26,8 +29,6 @@ def client_with(tmp_path):
 @pytest.fixture
 def launched(monkeypatch):
     """The names of the solutions that the CPU backend has run."""
-    from gemmtune.tuner.backends.cpu.plan import CpuPlan
-
     names, run = [], CpuPlan.run
 
     def spy(plan, recipe, *pointers):
@@ -36,3 +37,15 @@ def launched(monkeypatch):
 
     monkeypatch.setattr(CpuPlan, "run", spy)
     return names
+
+
+@pytest.fixture
+def tuned_launch_fails(monkeypatch):
+    launch = CpuKernel.launch
+
+    def fail_if_tuned(kernel, *arguments):
+        if kernel.solution.name == TUNED:
+            raise LibraryError("status 13")
+        launch(kernel, *arguments)
+
+    monkeypatch.setattr(CpuKernel, "launch", fail_if_tuned)

@@ -7,9 +7,7 @@ import pytest
 
 from gemmtune import Client, GemmtuneError, Problem, Solution
 from gemmtune.client import BadOperand, stream_contexts
-from gemmtune.errors import LibraryError
 from gemmtune.model import Choice
-from gemmtune.tuner.backends.cpu.plan import CpuKernel
 from tests.client.cpu import CPU, DEFAULT, LAYER, TUNED, assert_close, random, run_layer, tuned
 from tests.factories import H100
 
@@ -81,15 +79,7 @@ def test_a_winner_that_needs_too_much_workspace_gives_way_to_its_alternative(cli
     assert client_with(result).solve(LAYER).solution.name == TUNED
 
 
-def test_a_solution_that_fails_to_launch_is_replaced_by_the_default(client_with, monkeypatch):
-    launch = CpuKernel.launch
-
-    def fail_if_tuned(kernel, *arguments):
-        if kernel.solution.name == TUNED:
-            raise LibraryError("status 13")
-        launch(kernel, *arguments)
-
-    monkeypatch.setattr(CpuKernel, "launch", fail_if_tuned)
+def test_a_solution_that_fails_to_launch_is_replaced_by_the_default(client_with, tuned_launch_fails):
     client = client_with(tuned())
     run_layer(client)
     assert client.stats().rejections == {"launch_failed": 1}
@@ -228,11 +218,11 @@ def test_threads_share_a_client_without_mixing_their_arguments(client_with):
 
 
 def test_old_plans_make_room_for_new_ones(client_with, monkeypatch):
-    monkeypatch.setattr(stream_contexts, "MAX_BINDINGS", 3)
+    monkeypatch.setattr(stream_contexts, "MAX_PREPARED", 3)
     client = client_with(tuned())
     for tokens in (5, 1, 2, 3, 4, 5):
         client.linear(random(tokens, 12), random(7, 12))
-    assert len(client.dispatcher.lane(0).bindings) == 3
+    assert len(client.dispatcher.context(0).prepared) == 3
     assert client.stats().hits == 2
 
 

@@ -115,9 +115,9 @@ def test_a_borrowing_client_gets_the_finalists_and_borrows_nothing_after_a_quara
 
 def test_an_unchanged_snapshot_is_not_fetched_again(local):
     with Client(local.location, **PATIENT) as client:
-        index = client.dispatcher.feed.index
+        index = client.dispatcher.refresher.index
         assert client.refresh()
-        assert client.dispatcher.feed.index is index
+        assert client.dispatcher.refresher.index is index
 
 
 def test_waiting_gets_a_problem_tuned_by_the_service(tuning_server):
@@ -237,7 +237,7 @@ def test_a_forked_child_runs_and_reports_on_its_own(local):
     with Client(local.location, **PATIENT) as client:
         run_layer(client)
         process = multiprocessing.get_context("fork").Process(target=child)
-        with client.dispatcher.feed._fetching:  # as in the middle of a refresh
+        with client.dispatcher.refresher._fetching:  # as in the middle of a refresh
             process.start()
         process.join()
         assert process.exitcode == 0

@@ -49,8 +49,8 @@ def stored_kernels(torch, gpu, client):
     with closing(open_library(gpu)) as library:
         for problem in (UP, DOWN):
             with closing(library.plan(problem)) as plan:
-                kernel = plan.rebuild(client.dispatcher.feed.catalog.find(problem).solution, 80 << 20)
-                plan.set_vectors(source, 0, 0)
+                kernel = plan.rebuild(client.dispatcher.refresher.index.find(problem).solution, 80 << 20)
+                plan.set_vectors({"bias": source})
                 names |= kernels_of(
                     torch, lambda k=kernel: k.launch(source, source, out, out, workspace, 80 << 20, 0)
                 )

@@ -12,7 +12,7 @@ from gemmtune.model import Problem
 from gemmtune.tuner import checking
 from gemmtune.tuner.buffers import Buffers
 from gemmtune.tuner.devices import Device, open_library
-from gemmtune.tuner.reference import telling_scalars
+from gemmtune.tuner.reference import scalars_for_checking
 from gemmtune.tuner.runner import Rejected
 
 CPU = open_library(Device("cpu"))
@@ -29,10 +29,10 @@ class Spoiled:
 
 def check(problem, *, computed=None, spoil=lambda d: None):
     """Check a kernel for `problem` that really computes it with the changes in `computed`."""
-    alpha, beta = telling_scalars(problem)
+    alpha, beta = scalars_for_checking(problem)
     plan = CPU.plan(problem.replace(**{"alpha": alpha, "beta": beta} | (computed or {})))
     with closing(Buffers(CPU.runtime, 0, problem, 0)) as buffers:
-        plan.set_vectors(*buffers.vectors())
+        plan.set_vectors(buffers.vectors())
         return checking.Checker(problem, buffers).check(Spoiled(plan.default(0), spoil), 0)
 
 

@@ -1,1 +1,1 @@
-"""One thin adapter for each library, behind the protocols in `protocols`."""
+"""For each kind of device, its runtime and its Lt library, behind the protocols in `protocols`."""

@@ -28,7 +28,7 @@ def pytorch_copy(*patterns: str) -> Path | None:
 
 
 def file_digest(*paths: Path) -> str:
-    """A hash of the files' sizes and both ends, as reading a library of 500 MB would delay every start.
+    """A hash of each file's size, first MiB and last MiB. Reading all 500 MB would delay every start.
 
     The first part of a shared library holds its build id and symbol table.
     """

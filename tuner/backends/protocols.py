@@ -1,9 +1,13 @@
-"""What a backend provides. Timing, checking and the client are written once over these.
+"""What backends and providers implement. Timing, checking and the client are written once over these.
+
+A device has one Runtime, and over it several Providers of kernels, one of which is its Lt Library. A provider
+makes a Plan for a problem, and the plan turns a Solution into a Kernel that can be launched.
 
 Pointers, streams, events and graphs are plain integers. A bad status raises LibraryError.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from gemmtune.model import Problem, Solution, Target
@@ -61,12 +65,22 @@ class Runtime(Protocol):
     def destroy_graph(self, graph: int) -> None: ...
 
 
+@contextmanager
+def on_device(runtime: Runtime) -> Iterator[None]:
+    """Make the runtime's device current for the calling thread, within the block."""
+    before = runtime.make_current()
+    try:
+        yield
+    finally:
+        runtime.select(before)
+
+
 class Kernel(Protocol):
-    """A solution that the loaded library has confirmed for a plan. It lives as long as the plan."""
+    """A solution that its provider has confirmed for a plan. It lives as long as the plan."""
 
     @property
     def solution(self) -> Solution:
-        """With the name and workspace that the library gives it now."""
+        """With the name and workspace that the provider gives it now."""
 
     def launch(
         self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
@@ -75,7 +89,7 @@ class Kernel(Protocol):
 
 
 class Plan(Protocol):
-    """The library's descriptors for one problem. One thread at a time."""
+    """One provider's set-up for one problem, such as a library's descriptors. One thread at a time."""
 
     @property
     def provider(self) -> str:
@@ -84,16 +98,16 @@ class Plan(Protocol):
     def set_scalars(self, alpha: float, beta: float) -> None:
         """Replace the problem's alpha and beta with others that have the same key."""
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
-        """Device pointers for later launches; those that the problem does not use are ignored."""
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        """The addresses of the problem's vectors, by operand name, for later launches. Others are ignored."""
 
     def default(self, workspace_bytes: int) -> Kernel:
-        """The library's own pick. Raises Untunable("no_solution") if it has none."""
+        """The provider's own pick. Raises Untunable("no_solution") if it has none."""
 
     def rebuild(self, solution: Solution, workspace_bytes: int) -> Kernel:
         """Look a solution up, and check its name (unless empty), support, alignment and workspace.
 
-        Raises Unfit, and is safe whatever the solution holds.
+        The solution is one of this provider's. Raises Unfit, and is safe whatever else it holds.
         """
 
     def space(self, workspace_bytes: int, hints: Sequence[Solution], *, exhaustive: bool) -> Space:
@@ -102,16 +116,21 @@ class Plan(Protocol):
     def close(self) -> None: ...
 
 
-class Library(Protocol):
-    """One handle on one device. Streams that run at the same time each need their own."""
+class Provider(Protocol):
+    """A handle on one source of kernels for one device. Streams that run at once each need their own."""
+
+    def plan(self, problem: Problem) -> Plan:
+        """Raises Untunable("no_solution") if this provider cannot express the problem."""
+
+    def close(self) -> None: ...
+
+
+class Library(Provider, Protocol):
+    """The provider `lt`: hipBLASLt, cuBLASLt, or NumPy on the CPU. Its build identifies the target."""
 
     @property
     def target(self) -> Target: ...
 
     @property
-    def runtime(self) -> Runtime: ...
-
-    def plan(self, problem: Problem) -> Plan:
-        """Raises Untunable("no_solution") if this library cannot express the problem."""
-
-    def close(self) -> None: ...
+    def runtime(self) -> Runtime:
+        """The one that it was opened over."""

@@ -65,9 +65,9 @@ def _open(device: torch.device) -> Client | None:
         return None
 
 
-def _unlock() -> None:
+def _reset_lock() -> None:
     global _opening
     _opening = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_unlock)
+os.register_at_fork(after_in_child=_reset_lock)

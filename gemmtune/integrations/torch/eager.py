@@ -1,6 +1,7 @@
 """The hot path: one dictionary lookup, one allocation and one launch. It knows nothing of autograd."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from threading import get_ident
 from typing import Any
@@ -9,10 +10,9 @@ import torch
 from torch import Tensor
 
 from gemmtune.client import Client
-from gemmtune.client.refresher import Refresher
+from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.shapes import Shape
-from gemmtune.client.stream_contexts import Binding
-from gemmtune.errors import GemmtuneError, LibraryError
+from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.products import (
     Layout,
@@ -21,32 +21,45 @@ from gemmtune.integrations.torch.products import (
     describe,
     output_shape,
 )
+from gemmtune.model import Problem
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 
 MAX_ROUTES = 1 << 15
 
 _C: Any = torch._C  # the public stream functions take longer than the launch itself
-_CPU_CONTEXT = (0, False, False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Route:
-    client: Client  # kept open by this reference
-    feed: Refresher
-    binding: Binding
-    shape: Shape
-    is_tuned: bool
-    is_lossy: bool
+    """Where one thread's calls with the same arguments go."""
 
+    problem: Problem | None  # None where they always go to PyTorch
+    shape: Shape = ()  # of the output
+    prepared: PreparedGemm | None = None
+    client: Client | None = None  # kept open by this reference
 
-# By everything that decides what runs; None where that is always PyTorch.
-_routes: dict[tuple[Any, ...], _Route | None] = {}
+    def bind(self, device: torch.device, stream: int, capturing: bool) -> PreparedGemm | None:
+        self.prepared = None
+        self.client = clients.client_for(device) if self.problem else None
+        if self.problem and self.client:
+            dispatcher = self.client.dispatcher
+            try:
+                with dispatcher.on_device():
+                    self.prepared = dispatcher.bind(self.problem, stream)
+            except GemmtuneError as error:  # no memory for a workspace, or none ready for this capture
+                dispatcher.warnings.warn_once(
+                    "stream", f"PyTorch runs the GEMMs of a stream, because {error}"
+                )
+        # Neither a client nor a workspace can be made during a capture, so the next capture tries again.
+        if self.prepared is None and not capturing:
+            self.problem = None
+        return self.prepared
 
 
 def use(source: Client | str | Path | None = None, **options: Any) -> None:
     """Take solutions from a Client, or from `Client(source, **options)` on each device that is met."""
     clients.choose(source, options)
-    _routes.clear()
+    _route.cache_clear()
 
 
 def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor | None:
@@ -56,78 +69,60 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor | N
         if index != _C._cuda_getDevice():
             with torch.cuda.device(index):
                 return multiply(kind, a, b, bias)
+        stream, capturing = _C._cuda_getCurrentRawStream(index), _C._cuda_isCurrentStreamCapturing()
         tf32 = a.dtype is torch.float32 and allows_tf32()
-        context = (_C._cuda_getCurrentRawStream(index), _C._cuda_isCurrentStreamCapturing(), tf32)
     else:
-        context = _CPU_CONTEXT
+        stream, capturing, tf32 = 0, False, False
     try:
         a_pointer, b_pointer = a.data_ptr(), b.data_ptr()
         bias_pointer = 0 if bias is None else bias.data_ptr()
-        pointer_bits = (a_pointer | b_pointer | bias_pointer) % KERNEL_ALIGNMENT_BYTES
-        key = (
-            (kind, get_ident(), context, pointer_bits),
-            (a.shape, a.stride(), a.dtype, a.device),
-            (b.shape, b.stride(), b.dtype, b.device),
+        route = _route(
+            get_ident(), stream, capturing, tf32,
+            kind, (a_pointer | b_pointer | bias_pointer) % KERNEL_ALIGNMENT_BYTES,
             None if bias is None else (bias.shape, bias.stride(), bias.dtype, bias.device),
-        )
+            a.shape, a.stride(), a.dtype, a.device,
+            b.shape, b.stride(), b.dtype, b.device,
+        )  # fmt: skip
     except RuntimeError:  # sparse and nested tensors have no address or no strides
         return None
-    try:
-        route = _routes[key]
-    except KeyError:
-        route = _find_route(key)
-    if route is not None and route.binding.version is not route.feed.version:
-        route = _find_route(key)
-    if route is None or a.is_neg() or b.is_neg():
+    prepared = route.prepared
+    if prepared is None or not prepared.is_current:
+        prepared = None if route.problem is None else route.bind(a.device, stream, capturing)
+        if prepared is None:
+            return None
+    if not prepared.is_tuned:
+        # PyTorch's own choice is at least as good as the default: it also has cuBLAS and rocBLAS.
+        prepared.count()
         return None
-
-    binding = route.binding
-    lane = binding.lane
-    if route.is_lossy and not allows_lossy_sums(a.dtype):
-        lane.counts["lossy_reduction"] += 1
+    if a.is_neg() or b.is_neg():
         return None
-    out = None
-    if route.is_tuned and binding.plan and binding.kernel:
-        out = a.new_empty(*route.shape)  # twice as fast as with a tuple
-        d = out.data_ptr()
-        try:
-            if bias_pointer:
-                binding.plan.set_vectors(bias_pointer, 0, 0)
-            binding.kernel.launch(
-                b_pointer, a_pointer, d, d, lane.workspace, lane.workspace_bytes, context[0]
-            )
-        except LibraryError as error:
-            route.client.dispatcher.reject(binding, "launch_failed", error)
-            _routes.pop(key, None)
-            out = None
-    lane.counts[binding.outcome] += 1
-    return out
+    if prepared.is_lossy and not allows_lossy_sums(a.dtype):
+        prepared.count("lossy_reduction")
+        return None
+    out = a.new_empty(*route.shape)  # twice as fast as with a tuple
+    d = out.data_ptr()
+    if prepared.launch(b_pointer, a_pointer, d, d, {"bias": bias_pointer} if bias_pointer else None):
+        return out
+    return multiply(kind, a, b, bias)  # the launch failed, so decide again for the next choice
 
 
-def _find_route(key: tuple[Any, ...]) -> _Route | None:
-    (kind, _, (stream, capturing, _), pointer_bits), *tensors = key
-    a, b, bias = (x and Layout(tuple(x[0]), *x[1:]) for x in tensors)
-    problem = describe(kind, a, b, bias, pointer_bits)
-    client = problem and clients.client_for(a.device)
-    route = None
-    if problem and client:
-        dispatcher = client.dispatcher
-        try:
-            with dispatcher.lanes.on_device():
-                binding = dispatcher.bind(problem, stream)
-        except GemmtuneError as error:  # no memory for a workspace, or none ready for this capture
-            dispatcher.notices.warn_once("lane", f"PyTorch runs the GEMMs of a stream, because {error}")
-            if capturing:
-                return None
-        else:
-            # Where the default won, PyTorch's own choice is at least as good: it also has cuBLAS and rocBLAS.
-            tuned = binding.result if binding.result and not binding.result.is_default else None
-            is_lossy = tuned is not None and tuned.solution.lossy_reduction
-            shape = output_shape(kind, a.shape, b.shape)
-            route = _Route(client, dispatcher.feed, binding, shape, tuned is not None, is_lossy)
-    elif capturing:
-        return None  # the client may open later
-    if len(_routes) >= MAX_ROUTES:
-        _routes.clear()
-    _routes[key] = route
-    return route
+# This cache is written in C and is safe between threads, so a hit runs no Python code and takes no lock.
+@lru_cache(maxsize=MAX_ROUTES)
+def _route(
+    thread: int,
+    stream: int,
+    capturing: bool,
+    tf32: bool,
+    kind: str,
+    pointer_bits: int,
+    bias: Any,
+    *a_and_b: Any,
+) -> _Route:
+    """The arguments are everything that decides what runs, though the first four are only part of the key."""
+    a, b = _layout(*a_and_b[:4]), _layout(*a_and_b[4:])
+    problem = describe(kind, a, b, bias and _layout(*bias), pointer_bits)
+    return _Route(problem, output_shape(kind, a.shape, b.shape)) if problem else _Route(None)
+
+
+def _layout(shape: torch.Size, *rest: Any) -> Layout:
+    return Layout(tuple(shape), *rest)

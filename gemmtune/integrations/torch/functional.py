@@ -11,12 +11,13 @@ from torch.compiler import is_compiling
 from torch.fx.experimental.symbolic_shapes import has_static_value
 from torch.utils._device import DeviceContext
 
+from gemmtune.client.prepared import beats_default
 from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.eager import multiply
 from gemmtune.integrations.torch.products import PYTORCH, Layout, describe, output_shape
 
 _C: Any = torch._C
-# A subclass has its own idea of what a product is.
+# Any other subclass may override the product, so it goes to PyTorch.
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 Gradients = tuple[None, Tensor | None, Tensor | None, Tensor | None]
@@ -53,7 +54,7 @@ def _product(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     if _C.is_grad_enabled() and (
         a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
     ):
-        out = _with_history(kind, a, b, bias, (out,))
+        out = _attach_to_graph(kind, a, b, bias, (out,))
     return out
 
 
@@ -93,7 +94,7 @@ def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = No
 
 
 def _gradients(ctx: Any, grad: Tensor) -> Gradients:
-    """The very products that PyTorch's own backward runs, so that recorded ones are found."""
+    """Uses exactly the layouts of PyTorch's own backward pass, so that the recorded problems match."""
     a, b = ctx.saved_tensors
     kind, *strides = ctx.call
     if kind == "bmm":
@@ -115,7 +116,7 @@ def _gradients(ctx: Any, grad: Tensor) -> Gradients:
 
 
 class _Differentiable(torch.autograd.Function):
-    """Gives a finished product its history. The product comes wrapped, or it would count as an input."""
+    """Attaches a finished product to the autograd graph. It comes in a tuple, so as not to be an input."""
 
     @staticmethod
     def forward(ctx: Any, kind: str, a: Tensor, b: Tensor, bias: Tensor | None, out: tuple[Tensor]) -> Tensor:
@@ -127,8 +128,9 @@ class _Differentiable(torch.autograd.Function):
         return (*_gradients(ctx, *grads), None)
 
 
-# `Function.apply` only adds support for the transforms that never get here, and costs as much as the launch.
-_with_history: Callable[..., Tensor] = super(torch.autograd.Function, _Differentiable).apply
+# Skip `Function.apply`, which costs as much as the launch. It only adds support for functorch transforms,
+# and calls under those have already gone to PyTorch.
+_attach_to_graph: Callable[..., Tensor] = super(torch.autograd.Function, _Differentiable).apply
 
 
 @torch.library.custom_op("gemmtune::product", mutates_args=())
@@ -146,7 +148,7 @@ _opaque_product.register_autograd(_gradients, setup_context=_save_operands)
 
 
 def _traced(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    """An operator of ours hides the product from the compiler, so it is used only where it may pay."""
+    """The compiler cannot fuse or optimise our operator, so use it only where a tuned kernel may run."""
     tensors = [x for x in (a, b, bias) if x is not None]
     plain = all(x.layout is torch.strided and not x.is_nested for x in tensors)
     if plain and _may_be_tuned(kind, *map(_static_layout, tensors)):
@@ -166,7 +168,8 @@ def _static_layout(x: Tensor) -> tuple[Any, ...]:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
     a, b, *bias = layouts = [Layout(*x) for x in tensors]
-    # An exported graph must run without gemmtune. Asked in traced code, PyTorch 2.11 always says yes.
+    # An exported graph must run without gemmtune. Ask here: in traced code, PyTorch 2.11's `is_exporting`
+    # is always true.
     client = None if torch.compiler.is_exporting() else client_for(a.device)
     if client is None:
         return False
@@ -174,5 +177,4 @@ def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
         ranks = (3, 3) if kind == "bmm" else (max(len(a.shape), 1) if kind == "linear" else 2, 2)
         return (len(a.shape), len(b.shape)) == ranks and all(x.dtype == a.dtype for x in layouts)
     problem = describe(kind, a, b, bias[0] if bias else None, pointer_bits=0)
-    result = client.solve(problem) if problem else None
-    return result is not None and not result.is_default
+    return problem is not None and beats_default(client.solve(problem))

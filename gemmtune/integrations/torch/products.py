@@ -1,4 +1,4 @@
-"""PyTorch's products as Problems. Recording and running share this, so that their keys meet."""
+"""PyTorch's products as Problems. Recording and running share this, so that both get the same keys."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

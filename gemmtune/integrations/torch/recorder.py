@@ -17,12 +17,13 @@ from gemmtune.client.operands import packed_strides
 from gemmtune.integrations.torch.products import Layout, problem_of
 from gemmtune.model import Demand, Problem, explain
 from gemmtune.model.problem import epilogue_of
+from gemmtune.model.workload import DemandCounter
 
 _aten = torch.ops.aten
 _PLAIN_PRODUCTS = (_aten.mm, _aten.bmm, _aten._int_mm)
 _ADDING_PRODUCTS = (_aten.addmm, _aten.addmm_, _aten.baddbmm, _aten.baddbmm_, _aten._addmm_activation)
 _PRODUCTS = (*_PLAIN_PRODUCTS, *_ADDING_PRODUCTS, _aten._scaled_mm)
-# Autograd breaks these up into the above, so under `inference_mode` they arrive whole.
+# Autograd normally breaks these up into the above. Under `inference_mode` it does not, so the recorder does.
 _COMPOSITES = (_aten.linear, _aten.matmul, _aten.linalg_matmul, _aten.einsum, _aten.tensordot, _aten.inner)
 
 
@@ -31,19 +32,18 @@ class Recording:
 
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()
-        self._problems: dict[str, Problem] = {}
-        self._calls: Counter[str] = Counter()
+        self._calls = DemandCounter()
         self._lock = threading.Lock()  # each device's backward pass has its own thread
 
     @property
     def demands(self) -> list[Demand]:
         """Most called first."""
-        return [Demand(problem=self._problems[key], calls=calls) for key, calls in self._calls.most_common()]
+        with self._lock:
+            return sorted(self._calls.by_key().values(), key=lambda demand: -demand.calls)
 
     def add(self, problem: Problem) -> None:
         with self._lock:
-            self._problems.setdefault(problem.key, problem)
-            self._calls[problem.key] += 1
+            self._calls.add(problem)
 
     def save(self, path: str | Path) -> None:
         rows = ({**demand.problem.model_dump(), "calls": demand.calls} for demand in self.demands)
@@ -126,7 +126,7 @@ def _problem(operation: Any, args: Sequence[Any], named: Mapping[str, Any], out:
 
 
 def _as_run(x: Tensor) -> Layout:
-    """PyTorch packs a matrix that BLAS cannot address."""
+    """The layout that BLAS gets. PyTorch makes a packed copy of a matrix that BLAS cannot address."""
     layout = Layout.of(x)
     (rows, cols), (row_step, col_step) = layout.shape[-2:], layout.strides[-2:]
     by_rows = (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols)

@@ -1,4 +1,4 @@
-"""NumPy's BLAS, with real alternatives: thread count, operand order and splitting."""
+"""NumPy's BLAS in the place of an Lt library. Its solutions vary threads, operand order and splitting."""
 
 import os
 import platform
@@ -15,8 +15,8 @@ from gemmtune.tuner.backends.cpu.runtime import HostRuntime
 
 
 class CpuLibrary:
-    def __init__(self) -> None:
-        self.runtime = HostRuntime()
+    def __init__(self, runtime: HostRuntime) -> None:
+        self.runtime = runtime
         self.target = _target()
 
     def plan(self, problem: Problem) -> CpuPlan:
@@ -30,8 +30,12 @@ def count_devices() -> int:
     return 1
 
 
-def open_library(index: int) -> CpuLibrary:
-    return CpuLibrary()
+def open_runtime(index: int) -> HostRuntime:
+    return HostRuntime()
+
+
+def open_library(runtime: HostRuntime) -> CpuLibrary:
+    return CpuLibrary(runtime)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise, product
@@ -19,7 +19,7 @@ from gemmtune.tuner.arrays import NUMPY_TYPES, activate
 from gemmtune.tuner.space import ListedSpace
 
 _SHORTEST_PART = 64
-_THREAD_COUNT = threading.Lock()  # the setting is the whole process's
+_THREAD_COUNT = threading.Lock()  # BLAS has one thread count for the whole process
 
 
 class Recipe(NamedTuple):
@@ -61,8 +61,8 @@ class CpuPlan:
     def set_scalars(self, alpha: float, beta: float) -> None:
         self._alpha, self._beta = alpha, beta
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
-        self._bias = bias
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        self._bias = pointers.get("bias", 0)
 
     def default(self, workspace_bytes: int) -> "CpuKernel":
         return CpuKernel(self, Recipe(), Solution(name=Recipe().name))
@@ -74,12 +74,12 @@ class CpuPlan:
         return CpuKernel(self, recipe, Solution(name=recipe.name))
 
     def space(self, workspace_bytes: int, hints: Sequence[Solution], *, exhaustive: bool) -> ListedSpace:
-        hinted = {hint.name for hint in hints}
-        recipes = sorted(self._recipes(), key=lambda recipe: recipe.name not in hinted)
-        return ListedSpace(Solution(name=recipe.name) for recipe in recipes)
+        hinted = {hint.kernel for hint in hints}
+        solutions = (Solution(name=recipe.name) for recipe in self._recipes())
+        return ListedSpace(sorted(solutions, key=lambda solution: solution.kernel not in hinted))
 
     def close(self) -> None:
-        """It holds nothing of the library's."""
+        """There is nothing to release."""
 
     def run(self, recipe: Recipe, a: int, b: int, c: int, d: int) -> None:
         """A column-major matrix reads as its transpose here, so the product is op(B)' op(A)'."""
@@ -117,7 +117,7 @@ class CpuKernel:
     def launch(
         self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
     ) -> None:
-        # While another thread has changed the count, run with that one rather than wait.
+        # If another thread has set BLAS's thread count just now, run with its count rather than wait.
         if not self.recipe.threads or not _THREAD_COUNT.acquire(blocking=False):
             return self.plan.run(self.recipe, a, b, c, d)
         before = [(library, library.num_threads) for library in blas_libraries()]

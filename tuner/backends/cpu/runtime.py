@@ -1,4 +1,4 @@
-"""Host memory and the host's clock, in the shape of a GPU runtime whose work is done when it is queued."""
+"""The Runtime of the CPU: host memory and the host's clock. Work runs at once instead of being queued."""
 
 import ctypes
 import mmap
@@ -14,7 +14,7 @@ class HostRuntime:
     cache_bytes = 8 << 20  # about one core's share; a server's whole cache would take too long to fill
 
     def __init__(self) -> None:
-        self._names = count(1)
+        self._ids = count(1)
         self._blocks: dict[int, mmap.mmap] = {}
         self._events: dict[int, float] = {}
         self._graphs: dict[int, Callable[[], None]] = {}
@@ -23,7 +23,7 @@ class HostRuntime:
         return 0
 
     def select(self, index: int) -> None:
-        """There is only one."""
+        """There is only one device."""
 
     def memory_bytes(self) -> tuple[int, int]:
         """Half of the machine's memory: the rest is for NumPy's temporaries and everyone else."""
@@ -61,7 +61,7 @@ class HostRuntime:
         return False
 
     def create_event(self) -> int:
-        return next(self._names)
+        return next(self._ids)
 
     def destroy_event(self, event: int) -> None:
         self._events.pop(event, None)
@@ -73,7 +73,7 @@ class HostRuntime:
         return (self._events[stop] - self._events[start]) * 1e6
 
     def capture(self, stream: int, work: Callable[[], None]) -> int:
-        graph = next(self._names)
+        graph = next(self._ids)
         self._graphs[graph] = work
         return graph
 

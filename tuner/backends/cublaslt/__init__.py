@@ -6,19 +6,24 @@
 from types import ModuleType
 
 from gemmtune.errors import DeviceUnavailable
-from gemmtune.tuner.backends.protocols import Library
+from gemmtune.tuner.backends.protocols import Library, Runtime
 
 
 def count_devices() -> int:
-    return int(_bound().count_devices())
+    return int(_library_module().count_devices())
 
 
-def open_library(index: int) -> Library:
-    library: Library = _bound().CublasLibrary(index)
+def open_runtime(index: int) -> Runtime:
+    runtime: Runtime = _library_module().open_runtime(index)
+    return runtime
+
+
+def open_library(runtime: Runtime) -> Library:
+    library: Library = _library_module().CublasLibrary(runtime)
     return library
 
 
-def _bound() -> ModuleType:
+def _library_module() -> ModuleType:
     try:
         from gemmtune.tuner.backends.cublaslt import library
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""cuBLASLt's algorithm struct. Its bytes hold for one process; the nine attributes are what is stored."""
+"""cuBLASLt's algorithm struct. Its bytes are valid in one process only, so its nine attributes are stored."""
 
 import ctypes
 from functools import cache
@@ -27,7 +27,7 @@ _ATTRIBUTES: dict[str, tuple[int, Any]] = {
 
 
 class HeuristicResult(ctypes.Structure):
-    """cublasLtMatmulHeuristicResult_t. It starts with the algorithm, so its address serves as that too."""
+    """cublasLtMatmulHeuristicResult_t. It starts with the algorithm, so both have one address."""
 
     _fields_ = (
         ("algo", ctypes.c_uint64 * 8),
@@ -39,8 +39,8 @@ class HeuristicResult(ctypes.Structure):
 
 
 @cache
-def _quiet_check() -> Any:
-    """cublasLtMatmulAlgoCheck, returning its status: raising each of a survey's many refusals is slow."""
+def _raw_algo_check() -> Any:
+    """cublasLtMatmulAlgoCheck through ctypes. nvmath raises for each refusal, which slows a survey."""
     library = ctypes.CDLL(str(loaded_copy(LIBRARY_STEM)))
     return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 8)(("cublasLtMatmulAlgoCheck", library))
 
@@ -52,10 +52,10 @@ class Algo:
         self._struct = (
             HeuristicResult() if isinstance(start, int) else HeuristicResult.from_buffer_copy(start)
         )
-        self._verdict = HeuristicResult()
+        self._check_result = HeuristicResult()
         self.address = ctypes.addressof(self._struct)
         problem = (handle, descriptors.operation, *descriptors.layouts)
-        self._check_arguments = (*problem, self.address, ctypes.addressof(self._verdict))
+        self._check_arguments = (*problem, self.address, ctypes.addressof(self._check_result))
         if isinstance(start, int):
             lt.matmul_algo_init(handle, *descriptors.types, start, self.address)
 
@@ -75,8 +75,8 @@ class Algo:
 
     def workspace_bytes(self) -> int | None:
         """What it needs for the problem; None if it does not support the problem."""
-        refused = _quiet_check()(*self._check_arguments) or self._verdict.state
-        return None if refused else int(self._verdict.workspace_bytes)
+        refused = _raw_algo_check()(*self._check_arguments) or self._check_result.state
+        return None if refused else int(self._check_result.workspace_bytes)
 
     def capability(self, which: int) -> int:
         value, written = ctypes.c_uint32(), ctypes.c_size_t()

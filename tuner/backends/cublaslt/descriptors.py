@@ -1,6 +1,7 @@
 """A problem in cuBLASLt's terms."""
 
 import ctypes
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,12 +9,18 @@ from nvmath.bindings import cublasLt as lt
 
 from gemmtune.errors import Untunable
 from gemmtune.model import Matrix, Problem
+from gemmtune.model.operands import vectors_of
 
 # cudaDataType_t and cublasComputeType_t
 _TYPES = {"f32": 0, "f64": 1, "f16": 2, "i8": 3, "i32": 10, "bf16": 14, "f8e4m3": 28, "f8e5m2": 29}
 _COMPUTE_TYPES = {"f16": 64, "f32": 68, "f64": 70, "i32": 72, "tf32": 77}
 _POINTER_ARRAY = 1  # cublasLtBatchMode_t
 _Desc, _Layout = lt.MatmulDescAttribute, lt.MatrixLayoutAttribute
+_VECTOR_ATTRIBUTES = {
+    "bias": _Desc.BIAS_POINTER,
+    "scale_a": _Desc.A_SCALE_POINTER,
+    "scale_b": _Desc.B_SCALE_POINTER,
+}
 
 
 def put(setter: Any, owner: Any, attribute: int, value: Any) -> None:
@@ -36,15 +43,13 @@ class Descriptors:
             self.operation = self._operation()
             self.layouts = tuple(map(self._layout, (problem.a, problem.b, problem.c, problem.d)))
             self._owned = self._owned.pop_all()
-        self.set_vectors(256, 256, 256)  # the library judges support by their alignment, and never reads them
+        self._vectors = [(name, _VECTOR_ATTRIBUTES[name]) for name in vectors_of(problem)]
+        # Until a launch the library only looks at these pointers' alignment, so any aligned number will do.
+        self.set_vectors(dict.fromkeys(_VECTOR_ATTRIBUTES, 256))
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
-        if self._problem.has_bias:
-            self._set(_Desc.BIAS_POINTER, ctypes.c_void_p(bias))
-        if self._problem.scale_a != "none":
-            self._set(_Desc.A_SCALE_POINTER, ctypes.c_void_p(scale_a))
-        if self._problem.scale_b != "none":
-            self._set(_Desc.B_SCALE_POINTER, ctypes.c_void_p(scale_b))
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        for name, attribute in self._vectors:
+            put(lt.matmul_desc_set_attribute, self.operation, attribute, ctypes.c_void_p(pointers[name]))
 
     def close(self) -> None:
         self._owned.close()

@@ -53,7 +53,7 @@ class Grid:
         return self.estimated(rows.ravel())
 
     def row(self, config: Config) -> Rows:
-        """The row of a configuration that came from elsewhere, and may lie between the grid's."""
+        """The row of a hint or a heuristic pick, which need not be on the grid."""
         row = np.zeros(1, ROW)
         row["cluster_m"] = row["cluster_n"] = 1
         for field, value in config:
@@ -66,7 +66,7 @@ class Grid:
         return self.estimated(row)
 
     def estimated(self, rows: Rows) -> Rows:
-        """Fill in the time: waves of tiles, each bound by its loads or its arithmetic, or else by memory."""
+        """Fill in `estimate_ns`: the time of all waves of tiles, or of the memory traffic if that is more."""
         problem, item_bytes = self.problem, ITEM_BYTES[self.problem.a_type]
         tile_m, tile_n = (np.where(rows[side] > 0, rows[side], 32.0) for side in ("tile_m", "tile_n"))
         split, cluster_m, cluster_n = rows["split_k"].clip(1), rows["cluster_m"], rows["cluster_n"]
@@ -106,5 +106,5 @@ def to_config(row: Any) -> Config:
 
 
 def _soft_max(a: Any, b: Any) -> NDArray[np.float64]:
-    """Two limits that are close both cost something, since their work never overlaps perfectly."""
+    """A little over the larger of two times when they are close, as the two never overlap perfectly."""
     return np.asarray(np.sqrt(np.sqrt(np.square(np.square(a)) + np.square(np.square(b)))))

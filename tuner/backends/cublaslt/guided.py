@@ -17,7 +17,8 @@ from gemmtune.tuner.backends.cublaslt.catalog import describe
 from gemmtune.tuner.backends.cublaslt.grid import CONFIG_FIELDS, Grid, Rows, to_config
 from gemmtune.tuner.surrogate import Surrogate
 
-# Algorithms that the heuristic leads with are for this chip; the others are kept for older ones.
+# The heuristic's first picks show which algorithms were written for this GPU. Those are favoured: the library
+# keeps the others for older GPUs, so they get a small part of the pool and a worse first guess.
 _POOL_OF_FAVOURED, _POOL_OF_OTHER = 12_000, 100
 _HANDICAP_OF_OTHER = 0.15
 _ALGORITHM_EFFECT = 0.1
@@ -47,15 +48,15 @@ class GuidedSpace:
         if position is None or time_us is None or self._model.observations >= _MOST_GUIDED:
             return
         self._reference_us = self._reference_us or time_us
-        value = _flatten(np.array(math.log(time_us / self._reference_us)))
-        self._model.observe(position, float(value), self._likeness(position))
+        value = _cap_slowness(np.array(math.log(time_us / self._reference_us)))
+        self._model.observe(position, float(value), self._covariance(position))
         algorithm_id = int(self._pool["id"][position])
         self._times_us[algorithm_id].append(time_us)
-        if algorithm_id not in self._favoured and self._is_outclassed(algorithm_id):
+        if algorithm_id not in self._favoured and self._is_far_slower(algorithm_id):
             self._model.exclude(self._pool["id"] == algorithm_id)
 
-    def _is_outclassed(self, algorithm_id: int) -> bool:
-        """The model sees all losers as alike, so it would keep trying a far slower algorithm."""
+    def _is_far_slower(self, algorithm_id: int) -> bool:
+        """The model sees capped times only, so by itself it would keep trying a far slower algorithm."""
         own_us, best_us = self._times_us[algorithm_id], min(map(min, self._times_us.values()))
         return min(own_us) > best_us * (1.15 + 2 / len(own_us) ** 2)
 
@@ -90,7 +91,7 @@ class GuidedSpace:
         return np.concatenate(parts)
 
     @cached_property
-    def _guess(self) -> NDArray[np.float32]:
+    def _log_estimates(self) -> NDArray[np.float32]:
         """The logarithm of each member's estimate over the best estimate."""
         estimate = np.log(self._pool["estimate_ns"], dtype=np.float32)
         return np.asarray(estimate - estimate.min())
@@ -98,8 +99,8 @@ class GuidedSpace:
     @cached_property
     def _model(self) -> Surrogate:
         handicap = np.where(np.isin(self._pool["id"], list(self._favoured)), 0, _HANDICAP_OF_OTHER)
-        mean = _flatten(_TRUST_IN_ESTIMATE * (self._guess - self._guess[0]) + handicap)
-        return Surrogate(mean, variance=float(self._likeness(0)[0]), capacity=_MOST_GUIDED)
+        mean = _cap_slowness(_TRUST_IN_ESTIMATE * (self._log_estimates - self._log_estimates[0]) + handicap)
+        return Surrogate(mean, variance=float(self._covariance(0)[0]), capacity=_MOST_GUIDED)
 
     @cached_property
     def _columns(self) -> dict[str, NDArray[np.float32]]:
@@ -107,12 +108,12 @@ class GuidedSpace:
         tile_m, tile_n, split_k = (pool[size].clip(1) for size in ("tile_m", "tile_n", "split_k"))
         blocks = np.ceil(problem.m / tile_m) * np.ceil(problem.n / tile_n) * split_k
         sizes = {"log_m": tile_m, "log_n": tile_n, "log_split": split_k, "log_blocks": blocks}
-        columns = {name: np.log(size) for name, size in sizes.items()} | {"guess": self._guess}
+        columns = {name: np.log(size) for name, size in sizes.items()} | {"guess": self._log_estimates}
         return {name: values.astype(np.float32) for name, values in columns.items()} | {
             field: pool[field].astype(np.float32) for field in CONFIG_FIELDS
         }
 
-    def _likeness(self, position: int) -> NDArray[np.float32]:
+    def _covariance(self, position: int) -> NDArray[np.float32]:
         """The covariance of one member's error with every member's: a sum of effects that they share."""
         columns = self._columns
         same = {field: columns[field] == columns[field][position] for field in CONFIG_FIELDS}
@@ -148,6 +149,6 @@ def _layouts_of(rows: Rows, algorithm_id: int) -> NDArray[np.int32]:
     return np.asarray(own["tile"] * 1024 + own["split_k"])
 
 
-def _flatten(log_ratio: NDArray[np.floating]) -> NDArray[np.floating]:
-    """How much slower a loser is matters little, and would drown the small differences among the best."""
+def _cap_slowness(log_ratio: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Cap how slow a loser looks. Large values would drown the small differences among the best."""
     return np.where(log_ratio > 0, _WORST_LOG_RATIO * np.tanh(log_ratio / _WORST_LOG_RATIO), log_ratio)

@@ -13,6 +13,7 @@ from gemmtune.tuner.backends.cublaslt.catalog import Algorithm
 from gemmtune.tuner.backends.cublaslt.plan import CublasPlan
 from gemmtune.tuner.backends.cublaslt.runtime import CudaRuntime, ok
 from gemmtune.tuner.backends.loading import file_digest, loaded_copy, pytorch_copy
+from gemmtune.tuner.backends.protocols import on_device
 
 _BESIDE_PYTORCH = (f"torch/lib/{LIBRARY_STEM}*.so*", f"nvidia/cu*/lib/{LIBRARY_STEM}.so.*")
 
@@ -32,9 +33,18 @@ def count_devices() -> int:
         raise DeviceUnavailable("no NVIDIA driver was found (libcuda.so.1 does not load)") from error
 
 
+def open_runtime(index: int) -> CudaRuntime:
+    if index >= (count := count_devices()):
+        raise DeviceUnavailable(f"there is no device cuda:{index}: this process sees {count} NVIDIA GPU(s)")
+    try:
+        return CudaRuntime(index)
+    except LibraryError as error:
+        raise DeviceUnavailable(f"cuda:{index} could not be opened: {error}") from error
+
+
 @cache
 def _load() -> tuple[str, str]:
-    """The version and digest of the copy in use. The bindings take one that is already loaded."""
+    """Load cuBLASLt, and give its version and digest. nvmath uses whichever copy is loaded first."""
     try:
         if not loaded_copy(LIBRARY_STEM) and (path := pytorch_copy(*_BESIDE_PYTORCH)):
             ctypes.CDLL(str(path))
@@ -47,21 +57,14 @@ def _load() -> tuple[str, str]:
 
 
 class CublasLibrary:
-    def __init__(self, index: int) -> None:
-        if index >= (count := count_devices()):
-            raise DeviceUnavailable(
-                f"there is no device cuda:{index}: this process sees {count} NVIDIA GPU(s)"
-            )
+    def __init__(self, runtime: CudaRuntime) -> None:
         version, digest = _load()
+        self.runtime = runtime
         try:
-            self.runtime = runtime = CudaRuntime(index)
-            before = runtime.make_current()
-            try:
+            with on_device(runtime):
                 self._handle = int(lt.create())
-            finally:
-                runtime.select(before)
         except (LibraryError, lt.cuBLASLtError) as error:
-            raise DeviceUnavailable(f"cuda:{index} could not be opened: {error}") from error
+            raise DeviceUnavailable(f"cuda:{runtime.index} could not be opened: {error}") from error
         self._surveys: dict[object, list[Algorithm]] = {}
         self.target = Target(
             backend="cublaslt",

@@ -1,7 +1,7 @@
 """Choosing, rebuilding and launching cuBLASLt algorithms for one problem."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from nvmath.bindings import cublasLt as lt
@@ -26,12 +26,9 @@ class CublasKernel:
     __slots__ = ("_algo", "_fixed", "_has_c", "_plan", "solution")
 
     def __init__(self, plan: "CublasPlan", algo: Algo, solution: Solution) -> None:
-        self._plan, self._algo, self.solution = (
-            plan,
-            algo,
-            solution,
-        )  # held for the memory that `_fixed` points to
-        # An unread C may not be D itself when their types differ, as they do for an fp8 output.
+        self.solution = solution
+        self._plan, self._algo = plan, algo  # these own the memory that `_fixed` points to
+        # With beta 0 callers pass D as C. cuBLASLt refuses that if their types differ, so null is passed.
         self._has_c = bool(plan.problem.beta) or plan.problem.c_type == plan.problem.d_type
         alpha, descriptors = plan.scalars.ctypes.data, plan.descriptors
         beta = alpha + plan.scalars.itemsize
@@ -57,12 +54,8 @@ class CublasPlan:
     def __init__(
         self, handle: int, multiprocessors: int, surveys: dict[object, list[Algorithm]], problem: Problem
     ) -> None:
-        self.handle, self._multiprocessors, self._surveys, self.problem = (
-            handle,
-            multiprocessors,
-            surveys,
-            problem,
-        )
+        self.handle, self.problem = handle, problem
+        self._multiprocessors, self._surveys = multiprocessors, surveys
         try:
             self.descriptors = Descriptors(problem)
         except lt.cuBLASLtError as error:
@@ -75,8 +68,8 @@ class CublasPlan:
     def set_scalars(self, alpha: float, beta: float) -> None:
         self.scalars[:] = alpha, beta
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
-        self.descriptors.set_vectors(bias, scale_a, scale_b)
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        self.descriptors.set_vectors(pointers)
 
     def default(self, workspace_bytes: int) -> CublasKernel:
         picks = self._heuristic(workspace_bytes, 1)

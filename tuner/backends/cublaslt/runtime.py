@@ -27,7 +27,7 @@ def _primary_context(index: int) -> Any:
 
 class CudaRuntime:
     def __init__(self, index: int) -> None:
-        self._index, self._device = index, ok(driver.cuDeviceGet(index))
+        self.index, self._device = index, ok(driver.cuDeviceGet(index))
         self.name: str = ok(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode().strip()
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.arch = f"sm_{major}{minor}"
@@ -36,8 +36,8 @@ class CudaRuntime:
 
     def make_current(self) -> int:
         status, before = driver.cuCtxGetDevice()
-        self.select(self._index)
-        return self._index if status else int(before)
+        self.select(self.index)
+        return self.index if status else int(before)
 
     def select(self, index: int) -> None:
         ok(driver.cuCtxSetCurrent(_primary_context(index)))

@@ -88,15 +88,16 @@ def _variants(algo: Algo) -> list[Variant]:
         algo.capabilities(which) or [0] for which in (Capability.TILE_IDS, Capability.STAGES_IDS)
     )
     declared = min(algo.capability(Capability.CUSTOM_OPTION_MAX) + 1, _MOST_CUSTOM_OPTIONS)
-    # Those with hundreds of tiles declare far more options than they use, and trying all takes seconds.
-    reach = declared if len(tiles) * len(stages) <= _FEW_TILES else _FIRST_OPTIONS
+    # An algorithm with hundreds of tiles declares far more custom options than it has, and trying all takes
+    # seconds. So try the first few, and go further only while some are accepted.
+    options_to_try = declared if len(tiles) * len(stages) <= _FEW_TILES else _FIRST_OPTIONS
     found = []
     for tile, stage in product(tiles, stages):
         algo.configure(tile=tile, stages=stage)
-        for custom in range(min(reach, declared)):
+        for custom in range(min(options_to_try, declared)):
             if _accepts(algo, custom=custom):
                 found.append(Variant(tile, *_TILES.get(tile, (0, 0)), stage, custom))
-                reach = max(reach, custom + 3)
+                options_to_try = max(options_to_try, custom + 3)
     return found
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -11,7 +12,8 @@ from rocm.bindings import hipblaslt as lt
 
 from gemmtune.errors import LibraryError, Untunable
 from gemmtune.model import DType, Matrix, Problem
-from gemmtune.tuner.backends.hipblaslt.binding import bind
+from gemmtune.model.operands import vectors_of
+from gemmtune.tuner.backends.hipblaslt.loader import load
 from gemmtune.tuner.backends.hipblaslt.status import call, failure
 
 _TYPES = {
@@ -39,12 +41,13 @@ _OPERATIONS = {"N": hipblas.hipblasOperation_t.HIPBLAS_OP_N, "T": hipblas.hipbla
 _ROW_SCALES = lt.hipblasLtMatmulMatrixScale_t.HIPBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F
 _POINTER_ARRAY = lt.hipblasLtBatchMode_t.HIPBLASLT_BATCH_MODE_POINTER_ARRAY
 _MAX_WORKSPACE = lt.hipblasLtMatmulPreferenceAttributes_t.HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
-# Which kernels apply depends on which vector pointers are not null, long before the vectors exist.
+_VECTOR_ATTRIBUTES = {"bias": "BIAS_POINTER", "scale_a": "A_SCALE_POINTER", "scale_b": "B_SCALE_POINTER"}
+# The library chooses kernels by which vector pointers are not null. This stands for one that is not set yet.
 _PLACEHOLDER = 256
 
 
 class Algo(ctypes.Structure):
-    """hipblasLtMatmulHeuristicResult_t. It starts with the algo, so its address serves as both."""
+    """hipblasLtMatmulHeuristicResult_t. It starts with the algo, so its address is also the algo's."""
 
     _fields_ = (
         ("index", ctypes.c_int32),
@@ -61,6 +64,7 @@ class Descriptors:
     def __init__(self, handle: int, problem: Problem) -> None:
         self.handle = handle
         self._problem = problem
+        self._vectors = vectors_of(problem)
         self._matmul = _bare_matmul()
         # The library wants one type for C and D. With beta 0 nothing reads C, so its type is free.
         c = problem.c if problem.beta else problem.d
@@ -95,16 +99,12 @@ class Descriptors:
         except (struct.error, OverflowError, ValueError) as error:
             raise LibraryError(f"alpha and beta must fit in {self._problem.compute_type}") from error
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
         self._lacks_vectors = False
-        for name, is_used, pointer in (
-            ("BIAS_POINTER", self._problem.has_bias, bias),
-            ("A_SCALE_POINTER", self._problem.scale_a != "none", scale_a),
-            ("B_SCALE_POINTER", self._problem.scale_b != "none", scale_b),
-        ):
-            if is_used:
-                self._set(name, ctypes.c_uint64(pointer or _PLACEHOLDER))
-                self._lacks_vectors |= not pointer
+        for name in self._vectors:
+            pointer = pointers.get(name)
+            self._set(_VECTOR_ATTRIBUTES[name], ctypes.c_uint64(pointer or _PLACEHOLDER))
+            self._lacks_vectors |= not pointer
 
     def heuristic(self, count: int, workspace_bytes: int) -> list[Algo]:
         """Up to `count` algorithms, the library's own pick first."""
@@ -150,7 +150,7 @@ class Descriptors:
         if problem.scale_a == "row":
             self._set("A_SCALE_MODE", ctypes.c_int32(_ROW_SCALES))
             self._set("B_SCALE_MODE", ctypes.c_int32(_ROW_SCALES))
-        self.set_vectors(0, 0, 0)
+        self.set_vectors({})
 
     def _create_layout(self, matrix: Matrix) -> int:
         shape = (matrix.rows, matrix.cols, matrix.ld)
@@ -173,9 +173,9 @@ class Descriptors:
 
 @cache
 def _bare_matmul() -> Any:
-    """hip-python wraps each of its 16 arguments, which triples the cost of calling it."""
+    """hipblasLtMatmul through ctypes. hip-python wraps all 16 arguments, which triples the cost of a call."""
     signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 14, ctypes.c_size_t, ctypes.c_void_p)
-    return signature(("hipblasLtMatmul", bind().library))
+    return signature(("hipblasLtMatmul", load().library))
 
 
 def _set_layout(layout: int, name: str, value: Any) -> None:

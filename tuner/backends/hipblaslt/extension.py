@@ -40,7 +40,7 @@ class _String(ctypes.Structure):
 
 
 class Extension:
-    """What it remembers depends on the library and the device, not on the handle, so handles share it."""
+    """It caches listings and names. They are the same for every handle on a device, so handles share it."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         def function(symbol: str, returns: Any, *takes: Any) -> Any:

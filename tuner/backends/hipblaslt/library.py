@@ -9,13 +9,13 @@ from rocm.bindings import hipblaslt as lt
 
 from gemmtune.errors import DeviceUnavailable, LibraryError
 from gemmtune.model import Problem, Target
-from gemmtune.tuner.backends.hipblaslt.binding import Binding
 from gemmtune.tuner.backends.hipblaslt.extension import load_extension
+from gemmtune.tuner.backends.hipblaslt.loader import LoadedLibrary
 from gemmtune.tuner.backends.hipblaslt.plan import HipblasLtPlan
-from gemmtune.tuner.backends.hipblaslt.runtime import HipRuntime, count_gpus
+from gemmtune.tuner.backends.hipblaslt.runtime import HipRuntime
 from gemmtune.tuner.backends.hipblaslt.status import call
 from gemmtune.tuner.backends.loading import file_digest
-from gemmtune.tuner.backends.protocols import Plan
+from gemmtune.tuner.backends.protocols import Plan, on_device
 
 # Where the library looks for its kernels, from the folder that it is in.
 _KERNEL_FOLDERS = ("hipblaslt/library", "../Tensile/library", "library")
@@ -26,16 +26,14 @@ _HANDLE_BYTES = 32 << 20
 
 
 class HipblasLt:
-    def __init__(self, binding: Binding, index: int) -> None:
-        if not 0 <= index < (count := count_gpus()):
-            raise DeviceUnavailable(f"there is no device hip:{index}: this process sees {count} AMD GPU(s)")
+    def __init__(self, loaded: LoadedLibrary, runtime: HipRuntime) -> None:
+        self.runtime = runtime
         try:
-            self.runtime = HipRuntime(index)
-            self._handle = _create_handle(self.runtime)
-            self.target = self._identify(binding.path)
+            self._handle = _create_handle(runtime)
+            self.target = self._identify(loaded.path)
         except (LibraryError, OSError, RuntimeError) as error:  # the last is hip-python's missing symbol
-            raise DeviceUnavailable(f"cannot start hipBLASLt on hip:{index}: {error}") from error
-        self._extension = load_extension(binding.library, index)
+            raise DeviceUnavailable(f"cannot start hipBLASLt on hip:{runtime.index}: {error}") from error
+        self._extension = load_extension(loaded.library, runtime.index)
 
     def plan(self, problem: Problem) -> Plan:
         return HipblasLtPlan(self._handle, self._extension, self.target, problem)
@@ -60,19 +58,16 @@ class HipblasLt:
 
 
 def _create_handle(runtime: HipRuntime) -> int:
-    previous = runtime.make_current()
-    try:
+    with on_device(runtime):
         free_bytes, _ = runtime.memory_bytes()
         if free_bytes < _HANDLE_BYTES:
             raise LibraryError(f"only {free_bytes >> 20} MiB of its memory are free")
         return int(call(lt.hipblasLtCreate))
-    finally:
-        runtime.select(previous)
 
 
 @cache
 def _build_digest(library: Path, processor: str) -> str:
-    """Covers the tables that give indices their meaning, which can change while the library does not."""
+    """Includes the tables that map indices to kernels, which can change while the library file does not."""
     chosen = os.environ.get("HIPBLASLT_TENSILE_LIBPATH")
     homes = (library.parent, library.resolve().parent)
     roots = [Path(chosen)] if chosen else [home / folder for home in homes for folder in _KERNEL_FOLDERS]

@@ -33,7 +33,7 @@ def tiling(name: str) -> Tiling | None:
 
 
 def is_complete(name: str) -> bool:
-    """Whether equal names mean equal launches. A custom kernel lends its bare name to all its solutions."""
+    """Whether equal names mean equal launches. All solutions of a custom kernel share its name."""
     return name.startswith("Cijk_") and bool(_SPLIT.search(name))
 
 

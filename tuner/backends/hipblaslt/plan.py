@@ -1,6 +1,6 @@
-"""One problem's solutions: the library's pick, a stored one checked again, and all that are worth timing."""
+"""Choosing, rebuilding and listing hipBLASLt's solutions for one problem."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -40,8 +40,8 @@ class HipblasLtPlan:
     def set_scalars(self, alpha: float, beta: float) -> None:
         self._gemm.set_scalars(alpha, beta)
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
-        self._gemm.set_vectors(bias, scale_a, scale_b)
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        self._gemm.set_vectors(pointers)
 
     def default(self, workspace_bytes: int) -> Kernel:
         if algo := self._pick(workspace_bytes):
@@ -51,7 +51,7 @@ class HipblasLtPlan:
         raise self._no_solution("it has no kernel for these types, sizes and options")
 
     def rebuild(self, solution: Solution, workspace_bytes: int) -> Kernel:
-        # hipblasLtMatmul launches any index, whatever it was built for, so every doubt is settled here.
+        # hipblasLtMatmul launches any index, whatever it was built for, so everything is checked here.
         index = solution.index
         if index is None or index < 0:
             raise Unfit("unknown", "the solution has no hipBLASLt index")
@@ -62,9 +62,9 @@ class HipblasLtPlan:
                 raise Unfit("unknown", f"this build of hipBLASLt has no solution with index {index}")
         if solution.name and not (found and solution.name == self._name(found)):
             raise Unfit("renamed", f"index {index} is another solution in this build of hipBLASLt")
-        if algo := self._confirm(index, found, workspace_bytes):
+        if algo := self._supported(index, found, workspace_bytes):
             return self._kernel(algo)
-        if algo := self._confirm(index, found, _UNLIMITED_BYTES):
+        if algo := self._supported(index, found, _UNLIMITED_BYTES):
             needs = f"needs {algo.workspace_bytes} bytes of workspace, and {workspace_bytes} are allowed"
             raise Unfit("workspace", f"index {index} {needs}")
         raise Unfit("unsupported", f"index {index} does not support {self._problem} on this GPU")
@@ -72,7 +72,7 @@ class HipblasLtPlan:
     def space(self, workspace_bytes: int, hints: Sequence[Solution], *, exhaustive: bool) -> Space:
         listed = self._extension.list_algos(self._gemm) if self._extension else []
         offered = self._offered(workspace_bytes)
-        fitted = (self._confirm(algo.index, algo, workspace_bytes) for algo in listed)
+        fitted = (self._supported(algo.index, algo, workspace_bytes) for algo in listed)
         usable = [algo for algo in fitted if algo] or list(offered.values())
         pick = self._pick(workspace_bytes)
         candidates = self._distinct([pick, *usable] if pick else usable)
@@ -81,19 +81,19 @@ class HipblasLtPlan:
         ranking += _ranked_part(list(offered), [algo.index for algo in listed])
         ranked = dict.fromkeys(candidates[index] for index in ranking if index in candidates)
         unranked = [solution for solution in dict.fromkeys(candidates.values()) if solution not in ranked]
-        # An imported guess is a bare index, perhaps of a solution that its twin stands for.
+        # An imported hint has only an index. Replace it by the candidate that launches the same kernel.
         hints = [hint if hint.name else candidates.get(hint.index, hint) for hint in hints]
         return TilingSpace(list(ranked), unranked, hints)
 
     def close(self) -> None:
         self._gemm.close()
 
-    def _confirm(self, index: int, found: Algo | None, workspace_bytes: int) -> Algo | None:
+    def _supported(self, index: int, found: Algo | None, workspace_bytes: int) -> Algo | None:
         if self._extension and found:
             if algo := self._extension.fit(self._gemm, found, workspace_bytes):
                 return algo
             # Where TF32 falls back on f32 kernels, the support check refuses them all, even the library's
-            # own pick. Only then does the heuristic's word count instead.
+            # own pick. Only in that case is being in the heuristic's list enough.
             if not self._refuses_own_pick(self._extension, workspace_bytes):
                 return None
         return self._offered(workspace_bytes).get(index)
@@ -152,7 +152,7 @@ def _solution(index: int, name: str, workspace_bytes: int) -> Solution:
 
 
 def _ranked_part(offered: list[int], listed: list[int]) -> list[int]:
-    """The heuristic ranks as few as two, then pads its answer with the listing, in the listing's order."""
+    """The part of the heuristic's answer that it really ranked. The rest is padding, in listing order."""
     place = {index: position for position, index in enumerate(listed)}
     end, following = len(offered), len(listed)
     while end and place.get(offered[end - 1], following) < following:

@@ -30,15 +30,24 @@ def count_gpus() -> int:
     try:
         return int(call(hip.hipGetDeviceCount))
     except LibraryError as error:
-        # Never 0: a GPU that this user may not open gives the same status as no GPU.
+        # Raise rather than return 0: HIP reports a GPU that this user may not open as no GPU at all.
         raise DeviceUnavailable(
             f"HIP finds no AMD GPU ({error}); check HIP_VISIBLE_DEVICES, and access to /dev/kfd and /dev/dri"
         ) from error
 
 
+def open_gpu(index: int) -> "HipRuntime":
+    if not 0 <= index < (count := count_gpus()):
+        raise DeviceUnavailable(f"there is no device hip:{index}: this process sees {count} AMD GPU(s)")
+    try:
+        return HipRuntime(index)
+    except (LibraryError, OSError, RuntimeError) as error:  # the last is hip-python's missing symbol
+        raise DeviceUnavailable(f"cannot start HIP on hip:{index}: {error}") from error
+
+
 class HipRuntime:
     def __init__(self, index: int) -> None:
-        self._index = index
+        self.index = index
         properties = call(hip.hipGetDeviceProperties, index)
         self.device_name: str = properties.name
         self.arch: str = properties.gcnArchName
@@ -50,8 +59,8 @@ class HipRuntime:
 
     def make_current(self) -> int:
         previous = int(call(hip.hipGetDevice))
-        if previous != self._index:
-            self.select(self._index)
+        if previous != self.index:
+            self.select(self.index)
         return previous
 
     def select(self, index: int) -> None:
@@ -74,7 +83,7 @@ class HipRuntime:
         call(hip.hipMemsetAsync, to, byte, size_bytes, stream)
 
     def create_stream(self) -> int:
-        # A blocking stream waits for the null stream, on which a new handle clears its semaphores.
+        # A new hipBLASLt handle clears its semaphores on the null stream. A blocking stream waits for that.
         return int(call(hip.hipStreamCreate))
 
     def destroy_stream(self, stream: int) -> None:

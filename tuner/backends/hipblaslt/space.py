@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from gemmtune.model import Solution
 from gemmtune.tuner.backends.hipblaslt.names import Tiling, tiling
 
-# A library can rank all its solutions. Beyond this many, what has been measured is the better guide.
+# Follow the library's ranking for this many solutions. After that, the measured times are a better guide.
 _TRUSTED_RANKS = 32
-# A hint from another build names no solution of this one; this many with its tiling stand in for it.
-_STAND_INS = 4
+# A hint from another build may not exist in this one. This many with the same tiling are tried instead.
+_MOST_SIMILAR = 4
 
 
 class TilingSpace:
@@ -63,8 +63,8 @@ def _closest(hint: Solution, solutions: Sequence[Solution]) -> list[Solution]:
     """The hinted solution if it is here, else those with its tiling that share most of its parameters."""
     if not hint.name:
         return [solution for solution in solutions if solution.index == hint.index]
-    if namesakes := [solution for solution in solutions if solution.name == hint.name]:
-        return sorted(namesakes, key=lambda solution: solution.index != hint.index)[:_STAND_INS]
+    if same_name := [solution for solution in solutions if solution.name == hint.name]:
+        return sorted(same_name, key=lambda solution: solution.index != hint.index)[:_MOST_SIMILAR]
     wanted, parameters = tiling(hint.name), set(hint.name.split("_"))
     alike = [solution for solution in solutions if wanted and tiling(solution.name) == wanted]
-    return sorted(alike, key=lambda solution: len(parameters ^ set(solution.name.split("_"))))[:_STAND_INS]
+    return sorted(alike, key=lambda solution: len(parameters ^ set(solution.name.split("_"))))[:_MOST_SIMILAR]

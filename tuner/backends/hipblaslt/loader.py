@@ -18,7 +18,7 @@ _lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
-class Binding:
+class LoadedLibrary:
     library: ctypes.CDLL
     path: Path
 
@@ -27,20 +27,20 @@ class _SymbolInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
 
 
-def bind() -> Binding:
+def load() -> LoadedLibrary:
     """The copy in this process, else the one that PyTorch would load, else the one that hip-python finds."""
     with _lock:
-        return _bind()
+        return _load()
 
 
 @cache
-def _bind() -> Binding:
+def _load() -> LoadedLibrary:
     wanted = loaded_copy("libhipblaslt") or pytorch_copy("torch/lib/libhipblaslt.so*") or _search("hipblaslt")
     library = _open(wanted)
-    # The runtime is whichever one that copy is linked to: its streams and pointers mean nothing to another.
-    _point_hip_python("hip", "amdhip64", _home(library, _HIP_SYMBOL), _HIP_SYMBOL)
+    # Use the HIP runtime that this copy is linked to. Another runtime's streams and pointers would not work.
+    _point_hip_python("hip", "amdhip64", _defining_file(library, _HIP_SYMBOL), _HIP_SYMBOL)
     library = _point_hip_python("hipblaslt", "hipblaslt", wanted, _LT_SYMBOL)
-    return Binding(library, _home(library, _LT_SYMBOL))
+    return LoadedLibrary(library, _defining_file(library, _LT_SYMBOL))
 
 
 def _point_hip_python(module_name: str, short_name: str, path: Path, symbol: str) -> ctypes.CDLL:
@@ -66,7 +66,7 @@ def _point_hip_python(module_name: str, short_name: str, path: Path, symbol: str
         return _open(path)
 
     opened = _open(_search(short_name))
-    theirs, ours = _home(opened, symbol), _home(_open(path), symbol)
+    theirs, ours = _defining_file(opened, symbol), _defining_file(_open(path), symbol)
     if not theirs.samefile(ours):
         raise DeviceUnavailable(
             f"hip-python has already loaded {theirs}, but this process uses {ours}; "
@@ -95,7 +95,7 @@ def _missing(error: Exception) -> DeviceUnavailable:
     )
 
 
-def _home(library: ctypes.CDLL, symbol: str) -> Path:
+def _defining_file(library: ctypes.CDLL, symbol: str) -> Path:
     """The file that defines a symbol: the library itself, or one that it is linked to."""
     try:
         function = library[symbol]
