@@ -1,36 +1,64 @@
-"""The list of commands, in the order of `gemmtune --help`."""
+"""The list of commands. A command's module is imported only when that command is used."""
 
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gemmtune import __version__
-from gemmtune.cli import (
-    doctor,
-    export,
-    import_,
-    jobs,
-    list_,
-    quarantine,
-    report,
-    retune,
-    serve,
-    shapes,
-    show,
-    token,
-    tune,
-    verify,
-    worker,
-)
+
+# In the order of `gemmtune --help`: the function or Typer in `gemmtune.cli`, and its line in that help.
+_COMMANDS = {
+    "tune": ("tune:tune", "Find and store the fastest kernel for each problem."),
+    "retune": ("retune:retune", "Tune another target's problems here, as after an upgrade."),
+    "shapes": ("shapes:shapes", "Print the problems in logs, tables or model configs."),
+    "list": ("list_:list_results", "List the stored results."),
+    "show": ("show:show", "Show one result with its evidence and history."),
+    "report": ("report:report", "Write the results and their plots as one HTML file."),
+    "export": ("export:export", "Write a file that another tool loads, or a backup."),
+    "import": ("import_:import_", "Restore a backup, or take another tool's winners as guesses."),
+    "verify": ("verify:verify", "Check that stored results fit this machine's library."),
+    "doctor": ("doctor:doctor", "Say what was found on this machine and what is missing."),
+    "serve": ("serve:serve", "Serve results over HTTP, and tune what is missing."),
+    "worker": ("worker:worker", "Run a service's jobs on this machine's GPUs."),
+    "jobs": ("jobs:app", "List, submit, watch and cancel jobs."),
+    "token": ("token:app", "Create, list and revoke the service's access tokens."),
+    "quarantine": ("quarantine:quarantine", "Stop serving a result."),
+    "rollback": ("quarantine:rollback", "Serve an earlier result again."),
+}
+# Plain help starts faster than Rich's, and an argument quoted in an error is never taken for markup.
+_PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None}
+
+
+class _LazyCommands(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _COMMANDS:
+            return None
+        found = resolve_name(f"gemmtune.cli.{_COMMANDS[cmd_name][0]}")
+        holder = typer.Typer(callback=lambda: None, **_PLAIN)  # the callback makes it a group
+        if isinstance(found, typer.Typer):
+            holder.add_typer(found, name=cmd_name)
+        else:
+            holder.command(cmd_name)(found)
+        group: Any = typer.main.get_command(holder)
+        return group.get_command(ctx, cmd_name)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
 
 app = typer.Typer(
+    cls=_LazyCommands,
     no_args_is_help=True,
-    add_completion=False,
-    # Plain help starts faster, and never reads an argument that it quotes as markup.
-    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    **_PLAIN,
 )
+# Empty stand-ins give Typer the names, from which it suggests one after a typing mistake.
+for _name in _COMMANDS:
+    app.command(_name)(lambda: None)
 
 
 def _print_version(asked: bool) -> None:
@@ -46,25 +74,3 @@ def _gemmtune(
     ] = False,
 ) -> None:
     """Find the fastest correct kernel for each GEMM, store it, and serve it."""
-
-
-app.command("tune")(tune.tune)
-app.command("retune")(retune.retune)
-app.command("shapes")(shapes.shapes)
-app.command("import")(import_.import_)
-app.command("export")(export.export)
-app.command("serve")(serve.serve)
-app.command("worker")(worker.worker)
-app.add_typer(jobs.app, name="jobs")
-app.command("list")(list_.list_results)
-app.command("show")(show.show)
-app.command("quarantine")(quarantine.quarantine)
-app.command("rollback")(quarantine.rollback)
-app.add_typer(token.app, name="token")
-app.command("report")(report.report)
-app.command("verify")(verify.verify)
-app.command("doctor")(doctor.doctor)
-
-# Left to itself, the list in `--help` cuts a long first sentence short instead of wrapping it.
-for _command in app.registered_commands:
-    _command.short_help = (_command.callback.__doc__ or "").partition("\n")[0]

@@ -1,26 +1,22 @@
 """`gemmtune export`: write results in a form that another tool loads."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import BadParameter, Option
 
-from gemmtune.cli.options import (
+from gemmtune.cli.options.common import (
     AllowUnverifiedOption,
-    DbOption,
     DeviceOption,
     JsonOption,
-    ServerOption,
     TargetOption,
-    TokenOption,
     WorkspaceOption,
 )
+from gemmtune.cli.options.groups import expand_groups
+from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, warn
-from gemmtune.cli.store import chosen_server, open_store
+from gemmtune.formats.exports import Export, ExportOptions, FileExport, export_to_file, format_named
 from gemmtune.units import counted
-
-if TYPE_CHECKING:
-    from gemmtune.formats.exports import Export
 
 _STDOUT = Path("-")
 
@@ -66,7 +62,9 @@ OverwriteOption = Annotated[
 ]
 
 
+@expand_groups
 def export(
+    *,
     format_name: FormatOption,
     output: OutputOption = _STDOUT,
     merge: MergeOption = None,
@@ -77,9 +75,7 @@ def export(
     allow_unverified: AllowUnverifiedOption = False,
     target: TargetOption = None,
     device: DeviceOption = "auto",
-    db: DbOption = None,
-    server: ServerOption = None,
-    token: TokenOption = None,
+    store_options: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Write the results as a file that another tool loads, or as a backup.
@@ -87,8 +83,6 @@ def export(
     For another tool it takes the results for this machine's GPU and library, and has that library confirm
     each row. Every result that gives no row is reported.
     """
-    from gemmtune.formats.exports import Export, ExportOptions, FileExport, export_to_file, format_named
-
     format_name = format_name.lower()
     chosen = format_named(format_name)
     if chosen.exporter is None and (merge or like):
@@ -103,10 +97,10 @@ def export(
         overwrite=overwrite,
         target=target,
         device=device,
-        needs_gpu=bool(chosen_server(db, server)),
+        needs_gpu=bool(store_options.chosen_server),
     )
     options = ExportOptions(replace=replace, workspace_bytes=workspace, allow_unverified=allow_unverified)
-    with open_store(db, server, token) as store:
+    with store_options.open() as store:
         made = export_to_file(store, request, options)
     if not isinstance(made, Export):
         _report_backup(made.records, output, as_json)
@@ -127,7 +121,7 @@ def _name(output: Path) -> str:
     return "standard output" if output == _STDOUT else str(output)
 
 
-def _report(made: "Export", output: Path, usage: str) -> None:
+def _report(made: Export, output: Path, usage: str) -> None:
     for omission in made.left_out:
         note(f"Left out {omission.problem}: {omission.detail}")
     for warning in made.warnings:

@@ -10,33 +10,33 @@ from typing import Annotated, BinaryIO
 
 from typer import Argument
 
-from gemmtune.cli.options import DbOption, JsonOption, ServerOption, TokenOption
+from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.groups import expand_groups
+from gemmtune.cli.options.store import StoreOptions
+from gemmtune.cli.options.workload import DTypeOption, Fp8Option, TableOption
 from gemmtune.cli.output import note, print_json, say
-from gemmtune.cli.store import open_store
-from gemmtune.cli.workload_options import DTypeOption, Fp8Option, TableOption
+from gemmtune.formats.exports import import_file
+from gemmtune.formats.readers import ReadOptions
 
 _STDIN = Path("-")
 
 
+@expand_groups
 def import_(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Files to import; - is standard input.")],
+    *,
+    files: Annotated[list[Path], Argument(metavar="FILE", help="Files to import; - is standard input.")],
     dtype: DTypeOption = None,
     table: TableOption = None,
     fp8: Fp8Option = None,
-    db: DbOption = None,
-    server: ServerOption = None,
-    token: TokenOption = None,
+    store_options: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Restore a jsonl backup, or take another tool's winners as first guesses.
 
     A guess is never served. It is measured early when its problem is tuned.
     """
-    from gemmtune.formats.exports import import_file
-    from gemmtune.formats.readers import ReadOptions
-
     options = ReadOptions.model_validate({"dtype": dtype, "table": table, "fp8": fp8})
-    with open_store(db, server, token, create=True) as store:
+    with store_options.open(create=True) as store:
         for path in files:
             name = "standard input" if path == _STDIN else str(path)
             with _seekable(path) as file:
@@ -53,6 +53,7 @@ def import_(
 
 @contextmanager
 def _seekable(path: Path) -> Iterator[BinaryIO]:
+    """Importing reads a file several times, so a pipe is first copied to a temporary file."""
     with sys.stdin.buffer if path == _STDIN else path.open("rb") as stream:
         if stream.seekable():
             yield stream

@@ -1,22 +1,26 @@
 """What a command prints: its answer on stdout, everything else on stderr.
 
-Names come from files and servers, so no text is read as markup and no control character gets through.
+Names come from files and servers, so no text is read as markup and control characters are escaped.
 """
 
 import json
-import math
+import logging
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-    from rich.console import Console
-    from rich.progress import Progress
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+from rich.console import Console
+from rich.text import Text
 
-# Controls, line separators, the marks that reorder text, and what an undecodable file name leaves.
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import Result, explain
+from gemmtune.model.lines import mark_if_misread
+
+# Control characters, line separators, marks that reorder text, and the surrogates in a non-UTF-8 file name.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_COLUMNS = 10_000
 
@@ -26,11 +30,9 @@ def printable(text: object) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def print_json(value: "BaseModel | Mapping[str, Any]") -> None:
-    """One line of `--json`, flushed so that a pipeline sees it at once. Models may be nested in a mapping."""
-    from pydantic_core import to_jsonable_python
-
-    print(json.dumps(to_jsonable_python(value), separators=(",", ":")), flush=True)
+def print_json(value: BaseModel | Mapping[str, Any], **more: object) -> None:
+    """One line of `--json`: the fields of `value`, then `more`. It is flushed, for pipelines."""
+    print(json.dumps(_jsonable(value) | _jsonable(more), separators=(",", ":")), flush=True)
 
 
 def say(line: object = "", style: str | None = None) -> None:
@@ -39,56 +41,57 @@ def say(line: object = "", style: str | None = None) -> None:
 
 
 def note(line: object) -> None:
-    _tell("", "", line)
+    _to_stderr("", "", line)
 
 
 def warn(line: object) -> None:
-    _tell("Warning: ", "yellow", line)
+    _to_stderr("Warning: ", "yellow", line)
 
 
 def fail(line: object) -> None:
-    """Report a failure that the command outlives. To stop, raise a GemmtuneError instead."""
-    _tell("Error: ", "bold red", line)
+    """Print an error and carry on. To stop the command, raise a GemmtuneError instead."""
+    _to_stderr("Error: ", "bold red", line)
 
 
-def console(*, stderr: bool = False) -> "Console":
-    """In a pipe it has no right margin, so that a row stays one whole line."""
-    from rich.console import Console
+def message_for(error: Exception) -> str | None:
+    """What to tell the user about an expected error. None for a bug, which should keep its traceback."""
+    if isinstance(error, ValidationError):
+        return explain(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) if isinstance(error, GemmtuneError) else None
 
+
+def console(*, stderr: bool = False) -> Console:
+    """In a pipe it is very wide, so that a row stays on one line."""
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _PIPE_COLUMNS
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 @contextmanager
-def progress_bar() -> Iterator["Progress"]:
-    """Bars on stderr, if that is a terminal. Pass descriptions through `printable`.
-
-    A task's field `left_s` gives its time left, where the caller knows better than Rich's estimate.
-    """
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn
-    from rich.table import Column
-
-    class TimeLeftColumn(ProgressColumn):
-        def render(self, task: Task) -> str:
-            left_s = task.fields.get("left_s", task.time_remaining)
-            return "" if left_s is None else "{}:{:02} left".format(*divmod(math.ceil(left_s), 60))
-
-    with Progress(
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeLeftColumn(),
-        TextColumn(" {task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-        console=console(stderr=True),
-        disable=not sys.stderr.isatty(),
-        transient=True,
-        expand=True,
-        redirect_stdout=sys.stdout.isatty(),  # Rich would otherwise send a piped answer to stderr
-    ) as progress:
-        yield progress
+def logged_warnings_shown() -> Iterator[None]:
+    """Within the block, what the library logs as a warning is printed like `warn`."""
+    logger, handler = logging.getLogger("gemmtune"), _WarningHandler(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
-def _tell(label: str, style: str, line: object) -> None:
-    from rich.text import Text
+class _WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
 
+
+def _jsonable(value: object) -> Any:
+    if isinstance(value, Result):  # a client may be given printed results as its snapshot file
+        return mark_if_misread(value, to_jsonable_python(value))
+    if isinstance(value, Mapping):
+        return {name: _jsonable(item) for name, item in value.items()}
+    return list(map(_jsonable, value)) if isinstance(value, list) else to_jsonable_python(value)
+
+
+def _to_stderr(label: str, style: str, line: object) -> None:
     console(stderr=True).print(Text.assemble((label, style), printable(line)), soft_wrap=True)

@@ -1,41 +1,21 @@
 """`gemmtune shapes`: the problems in a file."""
 
-from gemmtune.cli.options import JsonOption
+from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.groups import expand_groups
+from gemmtune.cli.options.workload import InputOptions
 from gemmtune.cli.output import note, print_json
-from gemmtune.cli.workload_options import (
-    DTypeOption,
-    Fp8Option,
-    FusedOption,
-    Sources,
-    TableOption,
-    TokensOption,
-    TpOption,
-    TransOption,
-    read_arguments,
-)
 from gemmtune.units import counted
 
 
-def shapes(
-    sources: Sources,
-    dtype: DTypeOption = None,
-    trans: TransOption = None,
-    tokens: TokensOption = None,
-    tp: TpOption = 1,
-    fused: FusedOption = True,
-    table: TableOption = None,
-    fp8: Fp8Option = None,
-    as_json: JsonOption = False,
-) -> None:
+@expand_groups
+def shapes(inputs: InputOptions, as_json: JsonOption = False) -> None:
     """Print the problems in logs, tables or model configs, one a line, with their call counts."""
-    workload = read_arguments(
-        sources, dtype=dtype, trans=trans, tokens=tokens, tp=tp, fused=fused, table=table, fp8=fp8
-    )
+    workload = inputs.read()
     demands = workload.demands
     width = max(len(str(demand.problem)) for demand in demands)
     for demand in demands:
         if as_json:
-            print_json({**demand.problem.model_dump(), "calls": demand.calls})
+            print_json(demand.problem, calls=demand.calls)
         else:
             print(f"{demand.problem!s:{width}}  {counted(demand.calls, 'call')}")
     calls = counted(sum(demand.calls for demand in demands), "call")

@@ -2,83 +2,73 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from gemmtune import evidence
-from gemmtune.cli.options import DbOption, JsonOption, ServerOption, TargetOption, TokenOption
+from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.filters import ShapeFilterOptions
+from gemmtune.cli.options.groups import expand_groups
+from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
-from gemmtune.cli.store import choose_target, find_results, open_store
-from gemmtune.cli.tables import SHORT_ID_CHARS, Row, print_facts, print_results, print_table
+from gemmtune.cli.tables import Row, print_facts, print_results, print_table, short_id
 from gemmtune.errors import GemmtuneError
+from gemmtune.formats.readers import ReadOptions, parse_shape
+from gemmtune.model import Choice, Rejection, StoredResult, Timing
+from gemmtune.model.queries import find_by_shape
+from gemmtune.model.store import Store
 from gemmtune.units import figure, format_bytes, ratio
 
-if TYPE_CHECKING:
-    from gemmtune.model import Choice, Rejection, StoredResult, Timing
-    from gemmtune.model.store import Store
-
 _ID = re.compile("[0-9a-f]+")
-_MOST_MATCHES = 50
-_REJECTIONS_A_REASON = 3
+_REJECTIONS_PER_REASON = 3
 
 
+@expand_groups
 def show(
     which: Annotated[str, Argument(metavar="ID|SHAPE", help="An id from `gemmtune list`, or MxNxK.")],
-    dtype: Annotated[str | None, Option("--dtype", metavar="TYPE", help="The shape's input type.")] = None,
-    trans: Annotated[str | None, Option(metavar="NN|NT|TN|TT", help="The shape's transposes.")] = None,
-    target: TargetOption = None,
-    db: DbOption = None,
-    server: ServerOption = None,
-    token: TokenOption = None,
+    filter_options: ShapeFilterOptions,
+    store_options: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
-    """Show one result with its evidence and history."""
-    with open_store(db, server, token) as store:
+    """Show one result with its evidence and history.
+
+    Where several results have the shape, --dtype, --trans and --target choose among them.
+    """
+    with store_options.open() as store:
         if _ID.fullmatch(which.lower()):
             ids = [which.lower()]
         else:
-            target_id = choose_target(store.targets.all(), target).id if target else None
-            filters = {"target": target_id, "dtype": dtype, "trans": trans and trans.upper()}
-            matches = _having_shape(store, which, filters)
-            ids = [match.id for match in matches]
+            matches = _having_shape(store, which, filter_options)
             if len(matches) > 1 and not as_json:
-                print_results(matches, ids=[each[:SHORT_ID_CHARS] for each in ids])
+                print_results(matches, ids=[short_id(match) for match in matches])
                 note("several results have this shape; give the id of one to see its evidence")
                 return
+            ids = [match.id for match in matches]
         for result in map(store.results.get, ids):
             history = store.results.history(result.target.id, result.problem)
             if as_json:
-                print_json(
-                    {**result.model_dump(mode="json"), "history": [entry.brief() for entry in history]}
-                )
+                print_json(result, history=[entry.brief() for entry in history])
             else:
                 _print_evidence(result, history)
 
 
-def _having_shape(store: "Store", shape: str, filters: dict[str, str | None]) -> list["StoredResult"]:
-    from gemmtune.formats.readers import ReadOptions, parse_shape
-    from gemmtune.model import ResultFilter
-    from gemmtune.model.listing import MAX_PAGE
-
+def _having_shape(store: Store, shape: str, filter_options: ShapeFilterOptions) -> Sequence[StoredResult]:
     try:
         problem = parse_shape(shape, ReadOptions())
     except ValueError as error:
         raise GemmtuneError(
             f"{shape[:60]!r} is neither a result's id nor a shape such as 4096x128x4096"
         ) from error
-    sizes = {"m": problem.m, "n": problem.n, "k": problem.k}
-    where = ResultFilter.model_validate({**filters, **sizes})
-    if matches := list(islice(find_results(store, where), _MOST_MATCHES)):
-        return matches
-    for result in store.results.withdrawn(MAX_PAGE):
-        if (result.problem.m, result.problem.n, result.problem.k) == tuple(sizes.values()):
-            note(f"the result {result.id[:SHORT_ID_CHARS]} has this shape, but was withdrawn")
-    raise GemmtuneError(f"no current result matches {shape}; `gemmtune tune {shape}` makes one")
+    matches = find_by_shape(store.results, filter_options.where(store, m=problem.m, n=problem.n, k=problem.k))
+    for result in matches.withdrawn:
+        note(f"the result {short_id(result)} has this shape, but was withdrawn")
+    if not matches.current:
+        raise GemmtuneError(f"no current result matches {shape}; `gemmtune tune {shape}` makes one")
+    return matches.current
 
 
-def _print_evidence(result: "StoredResult", history: Sequence["StoredResult"]) -> None:
+def _print_evidence(result: StoredResult, history: Sequence[StoredResult]) -> None:
     say(f"{result.problem} ({evidence.state(result)}{'' if result.verified else ', unchecked'})", "bold")
     say(f"{figure(result.time_us)} us, against the default's {figure(result.default_time_us)} us.")
     for line in filter(None, (evidence.verdict(result), result.reason, *result.notes)):
@@ -106,17 +96,17 @@ def _section(title: str, rows: Sequence[Row]) -> None:
         )
 
 
-def _print_rejections(reason: str, rejections: Sequence["Rejection"]) -> None:
+def _print_rejections(reason: str, rejections: Sequence[Rejection]) -> None:
     _heading(f"Rejected: {reason}")
-    for rejection in rejections[:_REJECTIONS_A_REASON]:
+    for rejection in rejections[:_REJECTIONS_PER_REASON]:
         say(rejection.solution)
         if rejection.detail:
             say(f"  {rejection.detail}", "dim")
-    if len(rejections) > _REJECTIONS_A_REASON:
-        say(f"and {len(rejections) - _REJECTIONS_A_REASON:,} more, which --json lists")
+    if len(rejections) > _REJECTIONS_PER_REASON:
+        say(f"and {len(rejections) - _REJECTIONS_PER_REASON:,} more, which --json lists")
 
 
-def _finalist_row(result: "StoredResult", timing: "Timing") -> Row:
+def _finalist_row(result: StoredResult, timing: Timing) -> Row:
     samples_us = timing.samples_us or (timing.time_us,)
     return {
         "median us": figure(timing.time_us),
@@ -126,7 +116,7 @@ def _finalist_row(result: "StoredResult", timing: "Timing") -> Row:
     }
 
 
-def _alternative_row(choice: "Choice") -> Row:
+def _alternative_row(choice: Choice) -> Row:
     return {
         "limit": format_bytes(choice.workspace_limit_bytes),
         "default us": figure(choice.default_time_us),
@@ -135,9 +125,9 @@ def _alternative_row(choice: "Choice") -> Row:
     }
 
 
-def _history_row(entry: "StoredResult") -> Row:
+def _history_row(entry: StoredResult) -> Row:
     return {
-        "id": entry.id[:SHORT_ID_CHARS],
+        "id": short_id(entry),
         "when": evidence.moment(entry.created_at),
         "state": evidence.state(entry),
         "tuned us": figure(entry.time_us),

@@ -13,16 +13,16 @@ class Stopped(SystemExit):
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """Raise Stopped at the first signal. Later ones are dropped, lest they cut the clean-up short."""
+    """Raise Stopped at the first signal. Later ones are ignored, so that the clean-up can finish."""
 
     def stop(number: int, frame: object) -> None:
-        for other in heeded:
+        for other in handled:
             signal.signal(other, lambda *_: None)
         raise Stopped(128 + number)
 
-    # What `nohup` or a shell's background job ignores stays ignored.
-    heeded = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, stop) for number in heeded}
+    # A signal that is already ignored, as under `nohup`, stays ignored.
+    handled = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, stop) for number in handled}
     try:
         yield
     finally:

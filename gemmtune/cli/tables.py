@@ -1,32 +1,32 @@
 """Tables that fit 80 columns in a terminal, and keep each row on one whole line in a pipe."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import geometric_mean
-from typing import TYPE_CHECKING
+
+from more_itertools import map_reduce
+from rich.cells import cell_len
+from rich.table import Table
 
 from gemmtune.cli.output import console, printable, say
+from gemmtune.model import Result, StoredResult
 from gemmtune.units import counted, figure, ratio, tflops
-
-if TYPE_CHECKING:
-    from rich.table import Table
-
-    from gemmtune.model import Result, Target
 
 Row = Mapping[str, object]
 
-SHORT_ID_CHARS = 8
+_SHORT_ID_CHARS = 8
 _GAP_COLUMNS = 2
 _LABEL_COLUMNS = 15
 _NARROWEST_CLIPPED_COLUMNS = 9
 _FIGURES = ("default us", "tuned us", "speed-up", "TFLOP/s")
 
 
-def print_table(rows: Iterable[Row], *, right: Collection[str] = (), clip: str | None = None) -> None:
-    """Rows map headings to cells. Where room is short, the column `clip` is cut or left out first."""
-    from rich.cells import cell_len
-    from rich.table import Table
+def short_id(result: StoredResult) -> str:
+    """Every command that takes an id also takes this."""
+    return result.id[:_SHORT_ID_CHARS]
 
+
+def print_table(rows: Iterable[Row], *, right: Collection[str] = (), clip: str | None = None) -> None:
+    """Rows map headings to cells. In a narrow terminal, the column `clip` is shortened or left out."""
     cells = [{heading: printable(cell) for heading, cell in row.items()} for row in rows]
     if not cells:
         return
@@ -57,8 +57,6 @@ def print_table(rows: Iterable[Row], *, right: Collection[str] = (), clip: str |
 
 def print_facts(facts: Row) -> None:
     """Labels and their values, which wrap in a column of their own."""
-    from rich.table import Table
-
     table = Table.grid(padding=(0, _GAP_COLUMNS))
     table.add_column(style="dim", min_width=_LABEL_COLUMNS, no_wrap=True)
     table.add_column(overflow="fold")
@@ -68,37 +66,35 @@ def print_facts(facts: Row) -> None:
 
 
 def print_results(
-    results: Sequence["Result"],
+    results: Sequence[Result],
     *,
     ids: Sequence[object] | None = None,
     remarks: Sequence[str] | None = None,
 ) -> None:
     """A table and a total for each target. `ids` and `remarks` (such as "cached") have one entry a result."""
-    places: dict[Target, list[int]] = defaultdict(list)
-    for place, result in enumerate(results):
-        places[result.target].append(place)
-    for number, (target, its_places) in enumerate(places.items()):
+    by_target = map_reduce(range(len(results)), lambda i: results[i].target)
+    for number, (target, indices) in enumerate(by_target.items()):
         if number:
             say()
         say(f"{target.device_name} ({target.arch}, {target.compute_units} CUs)", "bold")
         say(f"{target.backend} {target.version}, target {target.id}", "dim")
         rows = (
             {**({"id": ids[i]} if ids else {}), **_row(results[i], remarks[i] if remarks else "")}
-            for i in its_places
+            for i in indices
         )
         print_table(rows, right=_FIGURES, clip="solution")
-        if len(its_places) > 1:
-            say(_total([results[i] for i in its_places]), "dim")
+        if len(indices) > 1:
+            say(_total([results[i] for i in indices]), "dim")
 
 
-def _print(table: "Table") -> None:
+def _print(table: Table) -> None:
     out = console()
     with out.capture() as captured:
         out.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _row(result: "Result", remark: str) -> dict[str, object]:
+def _row(result: Result, remark: str) -> dict[str, object]:
     marks = [mark for mark in (remark, "" if result.verified else "unchecked") if mark]
     figures = (
         figure(result.default_time_us),
@@ -113,7 +109,7 @@ def _row(result: "Result", remark: str) -> dict[str, object]:
     }
 
 
-def _total(results: Sequence["Result"]) -> str:
+def _total(results: Sequence[Result]) -> str:
     wins = sum(not result.is_default for result in results)
     mean = geometric_mean(result.speedup for result in results)
     return f"{counted(len(results), 'problem')}, {wins} faster than the default; geometric mean {ratio(mean)}"

@@ -1,17 +1,15 @@
-"""`gemmtune token`: who may use a service. Works on the database itself, so the first token needs none."""
+"""`gemmtune token`: who may use a service. It opens the database directly, so it needs no token itself."""
 
-from contextlib import closing
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from gemmtune.cli.options import DbOption, JsonOption
+from gemmtune.cache import Database
+from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.store import DbOption
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
-
-if TYPE_CHECKING:
-    from gemmtune.cache import Database
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the service's access tokens.")
 
@@ -30,12 +28,15 @@ def create(
     db: DbOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a new token. Only its hash is stored, so it is shown this once."""
-    with _open(db) as database:
+    """Print a new token.
+
+    Only its hash is stored, so it is shown this once.
+    """
+    with Database(db) as database:
         token, secret = database.tokens.create(name, role.value)
         note(f"Created the {token.role} token {token.name!r} in {database.location}. It is not shown again.")
     if as_json:
-        print_json({**dict(token), "token": secret})
+        print_json(token, token=secret)
     else:
         say(secret)
 
@@ -43,7 +44,7 @@ def create(
 @app.command("list")
 def list_tokens(db: DbOption = None, as_json: JsonOption = False) -> None:
     """List the tokens, without their secrets."""
-    with _open(db) as database:
+    with Database(db) as database:
         tokens = database.tokens.all()
     if as_json:
         for token in tokens:
@@ -69,16 +70,10 @@ def revoke(
     db: DbOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make every replica refuse a token."""
-    with _open(db) as database:
+    """Make the service refuse a token from now on."""
+    with Database(db) as database:
         token = database.tokens.revoke(id_or_name)
     if as_json:
         print_json(token)
     else:
         say(f"Revoked the {token.role} token {token.name!r}.")
-
-
-def _open(db: str | None) -> "closing[Database]":
-    from gemmtune.cache import Database
-
-    return closing(Database(db))

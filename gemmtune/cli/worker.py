@@ -5,10 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
-from gemmtune.cli.options import DeviceOption, TokenOption
+from gemmtune.cli.options.common import DeviceOption
+from gemmtune.cli.options.store import TokenOption
 from gemmtune.cli.signals import Stopped, stoppable
+from gemmtune.client.api import Api
+from gemmtune.logs import configure_logging
+from gemmtune.tuner.devices import find_devices
+from gemmtune.worker.pool import WorkerPool
 
-# A request that hangs must give way to the next well within a lease.
+# Well under a lease's 30 s, so that a renewal that hangs can be tried again before the lease runs out.
 _REQUEST_TIMEOUT_S = 10
 
 
@@ -24,11 +29,6 @@ def worker(
     It waits for a service that is down, and logs JSON lines on stderr. SIGTERM or Ctrl-C hands
     unfinished work back and exits with status 0.
     """
-    from gemmtune.client.api import Api
-    from gemmtune.logs import configure_logging
-    from gemmtune.tuner.devices import find_devices
-    from gemmtune.worker.pool import WorkerPool
-
     configure_logging()
     with (
         suppress(Stopped),

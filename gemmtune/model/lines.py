@@ -28,9 +28,22 @@ def format_line(record: Result | Guess, *, exclude: set[str] | None = None) -> s
     try:
         seen = restrict(type(record), whole, NO_FEATURES)
     except NotUnderstood:
-        return to_json({"backend": record.target.backend, **whole}).decode()
+        return to_json(_marked(record, whole)).decode()
     newer = {name: whole[name] for name in seen if seen[name] is not whole[name]}
     return to_json({**whole, **seen, _NEWER: newer}).decode() if newer else text
+
+
+def mark_if_misread(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
+    """The result's parsed JSON, with a `backend` if release 0.1 must skip it."""
+    try:
+        restrict(type(result), fields, NO_FEATURES)
+    except NotUnderstood:
+        return _marked(result, fields)
+    return fields
+
+
+def _marked(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
+    return {"backend": result.target.backend, **fields}
 
 
 def split_line(line: str) -> tuple[type[StoredResult | Guess], dict[str, Any]]:

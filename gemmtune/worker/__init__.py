@@ -1,1 +1,1 @@
-"""Runs tuning work: a workload on local or Ray devices (`run`), or the queue of a service (`pool`)."""
+"""Work that needs both a store and devices: tuning a workload or a queue, retuning, verifying, diagnosing."""

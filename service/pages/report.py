@@ -5,8 +5,11 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 
-from gemmtune.model import StoredResult, TargetSummary
+from gemmtune.model import ResultFilter, StoredResult, Target, TargetSummary
+from gemmtune.model.queries import find_results
+from gemmtune.model.store import Store
 from gemmtune.service.pages import plots
 from gemmtune.service.pages.rendering import asset, render
 
@@ -28,6 +31,22 @@ class Chapter:
 
     def link(self, result_id: str) -> str | None:
         return f"#result-{result_id}" if result_id in self.histories else None
+
+
+def collect_chapters(store: Store, only: Target | None, *, limit: int, with_evidence: int) -> list[Chapter]:
+    """A chapter holds a target's `limit` most called results, and the evidence of the first few."""
+    chapters = []
+    for summary in store.targets.summaries():
+        if only and summary.target != only:
+            continue
+        where = ResultFilter(target=summary.target.id, sort="-calls")
+        if results := list(islice(find_results(store.results, where), limit)):
+            histories = {
+                result.id: store.results.history(result.target.id, result.problem)
+                for result in results[:with_evidence]
+            }
+            chapters.append(Chapter(summary, results, histories))
+    return chapters
 
 
 def render_report(chapters: Sequence[Chapter]) -> str:

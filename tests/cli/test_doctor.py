@@ -1,10 +1,10 @@
 import pytest
 
 from gemmtune.cache import Database
-from gemmtune.cli import probe as probing
-from gemmtune.cli.probe import Finding, probe
 from gemmtune.model import Target
-from tests.factories import MI300X, make_result
+from gemmtune.tuner.probe import Finding, probe
+from gemmtune.worker import diagnosis
+from tests.factories import LAYER, MI300X, make_result
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def cuda_binding(tmp_path, monkeypatch):
 @pytest.fixture
 def one_mi300x(monkeypatch):
     found = Finding(check="hip:0", status="ok", detail="", target=MI300X)
-    monkeypatch.setattr(probing, "probe", lambda kind, _: [found] if kind == "hip" else [])
+    monkeypatch.setattr(diagnosis, "probe", lambda kind, _: [found] if kind == "hip" else [])
 
 
 def by_check(outcome):
@@ -45,7 +45,7 @@ def test_a_library_that_hangs_is_given_up(cuda_binding):
     assert (finding.status, finding.detail) == ("failed", "its library did not answer within 0.5 s")
 
 
-def test_a_missing_binding_comes_with_its_cure(cuda_binding):
+def test_a_missing_binding_comes_with_advice(cuda_binding):
     cuda_binding("raise ImportError('not installed')")
     [finding] = probe("cuda", timeout_s=300)
     assert finding.status == "missing"
@@ -69,3 +69,18 @@ def test_results_of_an_older_library_suggest_a_retune(cli, one_mi300x):
         assert "gemmtune retune" in advice
         db.results.add(make_result())
         assert by_check(cli("doctor", "--json"))["results"]["detail"] == f"1 for {MI300X.id}"
+
+
+def test_the_diagnosis_names_the_nearest_target_and_fails_for_nothing_missing(one_mi300x):
+    near = Target(**{**dict(MI300X), "id": "", "version": "100100"})
+    far = Target(**{**dict(near), "id": "", "revision": "other"})
+    with Database() as db:
+        db.backup.restore([make_result(target=near), make_result(target=far)])
+        db.results.add(make_result(LAYER.with_n(1), far))
+    report = diagnosis.diagnose(Database, "database", timeout_s=1)
+    assert not report.failed
+    assert (report.findings[-1].status, near.id in report.findings[-1].detail) == ("missing", True)
+
+
+def test_advice_keeps_its_released_name_in_json(cli, one_mi300x):
+    assert "gemmtune tune" in by_check(cli("doctor", "--json"))["results"]["cure"]

@@ -1,29 +1,55 @@
 import io
 import os
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
 from gemmtune import __version__
+from gemmtune import cli as cli_package
 from gemmtune.cache import Database
 from gemmtune.cli import list_
+from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import printable
-from gemmtune.cli.store import choose_target, chosen_server
 from gemmtune.cli.tables import print_results
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Solution
+from gemmtune.model.target import match_target
 from gemmtune.units import figure, format_bytes, parse_bytes
 from tests.factories import H100, LAYER, MI300X, make_result
 from tests.support.cli import GEMMTUNE, run_gemmtune
 
 
-def test_help_loads_nothing_heavy():
-    timed = run_gemmtune("--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
-    loaded = {line.rpartition("|")[2].strip() for line in timed.stderr.splitlines()}
+def modules_loaded_by(*command):
+    timed = run_gemmtune(*command, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    return {line.rpartition("|")[2].strip() for line in timed.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("option", ["--help", "--version"])
+def test_help_loads_nothing_heavy(option):
+    loaded = modules_loaded_by(option)
     assert "gemmtune.cli.app" in loaded
     heavy = {"sqlalchemy", "fastapi", "numpy", "httpx", "jinja2", "torch", "gemmtune.model", "gemmtune.tuner"}
     assert not loaded & heavy
+
+
+def test_only_the_commands_that_always_need_a_heavy_library_import_it():
+    commands = {module.name for module in pkgutil.iter_modules(cli_package.__path__)} - {"serve", "token"}
+    imports = "; ".join(f"import gemmtune.cli.{name}" for name in sorted(commands))
+    script = f"import sys; {imports}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "gemmtune.cli.tune" in loaded
+    assert not loaded & {"sqlalchemy", "fastapi", "numpy", "torch", "ray", "cuda", "nvmath", "rocm"}
+
+
+def test_a_command_loads_only_the_store_that_it_uses(server):
+    assert modules_loaded_by("list") & {"sqlalchemy", "httpx"} == {"sqlalchemy"}
+    assert modules_loaded_by("list", "--server", server.url) & {"sqlalchemy", "httpx", "numpy"} == {"httpx"}
+
+
+def test_an_unknown_command_is_wrong_usage(cli):
+    assert "No such command 'tuen'" in cli("tuen", status=2).stderr
 
 
 def test_version(cli):
@@ -73,6 +99,9 @@ def test_control_characters_are_spelled_out():
 
 
 def test_an_option_overrules_the_other_ones_variable(monkeypatch):
+    def chosen_server(db, server):
+        return StoreOptions(db, server).chosen_server
+
     url = "http://localhost:8000"
     with pytest.raises(GemmtuneError, match="one place"):
         chosen_server("results.db", url)
@@ -84,13 +113,13 @@ def test_an_option_overrules_the_other_ones_variable(monkeypatch):
 
 @pytest.mark.parametrize("wanted", [H100.id, H100.id[:8].upper(), H100.id[3:11], "h100", "sm_90", "cublaslt"])
 def test_a_target_answers_to_its_id_device_and_backend(wanted):
-    assert choose_target([MI300X, H100], wanted) == H100
+    assert match_target([MI300X, H100], wanted) == H100
 
 
 @pytest.mark.parametrize(("wanted", "cause"), [(None, "several"), ("t1-", "several"), ("B200", "no target")])
 def test_an_unclear_target_is_refused_with_the_choices(wanted, cause):
     with pytest.raises(GemmtuneError, match=f"{cause}.*{MI300X.id}.*{H100.id}"):
-        choose_target([MI300X, H100], wanted)
+        match_target([MI300X, H100], wanted)
 
 
 class Terminal(io.StringIO):

@@ -7,18 +7,11 @@ import re
 import pytest
 from fastapi.testclient import TestClient
 
-from gemmtune.cache import Database
 from gemmtune.model import Demand, Worker
 from gemmtune.service.app import create_app
 from gemmtune.service.settings import ServiceSettings
 from tests.factories import H100, LAYER, MI300X, make_result
 from tests.pages.samples import evidenced, layer_results, square
-
-
-@pytest.fixture
-def database(tmp_path):
-    with Database(tmp_path / "results.db") as opened:
-        yield opened
 
 
 def site_over(database, root_path="", **settings):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from gemmtune.cache import Database
 from tests.support import lacking
 
 # Durability against a power cut is not under test, and costs most of the time.
@@ -123,6 +124,13 @@ def private_postgres():
     _need_postgres(programs=True)
     with Cluster() as cluster:
         yield cluster
+
+
+@pytest.fixture
+def database(tmp_path):
+    """An empty SQLite database, for tests of what works on any store."""
+    with Database(tmp_path / "results.db") as opened:
+        yield opened
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

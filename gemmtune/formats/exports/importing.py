@@ -62,11 +62,7 @@ def import_file(
             f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt or cuBLASLt winner "
             "to import; give it to `gemmtune tune` instead"
         )
-    source = ", ".join(workload.formats)
-    guesses = dict.fromkeys(
-        Guess(problem=winner.problem, backend=winner.origin.backend, solution=winner.solution, source=source)
-        for winner in workload.winners
-    )
+    guesses = workload.guesses
     notes = workload.report()
     if without := len(workload.demands) - len({guess.problem.key for guess in guesses}):
         notes.append(f"{counted(without, 'problem')} had no hipBLASLt or cuBLASLt winner")

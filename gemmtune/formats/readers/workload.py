@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gemmtune.model import Backend, Demand, Problem, Solution
+from gemmtune.model import Backend, Demand, Guess, Problem, Solution
 from gemmtune.units import counted
 
 SkipKind = Literal["not understood", "not supported", "passed over"]
@@ -54,6 +54,16 @@ class Workload:
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     winners: tuple[Winner, ...] = ()
+
+    @property
+    def guesses(self) -> list[Guess]:
+        """The distinct winners, as a store keeps them."""
+        source = ", ".join(self.formats)
+        guesses = (
+            Guess(problem=each.problem, backend=each.origin.backend, solution=each.solution, source=source)
+            for each in self.winners
+        )
+        return list(dict.fromkeys(guesses))
 
     def skipped_lines(self, kind: SkipKind) -> int:
         return sum(skipped.count for skipped in self.skipped if skipped.kind == kind)

@@ -1,4 +1,4 @@
-"""Options that several commands share. Defaults are in the commands' signatures."""
+"""Single options that belong to no one group."""
 
 from typing import Annotated
 
@@ -14,23 +14,6 @@ def _size_in_bytes(text: str) -> int:
         raise BadParameter(str(error)) from error
 
 
-DbOption = Annotated[
-    str | None,
-    Option(
-        "--db",
-        envvar="GEMMTUNE_DB",
-        metavar="URL",
-        help="A database URL or an SQLite file. Default: one in your data folder.",
-    ),
-]
-ServerOption = Annotated[
-    str | None,
-    Option("--server", envvar="GEMMTUNE_SERVER", metavar="URL", help="The address of a gemmtune service."),
-]
-TokenOption = Annotated[
-    str | None,
-    Option("--token", envvar="GEMMTUNE_TOKEN", metavar="TOKEN", help="An access token for --server."),
-]
 JsonOption = Annotated[
     bool, Option("--json", envvar="GEMMTUNE_JSON", help="Print one JSON object a line and nothing else.")
 ]

@@ -1,0 +1,1 @@
+"""Options that several commands share. Those that belong together form a group: see `groups.py`."""

@@ -1,0 +1,158 @@
+"""Reading a workload from the command's arguments, and changing its problems."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import ValidationError
+from typer import Argument, BadParameter, Option
+
+from gemmtune.cli.output import note
+from gemmtune.formats.readers import ReadOptions, Workload, read_workload
+from gemmtune.model import Target, explain
+from gemmtune.model.schedule import by_importance
+from gemmtune.units import counted
+from gemmtune.worker.overrides import override_fields
+
+
+def _option(name: str, metavar: str, help: str) -> Any:
+    """`--out-dtype`, say, together with its variable GEMMTUNE_OUT_DTYPE."""
+    variable = f"GEMMTUNE_{name.upper().replace('-', '_')}"
+    return Option(f"--{name}", envvar=variable, metavar=metavar, help=help)
+
+
+DTypeOption = Annotated[
+    str | None,
+    _option(
+        "dtype",
+        "TYPE",
+        "The type of shapes, of tables that name none, and of a model. Default: bf16; f32 on the CPU.",
+    ),
+]
+TableOption = Annotated[
+    str | None,
+    _option("table", "blas|aiter|gradlib", "Whose M and N a table has, where its columns do not show it."),
+]
+Fp8Option = Annotated[
+    str | None,
+    _option(
+        "fp8",
+        "fnuz|ocp",
+        "What f8_r means where neither the file nor the GPU says: fnuz on gfx942, otherwise ocp.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """The shapes and files. Each other field is the field of `ReadOptions` with the same name."""
+
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SHAPE|FILE",
+            help="MxNxK, or a log, table or model config, which may be compressed; - is standard input.",
+        ),
+    ]
+    dtype: DTypeOption = None
+    trans: Annotated[
+        str | None,
+        _option(
+            "trans",
+            "NN|NT|TN|TT",
+            "The transposes of shapes and of tables that name none. Default: NN. A linear layer is TN.",
+        ),
+    ] = None
+    tokens: Annotated[
+        str | None,
+        _option(
+            "tokens",
+            "COUNTS",
+            "Take each problem at these N: 1,8,64, or 16-512:16, or graph for the 51 sizes that serving "
+            "engines capture. Default for a model: 1.",
+        ),
+    ] = None
+    tp: Annotated[int, _option("tp", "GPUS", "A model's tensor-parallel size.")] = 1
+    fused: Annotated[
+        bool,
+        Option(
+            "--fused/--unfused",
+            envvar="GEMMTUNE_FUSED",
+            help="Join a model's Q, K and V, and gate and up, as serving engines do; or not, as in "
+            "Transformers.",
+        ),
+    ] = True
+    table: TableOption = None
+    fp8: Fp8Option = None
+
+    def read(self, target: Target | None = None) -> Workload:
+        """Says on stderr what was assumed or left out."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        sources = given.pop("sources")
+        try:
+            options = ReadOptions.model_validate({**given, "target": target})
+        except ValidationError as error:
+            raise BadParameter(f"--{explain(error)}") from None
+        workload = read_workload(*sources, options=options)
+        for line in workload.report():
+            note(line)
+        return workload
+
+
+@dataclass(frozen=True)
+class ProblemOptions:
+    """What to set in every problem that was read."""
+
+    batch: Annotated[int | None, _option("batch", "N", "The size of a strided batch.")] = None
+    epilogue: Annotated[
+        str | None, _option("epilogue", "NAME", "none, bias, relu, relu_bias, gelu or gelu_bias.")
+    ] = None
+    out_dtype: Annotated[str | None, _option("out-dtype", "TYPE", "The type of C and D.")] = None
+    tf32: Annotated[bool, _option("tf32", "", "Compute f32 problems in TF32.")] = False
+    scales: Annotated[str | None, _option("scales", "MODE", "For fp8: none, scalar or row.")] = None
+    alpha: Annotated[float | None, _option("alpha", "X", "The factor on the product. Default: 1.")] = None
+    beta: Annotated[float | None, _option("beta", "X", "The factor on C. Default: 0.")] = None
+    reduction: Annotated[
+        str | None,
+        _option(
+            "reduction",
+            "POLICY",
+            "Whether kernels with low-precision or atomic split-K sums may win: default (only where the "
+            "library's own pick has them), precise (never) or any.",
+        ),
+    ] = None
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """By their names in `Problem`. None leaves a field as it was read."""
+        return {
+            "batch": self.batch,
+            "epilogue": _keyword(self.epilogue),
+            "d_type": self.out_dtype,
+            "compute_type": "tf32" if self.tf32 else None,
+            "scale_a": _keyword(self.scales),
+            "scale_b": _keyword(self.scales),
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "reduction": _keyword(self.reduction),
+        }
+
+
+@dataclass(frozen=True)
+class WorkloadOptions:
+    """What `tune` and `jobs submit` are to tune."""
+
+    inputs: InputOptions
+    problem: ProblemOptions
+
+    def read(self, target: Target) -> Workload:
+        """With the problem options applied, and the most important problems first."""
+        dtype = self.inputs.dtype or ("f32" if self.problem.tf32 else None)
+        workload = replace(self.inputs, dtype=dtype).read(target)
+        demands = by_importance(override_fields(workload.demands, self.problem.fields))
+        if empty := sum(demand.problem.is_empty for demand in demands):
+            note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
+        return replace(workload, demands=tuple(demands))
+
+
+def _keyword(typed: str | None) -> str | None:
+    return typed and typed.lower().replace("-", "_")

@@ -1,0 +1,48 @@
+"""Whether stored results fit a library on this machine. Nothing is launched."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gemmtune.errors import NotFound
+from gemmtune.model import StoredResult, Target
+from gemmtune.model.store import ResultStore
+from gemmtune.tuner.backends.protocols import Library
+from gemmtune.tuner.confirmation import Validity, examine
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyReport:
+    """`here` is the target of the library that examined the results."""
+
+    here: Target
+    examined: tuple[tuple[StoredResult, Validity], ...]
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(validity.status for _, validity in self.examined)
+
+    @property
+    def needs_retune(self) -> bool:
+        """Whether some problem has a stale result and no valid one."""
+        return bool(self._problem_keys("stale") - self._problem_keys("valid"))
+
+    @property
+    def failed(self) -> bool:
+        return self.needs_retune or self.counts["invalid"] > 0
+
+    def _problem_keys(self, status: str) -> set[str]:
+        return {result.problem.key for result, validity in self.examined if validity.status == status}
+
+
+def verify_results(results: ResultStore, targets: Iterable[Target], library: Library) -> VerifyReport:
+    """Examine these targets' current results. Having none is an error, so that it cannot pass for success."""
+    library.runtime.make_current()
+    examined = tuple(
+        (result, examine(library, result))
+        for target in targets
+        for result in results.current(target.id, allow_unverified=True)
+    )
+    if not examined:
+        raise NotFound("there are no results to verify; start with `gemmtune tune 1024x128x1024`")
+    return VerifyReport(library.target, examined)
