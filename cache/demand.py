@@ -23,7 +23,7 @@ from gemmtune.cache.schema import problems, targets, tasks
 from gemmtune.cache.targets import Targets, lock_target
 from gemmtune.cache.totals import Totals, adjust_totals
 from gemmtune.model import Demand, Miss, Problem, Target, Wanted
-from gemmtune.model.compatibility import is_understood, parse
+from gemmtune.model.compatibility import is_understood, parse_if_understood
 from gemmtune.model.value import INT64_MAX
 from gemmtune.model.workload import merge_demands
 
@@ -91,12 +91,13 @@ class DemandLog:
         return [
             Wanted(
                 target=row.target_id,
-                problem=parse(Problem, row.body),
+                problem=problem,
                 misses=row.misses,
                 queued=row.queued,
                 failure=row.failure,
             )
             for row in self._sql.read(query.limit(limit))
+            if (problem := parse_if_understood(Problem, row.body))
         ]
 
 

@@ -10,7 +10,7 @@ from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.targets import count_live_workers, task_is_held
 from gemmtune.cache.task_planning import item_is_open, parse_settings
 from gemmtune.model import Job, JobItem, Problem
-from gemmtune.model.compatibility import parse
+from gemmtune.model.compatibility import parse_if_understood
 from gemmtune.units import from_us
 
 _of_job = job_items.c.job_id == jobs.c.id
@@ -80,7 +80,7 @@ def read_items(sql: Sql, job_id: str) -> Sequence[JobItem]:
     ).select_from(job_items.join(problems).outerjoin(tasks, its_task))
     return [
         JobItem(
-            problem=parse(Problem, row.body),
+            problem=problem,
             state=row.state,
             cached=row.cached,
             attempts=row.attempts,
@@ -88,4 +88,5 @@ def read_items(sql: Sql, job_id: str) -> Sequence[JobItem]:
             result_id=row.result_id,
         )
         for row in sql.read(query.where(job_items.c.job_id == job_id).order_by(job_items.c.position))
+        if (problem := parse_if_understood(Problem, row.body))
     ]

@@ -22,7 +22,7 @@ from gemmtune.cache.schema import problems, results, targets
 from gemmtune.cache.targets import Targets, insert_target, lock_target
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Guidance, Miss, Page, Problem, Result, ResultFilter, StoredResult, Target
-from gemmtune.model.compatibility import parse, parse_each, restrict_value
+from gemmtune.model.compatibility import parse_each, parse_if_understood, restrict_value
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 
 _CHECKED = unindexed(problems.c.verified) == true()
@@ -74,7 +74,7 @@ class Results:
         found = self.lookup_json(
             target_id, keys, workspace_bytes=workspace_bytes, allow_unverified=allow_unverified
         )
-        return [None if body is None else parse(Result, body) for body in found]
+        return [None if body is None else parse_if_understood(Result, body) for body in found]
 
     def lookup_json(
         self,
@@ -198,5 +198,6 @@ class Results:
 def _within(row: Row, workspace_bytes: int | None) -> str | None:
     if workspace_bytes is None or row.workspace_bytes <= workspace_bytes:
         return str(row.brief)
-    smaller = parse(Result, row.brief).within(workspace_bytes)
+    result = parse_if_understood(Result, row.brief)
+    smaller = result and result.within(workspace_bytes)
     return None if smaller is None else smaller.model_dump_json()

@@ -6,8 +6,7 @@ from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import problems, targets, tasks, workers
 from gemmtune.cache.targets import Targets, parse_target, task_is_held, worker_is_live
-from gemmtune.model import Problem, Worker, WorkerStatus
-from gemmtune.model.compatibility import parse
+from gemmtune.model import Worker, WorkerStatus
 from gemmtune.units import from_us
 
 # A silent worker stays in the list for this long, so that its loss is noticed.
@@ -36,8 +35,9 @@ class Workers:
             connection.execute(workers.delete().where(workers.c.id == worker_id))
 
     def all(self) -> list[WorkerStatus]:
-        held = select(tasks.c.worker_id, problems.c.body).join_from(tasks, problems).where(task_is_held)
-        working_on = {row.worker_id: str(parse(Problem, row.body)) for row in self._sql.read(held)}
+        held = select(tasks.c.worker_id, problems.c.key).join_from(tasks, problems).where(task_is_held)
+        # A key is its version and the problem's text.
+        working_on = {row.worker_id: row.key.partition(" ")[2] for row in self._sql.read(held)}
         query = select(workers, targets.c.body, worker_is_live.label("live")).join_from(workers, targets)
         return [
             WorkerStatus(

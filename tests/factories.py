@@ -1,6 +1,6 @@
 """Made-up values for tests that need no device."""
 
-from gemmtune.model import Problem, Result, Solution, Target
+from gemmtune.model import Choice, Problem, Result, Solution, Target
 
 MI300X = Target(
     backend="hipblaslt",
@@ -20,6 +20,7 @@ H100 = Target(
     compute_units=132,
 )
 LAYER = Problem.linear(tokens=128, in_features=4096, out_features=6144, dtype="bf16")
+GENERATED = Solution(provider="future", name="split_k")
 
 
 def make_result(problem=LAYER, target=MI300X, **changes):
@@ -31,3 +32,10 @@ def make_result(problem=LAYER, target=MI300X, **changes):
         "verified": True,
     }
     return Result(problem=problem, target=target, **{**fields, **changes})
+
+
+def make_best(solution=GENERATED):
+    """For `Result.best`."""
+    return Choice(
+        workspace_limit_bytes=0, solution=solution, is_default=False, time_us=30, default_time_us=50
+    )

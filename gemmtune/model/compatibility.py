@@ -9,7 +9,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from inspect import get_annotations
 from types import NoneType
@@ -35,6 +35,13 @@ def parse(kind: type[Model], source: Json) -> Model:
         return kind.model_validate(source) if isinstance(source, dict) else kind.model_validate_json(source)
     data = source if isinstance(source, dict) else from_json(source)
     return kind.model_validate(restrict(kind, data, FEATURES), extra="ignore")
+
+
+def parse_if_understood(kind: type[Model], source: Json) -> Model | None:
+    try:
+        return parse(kind, source)
+    except NotUnderstood:
+        return None
 
 
 def parse_each(kind: type[Model], sources: Iterable[Json]) -> tuple[list[Model], int]:
@@ -142,7 +149,7 @@ def _rules(kind: type[BaseModel], known: Features) -> _Rules:
         if values := [each.partition("=")[2] for each in names if each.startswith(f"{name}=")]:
             enums[field] = (*values, None)
         if part := _part(info.annotation, known):
-            parts[field] = part
+            parts[field] = replace(part, may_be_null=False) if kind in _NEED_EVERY_FIELD else part
     return _Rules(kind.__name__, kind in _NEED_EVERY_FIELD, frozenset(fields), enums, parts)
 
 

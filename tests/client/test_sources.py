@@ -9,9 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import func
 
 from gemmtune import Client, GemmtuneError, Problem
 from gemmtune.cache import Database
+from gemmtune.cache.schema import results
 from gemmtune.client import refresher
 from gemmtune.client.api import Api
 from gemmtune.client.snapshot_files import (
@@ -20,6 +22,7 @@ from gemmtune.client.snapshot_files import (
 )
 from gemmtune.model import Timing
 from gemmtune.model.snapshot import Snapshot
+from tests.cache.helpers import execute
 from tests.client.cpu import CPU, DEFAULT, LAYER, TUNED, random, run_layer, tuned
 from tests.support.server import running_server
 from tests.support.waiting import eventually
@@ -257,3 +260,13 @@ def test_two_sources_in_the_environment_are_refused_unless_one_is_named(local, s
     with pytest.raises(GemmtuneError, match="one place"):
         Client(device="cpu")
     assert Client(local.location, device="cpu").solve(LAYER)
+
+
+def test_a_result_of_a_newer_release_is_skipped_counted_and_reported(local, caplog):
+    local.results.add(tuned(layer(31)))
+    newer = func.replace(results.c.brief, '"m":31,', '"m":31,"novelty":1,')
+    execute(local.location, results.update().values(brief=newer))
+    with Client(local.location, **PATIENT) as client:
+        assert (bool(client.solve(LAYER)), client.solve(layer(31))) == (True, None)
+        assert (client.stats().results, client.stats().skipped, client.stats().error) == (1, 1, None)
+    assert "skipped 1 result" in caplog.messages[0]

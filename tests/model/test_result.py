@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from gemmtune.model import Choice, Result, Settings, Solution, Target
+from gemmtune.model import Choice, Settings, Solution, Target
 from tests.factories import H100, MI300X, make_result
 
 
@@ -61,10 +61,3 @@ def test_only_more_effort_tunes_again(wanted, covered):
 
 def test_an_unchecked_search_does_not_stand_for_a_checked_one():
     assert not Settings(verify=False, exhaustive=True).covers(Settings(), MI300X)
-
-
-def test_a_reader_can_ignore_fields_from_a_newer_release():
-    result = make_result()
-    newer = result.model_dump(mode="json") | {"novelty": 1}
-    newer["problem"]["novelty"] = 1
-    assert Result.model_validate(newer, extra="ignore") == result

@@ -5,14 +5,15 @@ from threading import Barrier, Event
 import pytest
 
 from gemmtune.cache import Database
-from gemmtune.errors import DatabaseUnavailable, Untunable
+from gemmtune.errors import DatabaseUnavailable, DeviceUnavailable, Untunable
 from gemmtune.formats.readers import GRAPH_TOKENS
 from gemmtune.model import Demand, Settings, Solution
+from gemmtune.model.retry import MAX_ATTEMPTS
 from gemmtune.model.schedule import SWEEP_BUDGET_S, Effort, by_importance
 from gemmtune.worker.outcome import Solved, change, gain
 from gemmtune.worker.run import Run
 from tests.factories import H100, MI300X, make_result
-from tests.support.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, eventually
 from tests.worker.scripted import ScriptedTuner, demands, layer
 
 SWEEP = by_importance(demands(*map(layer, GRAPH_TOKENS)))
@@ -244,3 +245,36 @@ def test_an_interrupt_aborts_the_search_and_keeps_what_had_finished(store):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert stored_problems(store) == {layer(1)}
+
+
+@pytest.mark.parametrize(
+    ("failures", "failed"), [(MAX_ATTEMPTS - 1, []), (9, ["no room (after 5 attempts)"])]
+)
+def test_a_failure_that_may_pass_is_tried_as_often_as_in_the_queue(store, failures, failed):
+    def run_out_of_memory(tuner, problem):
+        if len(tuner.calls) <= failures:
+            raise Untunable("out_of_memory", "no room")
+
+    run = execute(store, [tuner := ScriptedTuner(before=run_out_of_memory)], demands(layer(1)))
+    assert (len(tuner.calls), [each.why for each in run.failed]) == (MAX_ATTEMPTS, failed)
+
+
+def test_the_last_problem_of_a_gpu_that_is_gone_goes_to_its_idle_twin(store):
+    started = Event()
+
+    def vanish(tuner, problem):
+        started.set()
+        eventually(lambda: stored_problems(store))
+        raise DeviceUnavailable("its driver is gone")
+
+    healthy = ScriptedTuner(before=lambda *_: started.wait(PATIENCE_S))
+    run = execute(store, [ScriptedTuner(before=vanish), healthy], demands(layer(1), layer(2)))
+    assert (len(healthy.calls), run.failed, run.unfinished) == (2, [], 0)
+
+
+def test_a_run_ends_when_its_last_gpu_is_gone(store):
+    def vanish(tuner, problem):
+        raise DeviceUnavailable("its driver is gone")
+
+    run = execute(store, [ScriptedTuner(before=vanish) for _ in range(3)], SWEEP[:8])
+    assert ([each.why for each in run.failed], run.unfinished) == (["its driver is gone"], 7)
