@@ -74,7 +74,7 @@ def _merge(connection: Connection, group: Sequence[Result]) -> int:
     changed = []
     for stored in connection.execute(known).all():
         row = by_id.pop(stored.id)
-        # The later decision stands: a new backup brings a quarantine along, and an old one does not undo it.
+        # The later standing wins: a new backup brings its quarantines, and an old one undoes none.
         if _decided_at_us(row) > (stored.decided_at_us or 0):
             decision = {name: row[name] for name in ("standing", "reason", "decided_at_us")}
             connection.execute(results.update().where(results.c.id == stored.id).values(decision))

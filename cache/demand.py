@@ -30,7 +30,7 @@ from gemmtune.model.workload import merge_demands
 _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
-# The totals already count a problem without calls as one call (see `weight`), so its first adds nothing.
+# The totals weigh a problem with no calls as one call, so its first real call adds no time.
 _added_us = problems.c.time_us * case((problems.c.calls == 0, _more - 1), else_=_more)
 _HIT_TIMES = select(func.sum(_added_us), func.sum(_added_us * problems.c.speedup)).where(_countable)
 

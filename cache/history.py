@@ -119,7 +119,7 @@ def append(connection: Connection, result: Result) -> tuple[int, StoredResult]:
     problem_id = ensure_problems(connection, result.target.id, [(key, result.problem)])[key].id
     row = result_row(result, problem_id)
     if not (stored := fetch_stored(connection, row["id"])):
-        # It is the latest measurement, even if its maker's clock is behind an earlier maker's.
+        # It goes after all earlier results, even if the clock of the machine that tuned it is behind.
         latest = select(func.max(results.c.ranked_at_us)).where(results.c.problem_id == problem_id)
         row["ranked_at_us"] = max(row["ranked_at_us"], (connection.scalar(latest) or 0) + 1)
         connection.execute(results.insert(), row)

@@ -24,7 +24,7 @@ from gemmtune.model.schedule import Effort, Schedule, is_cached
 from gemmtune.model.stored import result_id
 
 KEPT_S = 30 * 86_400
-# Jobs that share tasks add none, so their items have a limit of their own: this many times that on tasks.
+# A job for problems that are queued already adds items but no tasks, so items need a limit too.
 _ITEMS_A_TASK = 10
 _USUAL = Settings()
 

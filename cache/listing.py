@@ -15,7 +15,7 @@ from gemmtune.cache.schema import problems, targets
 from gemmtune.cache.targets import Targets
 from gemmtune.model import Page, ResultFilter, StoredResult
 
-# Up to this many matches are cheaper to fetch and sort than to find along the sort's own index.
+# With fewer matches than this, fetching and sorting them all is quicker than scanning in the sort's order.
 _FEW = 2000
 _SIZES = {"m", "n", "k", "family"}
 _EQUALITIES = ("family", "m", "n", "k", "batch", "dtype", "trans", "is_default", "verified")
@@ -73,7 +73,7 @@ def _equals(value: object) -> Test:
 
 
 def _index_columns(sql: Sql, tests: dict[str, Test], sorted_by: str) -> set[str]:
-    """The columns through whose index SQLite should find the rows; none to follow the sort's index."""
+    """The columns whose index SQLite should use, as it has no statistics. None means the sort's index."""
     if not tests:
         return set()
     probes = (
@@ -85,8 +85,10 @@ def _index_columns(sql: Sql, tests: dict[str, Test], sorted_by: str) -> set[str]
     if matches < _FEW:
         return {narrowest}
     sizes = _SIZES & set(tests)
-    if len(sizes) > 1 or "family" in sizes:  # together they match few, however common each is
+    if (
+        len(sizes) > 1 or "family" in sizes
+    ):  # several sizes together match few rows, even if each matches many
         return sizes
-    if sorted_by == "result_seq":  # an equality's index is in that order too
+    if sorted_by == "result_seq":  # a filter's index lists its matches in that order already
         return sizes or {"target_id"} & set(tests)
     return set()

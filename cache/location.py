@@ -12,7 +12,7 @@ from gemmtune.errors import DatabaseUnusable
 
 LOCK_WAIT_S = 30
 
-_CURE = "give a file's path, or postgresql://USER:PASSWORD@HOST/NAME (write an @ in the password as %40)"
+_ADVICE = "give a file's path, or postgresql://USER:PASSWORD@HOST/NAME (write an @ in the password as %40)"
 _LOOKS_LIKE_A_URL = re.compile(r"[\w+:]+://|postgres(ql)?:|(.* )?(host|dbname|password)=")
 # An outage must show as an error within seconds, even where packets vanish without an answer.
 _POSTGRES_DEFAULTS = {
@@ -50,14 +50,14 @@ def parse_location(location: str | Path | None) -> URL:
     try:
         url = make_url(location.strip())
     except (ArgumentError, ValueError):
-        raise DatabaseUnusable(f"the database URL is malformed; {_CURE}") from None
+        raise DatabaseUnusable(f"the database URL is malformed; {_ADVICE}") from None
     kind = url.get_backend_name().lower()
     if kind == "sqlite":
         return _file(url.database or ":memory:")
     if kind not in ("postgresql", "postgres"):
-        raise DatabaseUnusable(f"{kind} is not a database that gemmtune can use; {_CURE}")
+        raise DatabaseUnusable(f"{kind} is not a database that gemmtune can use; {_ADVICE}")
     if "@" in f"{url.host}{url.database}":
-        raise DatabaseUnusable(f"the database URL has a second @; {_CURE}")
+        raise DatabaseUnusable(f"the database URL has a second @; {_ADVICE}")
     return url.set(drivername="postgresql")
 
 
@@ -93,7 +93,7 @@ def make_engine(url: URL) -> Engine:
 
 def _file(location: str | Path) -> URL:
     if location == ":memory:":
-        raise DatabaseUnusable(f"a database in memory would lose every result; {_CURE}")
+        raise DatabaseUnusable(f"a database in memory would lose every result; {_ADVICE}")
     path = Path(location).expanduser().absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The errors that cross package borders. Each message is a sentence for the user."""
+"""The errors that several packages share. Each message is a sentence for the user."""
 
 from typing import Literal
 

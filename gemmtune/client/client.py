@@ -167,7 +167,13 @@ class Client:
         refresher = self.dispatcher.refresher
         snapshot = refresher.index.snapshot
         counts = self.dispatcher.contexts.counts()
-        return Stats.of(counts, snapshot, refresher.error)
+        return Stats.of(
+            counts,
+            results=len(snapshot.results),
+            skipped=snapshot.skipped,
+            etag=snapshot.etag,
+            error=refresher.error,
+        )
 
     def refresh(self) -> bool:
         """Fetch the results now. False if the source did not answer, or the client is pinned."""

@@ -8,7 +8,6 @@ from typing import Self
 from pydantic import Field
 
 from gemmtune.model import Value
-from gemmtune.model.snapshot import Snapshot
 
 # Not `warnings`: under `-W error` that would stop the application.
 _log = logging.getLogger("gemmtune.client")
@@ -41,7 +40,9 @@ class Stats(Value):
     error: str | None = Field(description="Why the last refresh failed, if it did.")
 
     @classmethod
-    def of(cls, counts: Counter[str], snapshot: Snapshot, error: str | None) -> Self:
+    def of(
+        cls, counts: Counter[str], *, results: int, etag: str | None, error: str | None, skipped: int = 0
+    ) -> Self:
         rejections = dict(counts)
         hits, borrowed, misses = (rejections.pop(outcome, 0) for outcome in ("hit", "borrowed", "miss"))
         return cls(
@@ -49,8 +50,8 @@ class Stats(Value):
             borrowed=borrowed,
             misses=misses,
             rejections=rejections,
-            results=len(snapshot.results),
-            skipped=snapshot.skipped,
-            etag=snapshot.etag,
+            results=results,
+            skipped=skipped,
+            etag=etag,
             error=error,
         )

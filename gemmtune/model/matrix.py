@@ -93,7 +93,7 @@ def _orientation(name: str, shape: Sequence[int], strides: Sequence[int]) -> tup
         raise ValueError(f"{name}: a matrix dimension is broadcast (stride 0); make it contiguous")
     if any(step < 0 for step in steps):
         raise ValueError(f"{name}: has a negative stride; make it contiguous")
-    # The stride of a one-element dimension is arbitrary, so it never decides.
+    # A dimension of size 1 may have any stride, so that stride is ignored.
     if (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols):
         return "N", row_step if rows > 1 else cols
     if (row_step == 1 or rows == 1) and col_step >= rows:

@@ -7,16 +7,18 @@ from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result
 from gemmtune.model.solution import Solution
 
-# The default changes kernel between the measured sizes, and a narrow lead does not survive that.
+# A solution must beat the default by this much on both sides. Between them the default may switch to a
+# better kernel, which would overtake a narrow lead.
 MIN_SPEEDUP = 1.03
-# In between, the default may be as good as the best kernel, so what a solution lags behind that it can lose.
+# It must also be within this of the best kernel on both sides. If the default is the best kernel in between,
+# this is the most that borrowing loses.
 MAX_LAG = 1.03
-# Sizes further apart than this say little about what lies between them.
+# The most that the two tuned sizes may differ, as a ratio. Further apart, they say little about the middle.
 MAX_SPAN = 2
 
 
 @dataclass(frozen=True, slots=True)
-class _Offer:
+class _Candidate:
     owner: Result
     speedup: float
 
@@ -32,13 +34,13 @@ def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | No
     above = _nearest(problem, (peer for peer in peers if peer.problem.n > problem.n))
     if below is None or above is None or above.problem.n > MAX_SPAN * below.problem.n:
         return None
-    # Only a winner has had its numbers checked, so other finalists are never lent.
-    offers = [
-        _Offer(owner, min(_support(side, owner.solution) for side in (below, above)))
+    # Only a winner has had its numbers checked, so other finalists are never borrowed.
+    candidates = [
+        _Candidate(owner, min(_speedup_if_near_best(side, owner.solution) for side in (below, above)))
         for owner in (above.within(workspace_bytes), below.within(workspace_bytes))
         if owner is not None and not owner.is_default
     ]
-    best = max(offers, key=lambda offer: offer.speedup, default=None)
+    best = max(candidates, key=lambda candidate: candidate.speedup, default=None)
     if best is None or best.speedup < MIN_SPEEDUP:
         return None
     position = (problem.n - below.problem.n) / (above.problem.n - below.problem.n)
@@ -70,7 +72,7 @@ def _differs_only_in_n(tuned: Problem, wanted: Problem) -> bool:
         return False
 
 
-def _support(side: Result, solution: Solution) -> float:
+def _speedup_if_near_best(side: Result, solution: Solution) -> float:
     speedup = _speedup(side, solution)
     return speedup if speedup * MAX_LAG >= side.speedup else 0.0
 

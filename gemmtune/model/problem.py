@@ -205,7 +205,7 @@ class Problem(Value):
         return [option for option in options if option]
 
     def _matrix(self, dtype: DType, rows: int, cols: int, ld: int, stride: int) -> Matrix:
-        # Distances that no address depends on are replaced by packed ones, which every library accepts.
+        # An unused ld or stride, as with one column, becomes the packed one, which every library accepts.
         ld = ld if cols > 1 else rows
         if self.batch == 1 or self.batch_mode == "pointer_array":
             stride = ld * cols
@@ -295,7 +295,7 @@ def _fill_types(fields: dict[str, Any]) -> None:
     _default(fields, "scale_b", _usual_scale(fields["b_type"]))
     if fields["epilogue"].endswith("bias"):
         _default(fields, "bias_type", fields["c_type"])
-    fields["dtype"] = fields["a_type"]  # so that the shorthand and the long form compare equal
+    fields["dtype"] = fields["a_type"]  # so that a problem given by dtype equals one given by its four types
 
 
 def _fill_layout(fields: dict[str, Any]) -> None:
@@ -309,7 +309,7 @@ def _fill_layout(fields: dict[str, Any]) -> None:
     _default(fields, "ldd", m if fields["ldc"] is None else fields["ldc"])
     _default(fields, "ldc", fields["ldd"])
     alike = fields["ldc"] == fields["ldd"]
-    # A stride of 0 broadcasts C, which D cannot follow.
+    # C and D take each other's stride, unless it is 0: C may be broadcast, but D may not.
     for name, twin in (("d", "c"), ("c", "d")):
         packed = fields[f"ld{name}"] * n if n > 1 else m
         _default(fields, f"stride_{name}", (alike and fields[f"stride_{twin}"]) or packed)

@@ -28,7 +28,9 @@ class StoredResult(Result):
     standing: Standing = optional("active", "Only an active result can be current.")
     reason: Text = optional("", "Why it is not active.")
     decided_at: AwareDatetime | None = optional(None, "When its standing last changed.")
-    ranked_at: AwareDatetime | None = optional(None, "Orders the history where its maker's clock was behind.")
+    ranked_at: AwareDatetime | None = optional(
+        None, "Its place in the history, where `created_at` came from a slow clock."
+    )
 
     @property
     def result(self) -> Result:

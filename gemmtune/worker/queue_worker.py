@@ -15,7 +15,7 @@ from gemmtune.worker.outages import retry_during_outage
 from gemmtune.worker.protocols import DeviceTuner
 
 _IDLE_POLL_S = 1.0
-# A heartbeat is also how a cancellation arrives, so it comes more often than a long lease needs.
+# Renewing a lease is also how a worker learns of a cancellation, so it is done at least this often.
 _HEARTBEAT_S = 2.0
 _HEARTBEATS_PER_LEASE = 4
 # Kubernetes and Slurm both send SIGKILL 30 s after SIGTERM.

@@ -20,7 +20,7 @@ from gemmtune.worker.outcome import Failed, Solved
 from gemmtune.worker.protocols import DeviceTuner
 
 _RECENT_PROBLEMS = 15
-# A result with a shortened budget is not cached for the next run, so with this share left it is kept whole.
+# With this share of a budget left, the whole is spent: a shortened search would not count as cached later.
 _NEARLY_ALL = 0.95
 
 

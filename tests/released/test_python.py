@@ -29,8 +29,6 @@ def test_the_public_names_take_the_same_calls(released, today):
     paths = [f"{module}:{name}" for module, names in PUBLIC.items() for name in names.split()]
     old = released.python(SCRIPTS / "describe_python.py", *paths)
     assert old["gemmtune.client.api:Api"]["results"]["withdrawn"]["limit"]["default"] == 100
-    # Undocumented, and only the client can call it: it takes the client's own counters.
-    del old["gemmtune.client:Stats"]["of"]
     assert_kept(old, today.python(SCRIPTS / "describe_python.py", *paths))
 
 
