@@ -59,7 +59,9 @@ class Run:
         self._stopping = False
         self._paces: deque[float] = deque(maxlen=_RECENT_PROBLEMS)  # time taken over time allowed
         self._working = Counter(tuner.target for tuner in tuners)
+        self._idle: Counter[Target] = Counter()  # of those, the ones between two problems
         self._failed_on: dict[tuple[Target, Demand], list[DeviceTuner]] = defaultdict(list)
+        self._last_error: dict[tuple[Target, Demand], str] = {}
         real = [demand for demand in demands if not demand.problem.is_empty]
         self._places = {demand.problem.key: place for place, demand in enumerate(real)}
         self._schedules = {target: self._plan(target, real) for target in self._working}
@@ -119,6 +121,7 @@ class Run:
                     abort_and_wait(tuner, thread)
         for _, thread in threads:
             thread.result()
+        self._fail_unretried()
 
     def _plan(self, target: Target, demands: Sequence[Demand]) -> Schedule:
         self._store.targets.add(target)
@@ -131,7 +134,7 @@ class Run:
         rest_s = 0.0
         while task := self._take(tuner, rest_s):
             try:
-                self._end(tuner, self._tune(tuner, *task))
+                self._end(tuner.target, self._tune(tuner, *task))
                 rest_s = 0.0
             except Untunable as error:
                 self._retry_or_fail(tuner, task[0], error, permanent=is_permanent(error))
@@ -154,10 +157,16 @@ class Run:
         def is_over() -> bool:
             return self._stopping or not schedule.unfinished
 
+        def has_rested() -> bool:
+            # Resting only helps while another tuner is at work.
+            return not rest_s or self._idle[tuner.target] == self._working[tuner.target]
+
         with self._changed:
-            # Resting only helps if another tuner can take the work meanwhile.
-            self._changed.wait_for(lambda: is_over() or self._is_alone(tuner), rest_s)
+            self._idle[tuner.target] += 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: is_over() or has_rested(), rest_s)
             self._changed.wait_for(lambda: is_over() or self._next_for(tuner))
+            self._idle[tuner.target] -= 1
             demand = None if is_over() else self._next_for(tuner)
             settings = demand and self._before_deadline(schedule.settings_for(demand.problem))
             if not (demand and settings):
@@ -206,16 +215,24 @@ class Run:
                 return
             failures = self._failed_on[tuner.target, demand]
             failures.append(tuner)
+            if isinstance(error, Untunable):
+                self._last_error[tuner.target, demand] = str(error)
             if is_worth_retrying(len(failures), permanent=permanent):
                 self._schedules[tuner.target].waiting.appendleft(demand)
                 self._changed.notify_all()
             else:
                 why = final_reason(str(error), len(failures), permanent=permanent)
-                self._end(tuner, Failed(demand, tuner.target, why))
+                self._end(tuner.target, Failed(demand, tuner.target, why))
 
-    def _end(self, tuner: DeviceTuner, outcome: Solved | Failed) -> None:
+    def _fail_unretried(self) -> None:
+        """A problem that failed, and for whose next attempt no time was left, must not pass for untried."""
+        for (target, demand), why in self._last_error.items():
+            if demand in self._schedules[target].waiting:
+                self._end(target, Failed(demand, target, why))
+
+    def _end(self, target: Target, outcome: Solved | Failed) -> None:
         with self._changed:
-            schedule = self._schedules[tuner.target]
+            schedule = self._schedules[target]
             schedule.mark_finished(outcome.demand.problem, tuned=isinstance(outcome, Solved))
             if isinstance(outcome, Failed):
                 self.failed.append(outcome)

@@ -1,6 +1,7 @@
 import signal
 import threading
 from threading import Barrier, Event
+from types import SimpleNamespace
 
 import pytest
 
@@ -278,3 +279,23 @@ def test_a_run_ends_when_its_last_gpu_is_gone(store):
 
     run = execute(store, [ScriptedTuner(before=vanish) for _ in range(3)], SWEEP[:8])
     assert ([each.why for each in run.failed], run.unfinished) == (["its driver is gone"], 7)
+
+
+def test_gpus_that_all_fail_do_not_rest(store, monkeypatch):
+    def run_out_of_memory(tuner, problem):
+        raise Untunable("out_of_memory", "no room")
+
+    monkeypatch.setattr("gemmtune.worker.run.next_rest_s", lambda _: PATIENCE_S)
+    tuners = [ScriptedTuner(before=run_out_of_memory) for _ in range(3)]
+    run = execute(store, tuners, SWEEP[:4], total_budget_s=PATIENCE_S)
+    assert [each.why for each in run.failed] == ["no room (after 5 attempts)"] * 4
+
+
+def test_a_failure_is_reported_when_no_time_is_left_to_try_again(store, monkeypatch):
+    def fail_slowly(tuner, problem):
+        clock.monotonic = lambda: 60
+        raise Untunable("out_of_memory", "no room")
+
+    monkeypatch.setattr("gemmtune.worker.run.time", clock := SimpleNamespace(monotonic=lambda: 0))
+    run = execute(store, [ScriptedTuner(before=fail_slowly)], SWEEP[:3], total_budget_s=10)
+    assert ([each.why for each in run.failed], run.unfinished) == (["no room"], 2)
