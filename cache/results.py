@@ -23,8 +23,10 @@ from gemmtune.cache.targets import Targets, insert_target, lock_target
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Guidance, Miss, Page, Problem, Result, ResultFilter, StoredResult, Target
 from gemmtune.model.compatibility import parse_each, parse_if_understood, restrict_value
+from gemmtune.model.features import as_json_text
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 
+_HAS_BEST = as_json_text("Result.best")
 _CHECKED = unindexed(problems.c.verified) == true()
 _MOST_USED = (problems.c.calls.desc(), problems.c.key)
 _LOOKUP = (
@@ -196,7 +198,8 @@ class Results:
 
 
 def _within(row: Row, workspace_bytes: int | None) -> str | None:
-    if workspace_bytes is None or row.workspace_bytes <= workspace_bytes:
+    # The column holds the Lt winner's workspace only, so a result with a `best` has to be parsed.
+    if workspace_bytes is None or (row.workspace_bytes <= workspace_bytes and _HAS_BEST not in row.brief):
         return str(row.brief)
     result = parse_if_understood(Result, row.brief)
     smaller = result and result.within(workspace_bytes)

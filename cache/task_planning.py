@@ -19,7 +19,11 @@ item_is_open = job_items.c.state == literal_column("'open'")
 
 
 class JobSettings(Settings):
-    """What `jobs.settings` holds. A job's items are numbered so that those of a quick sweep come last."""
+    """What `jobs.settings` holds.
+
+    Format 1 has no column for an item's budget. So the items of a quick sweep are numbered last, and the job
+    records where they begin.
+    """
 
     quick_from: int | None = optional(None, "The position of the first item with a sweep's budget.")
 

@@ -62,6 +62,9 @@ class GuardedRoute(APIRoute):
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
         takes_json = self.body_field is not None and not isinstance(self.body_field.field_info, params.Form)
+        # A caller evidently understands a problem that it sends, but not what a result's id stands for.
+        body = self.body_field and self.body_field.field_info.annotation
+        takes_problems = not {"problem", "problems"}.isdisjoint(getattr(body, "model_fields", ()))
 
         async def guarded(request: Request) -> Response:
             request.user.require(*self.roles)
@@ -75,7 +78,7 @@ class GuardedRoute(APIRoute):
                 known = declared_by(request)
                 if known != FEATURES:
                     restrict_response(
-                        response, self.response_model, for_own_problem(known) if takes_json else known
+                        response, self.response_model, for_own_problem(known) if takes_problems else known
                     )
             return response
 

@@ -19,7 +19,7 @@ _EMPTY = Answer(status="empty", detail="nothing is multiplied, so there is nothi
 
 
 @dataclass(slots=True)
-class Lookup:
+class Inquiry:
     """One problem of a request, and what has been found for it so far."""
 
     problem: Problem
@@ -60,8 +60,8 @@ class Solver:
         self._caller = caller
         self._known = known
 
-    async def solve(self, lookups: Sequence[Lookup], hung_up: Callable[[], Awaitable[object]]) -> None:
-        missed = await self._service.read(partial(self._look_up, lookups))
+    async def solve(self, inquiries: Sequence[Inquiry], hung_up: Callable[[], Awaitable[object]]) -> None:
+        missed = await self._service.read(partial(self._look_up, inquiries))
         if missed and self._options.tune and not self._caller.may("submit"):
             raise HttpError(
                 403,
@@ -70,7 +70,7 @@ class Solver:
                 field="tune",
             )
         usage = self._service.usage
-        usage.count_hits(self._target.id, [(each.key, each.calls) for each in lookups if each.result_json])
+        usage.count_hits(self._target.id, [(each.key, each.calls) for each in inquiries if each.result_json])
         if not missed:
             return
         try:
@@ -82,24 +82,24 @@ class Solver:
             await self._service.waiters.wait(_job_ids(pending), self._options.wait_s, hung_up)
             await run_in_threadpool(self._look_up_again, pending)
 
-    def _look_up(self, lookups: Sequence[Lookup]) -> list[Lookup]:
-        """Fill in the results, and return the lookups that need one and have none."""
+    def _look_up(self, inquiries: Sequence[Inquiry]) -> list[Inquiry]:
+        """Fill in the results, and return the inquiries that need one and have none."""
         found = self._database.results.lookup_json(
             self._target.id,
-            [each.key for each in lookups],
+            [each.key for each in inquiries],
             workspace_bytes=self._options.workspace_bytes,
             allow_unverified=self._service.settings.allow_unverified,
         )
-        for each, result_json in zip(lookups, found, strict=True):
+        for each, result_json in zip(inquiries, found, strict=True):
             each.result_json = result_json and restrict_json(Result, result_json, self._known)
-        return [each for each in lookups if not each.result_json and not each.problem.is_empty]
+        return [each for each in inquiries if not each.result_json and not each.problem.is_empty]
 
-    def _handle_misses(self, missed: Sequence[Lookup]) -> None:
+    def _handle_misses(self, missed: Sequence[Inquiry]) -> None:
         self._explain(self._queue(missed) if self._options.tune else missed)
         if self._options.neighbour:
             self._borrow([each for each in missed if not each.result_json])
 
-    def _queue(self, missed: Sequence[Lookup]) -> list[Lookup]:
+    def _queue(self, missed: Sequence[Inquiry]) -> list[Inquiry]:
         """Queue the problems, and return those that have a result already, though none for this request."""
         self._service.register_target(self._target)
         outcomes = self._database.jobs.request(
@@ -115,17 +115,17 @@ class Solver:
         # These have a result: either it arrived just now, or it does not suit this request.
         return self._look_up([each for each in missed if not (each.job or each.miss)])
 
-    def _explain(self, missed: Sequence[Lookup]) -> None:
+    def _explain(self, missed: Sequence[Inquiry]) -> None:
         for each, miss in zip(missed, self._why_missed(missed), strict=True):
             each.miss = miss
 
-    def _why_missed(self, missed: Sequence[Lookup]) -> list[Miss]:
+    def _why_missed(self, missed: Sequence[Inquiry]) -> list[Miss]:
         problems = [each.problem for each in missed]
         return self._database.results.explain_misses(
             self._target.id, problems, workspace_bytes=self._options.workspace_bytes
         )
 
-    def _borrow(self, missed: Sequence[Lookup]) -> None:
+    def _borrow(self, missed: Sequence[Inquiry]) -> None:
         for each, miss in zip(missed, self._why_missed(missed), strict=True):
             # Only for a problem with no result of its own: a neighbour's winner may be a withdrawn kernel.
             if miss.reason in ("untuned", "other_targets"):
@@ -134,7 +134,7 @@ class Solver:
                 )
                 each.borrowed = borrow(each.problem, family, self._options.workspace_bytes)
 
-    def _look_up_again(self, pending: Sequence[Lookup]) -> None:
+    def _look_up_again(self, pending: Sequence[Inquiry]) -> None:
         # Read the jobs before the results. A job that has ended then has its result stored already.
         jobs = {job.id: job for job in self._database.jobs.get_many(_job_ids(pending))}
         for each in pending:
@@ -144,8 +144,8 @@ class Solver:
             each.miss = _noting_cancellation(each.job, miss)
 
 
-def _job_ids(lookups: Sequence[Lookup]) -> list[str]:
-    return list({each.job.id for each in lookups if each.job})
+def _job_ids(inquiries: Sequence[Inquiry]) -> list[str]:
+    return list({each.job.id for each in inquiries if each.job})
 
 
 def _describe_wait(job: Job) -> str:

@@ -70,6 +70,15 @@ class ServiceState:
         except Refused as error:
             raise HttpError(422, str(error), field="target") from error
 
+    def target_id(self, wanted: Target | str | None) -> str:
+        """As `resolve_target`, but an unknown id stands: a first `tune` asks before its target is known."""
+        if not isinstance(wanted, str):
+            return self.resolve_target(wanted).id
+        try:
+            return self.database.targets.resolve(wanted).id
+        except NotFound:
+            return wanted
+
     def register_target(self, wanted: Target | str | None) -> Target:
         """As `resolve_target`, for a write: afterwards the target is known."""
         if isinstance(wanted, Target) and wanted.id not in self.database.targets.revisions():

@@ -9,14 +9,14 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 from gemmtune.cache.location import LOCK_WAIT_S
 from gemmtune.cache.schema import metadata
 from gemmtune.errors import DatabaseUnusable
-from gemmtune.model.features import FEATURES, Features
+from gemmtune.model.features import Features
 
 # The revisions in versions/, oldest first. Listed here so that an ordinary start need not import Alembic.
 FORMATS: tuple[str, ...] = ("1",)
 
-# The first format that may hold each feature. Every new enum value and every new field of a problem belongs
-# here: an older release, which opens the older format, would fail on it or take it for another problem.
-FIRST_FORMAT_WITH: dict[str, str] = {}
+# The first format that may hold each feature. Release 0.1 opens format 1, so that holds only what 0.1 can
+# safely ignore. It would fail on a new enum value, and misread a problem or a solution with a new field.
+FIRST_FORMAT_WITH = {"Result.best": "1", "Solution.provider": "1", "JobRequest.quick_sweeps": "1"}
 
 _ADVISORY_LOCK = int.from_bytes(b"gemmtune")
 _alembic_is_global = threading.Lock()
@@ -43,8 +43,8 @@ def open_schema(connection: Connection, location: str, *, upgrade: bool) -> str:
 
 
 def features_of_format(name: str) -> Features:
-    later = FORMATS[FORMATS.index(name) + 1 :]
-    return frozenset(feature for feature in FEATURES if FIRST_FORMAT_WITH.get(feature) not in later)
+    so_far = FORMATS[: FORMATS.index(name) + 1]
+    return frozenset(feature for feature, first in FIRST_FORMAT_WITH.items() if first in so_far)
 
 
 def _stored_format(connection: Connection, location: str) -> str | None:

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Result, explain
-from gemmtune.model.lines import mark_if_misread
+from gemmtune.model.result_lines import mark_if_misread
 
 # Control characters, line separators, marks that reorder text, and the surrogates in a non-UTF-8 file name.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

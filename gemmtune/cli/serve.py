@@ -11,8 +11,6 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import DbOption
 from gemmtune.cli.output import print_json, say
 from gemmtune.cli.signals import stoppable
-from gemmtune.service.server import Listening, Startup, run_service
-from gemmtune.service.settings import ServiceSettings
 
 
 class _LogLevel(StrEnum):
@@ -60,6 +58,9 @@ def serve(
     as_json: JsonOption = False,
 ) -> None:
     """Serve results over HTTP, and tune what is missing on this machine's devices."""
+    # Imported here, since FastAPI would make `serve --help` take over a second.
+    from gemmtune.service.server import Listening, Startup, run_service
+    from gemmtune.service.settings import ServiceSettings
 
     def announce(listening: Listening) -> None:
         if as_json:

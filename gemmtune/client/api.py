@@ -33,7 +33,7 @@ from gemmtune.model import (
     WorkerStatus,
     wire,
 )
-from gemmtune.model.compatibility import is_understood, parse_each, restrict_json, restrict_value
+from gemmtune.model.compatibility import Model, is_understood, parse_each, restrict_json, restrict_value
 from gemmtune.model.features import NO_FEATURES, Features, parse_features
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
@@ -92,6 +92,18 @@ class _Part:
     def __init__(self, connection: Connection) -> None:
         self._http = connection
 
+    def _sendable(self, body: Model) -> Model:
+        """Without the parts that the service does not know, which an older one would refuse it for."""
+        text = body.model_dump_json()
+        is_plain = restrict_json(type(body), text, NO_FEATURES) is text
+        return body if is_plain else restrict_value(body, _features(self._http))
+
+    def _whole(self, body: Model) -> Model:
+        """For an import, which must lose nothing."""
+        if self._sendable(body) is not body:
+            raise Refused(f"the service at {self._http.url} is too old to hold all of this; upgrade it first")
+        return body
+
 
 class _Targets(_Part):
     def add(self, target: Target) -> None:
@@ -109,7 +121,7 @@ class _Targets(_Part):
 
 class _Results(_Part):
     def add(self, result: Result) -> StoredResult:
-        return self._http.post(StoredResult, "/v1/solutions", _sendable(self._http, result))
+        return self._http.post(StoredResult, "/v1/solutions", self._sendable(_plain(result)))
 
     def lookup(
         self,
@@ -189,7 +201,7 @@ class _Backup(_Part):
     def restore(self, results: Iterable[Result]) -> int:
         stored = (each if isinstance(each, StoredResult) else StoredResult(**dict(each)) for each in results)
         return sum(
-            self._http.post(wire.Added, "/v1/backup", wire.RestoreRequest(results=chunk)).added
+            self._http.post(wire.Added, "/v1/backup", self._whole(wire.RestoreRequest(results=chunk))).added
             for chunk in chunked(stored, _RESULTS_A_REQUEST)
         )
 
@@ -197,7 +209,7 @@ class _Backup(_Part):
 class _Guesses(_Part):
     def add(self, guesses: Iterable[Guess]) -> int:
         return sum(
-            self._http.post(wire.Added, "/v1/guesses", wire.GuessesRequest(guesses=chunk)).added
+            self._http.post(wire.Added, "/v1/guesses", self._whole(wire.GuessesRequest(guesses=chunk))).added
             for chunk in chunked(guesses, MAX_BATCH)
         )
 
@@ -283,7 +295,7 @@ class _Queue(_Part):
 
     def finish(self, lease: str, result: Result) -> StoredResult:
         return self._http.post(
-            StoredResult, f"/v1/leases/{segment(lease)}/finish", _sendable(self._http, result)
+            StoredResult, f"/v1/leases/{segment(lease)}/finish", self._sendable(_plain(result))
         )
 
     def fail(self, lease: str, reason: str, *, permanent: bool) -> None:
@@ -325,15 +337,8 @@ def _understood(http: Connection, problems: Sequence[Problem]) -> Sequence[Probl
     return [problem for problem in problems if is_understood(problem, known)]
 
 
-def _sendable(http: Connection, result: Result) -> Result:
-    """Without the parts that the service does not know, which an older one would refuse it for."""
-    result = result.result if isinstance(result, StoredResult) else result
-    text = result.model_dump_json()
-    return (
-        result
-        if restrict_json(Result, text, NO_FEATURES) is text
-        else restrict_value(result, _features(http))
-    )
+def _plain(result: Result) -> Result:
+    return result.result if isinstance(result, StoredResult) else result
 
 
 def _solve(

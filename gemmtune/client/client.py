@@ -192,7 +192,7 @@ class Client:
 
     def release(self, stream: object, *, graphs_destroyed: bool = False) -> None:
         """Free what belongs to a stream on which no thread is launching. See `close`."""
-        self.dispatcher.refresher.expire_bindings()
+        self.dispatcher.refresher.invalidate_prepared()
         self.dispatcher.contexts.release(stream_handle(stream), graphs_destroyed=graphs_destroyed)
 
     def close(self, *, graphs_destroyed: bool = False) -> None:

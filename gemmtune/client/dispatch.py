@@ -54,7 +54,7 @@ class Dispatcher:
             self.contexts.ensure_spare()
         elif had_spare and not self.contexts.has_spare:
             # A capture took the spare. Make callers bind again: the next outside a capture opens another.
-            self.refresher.expire_bindings()
+            self.refresher.invalidate_prepared()
         return context
 
     def check_open(self) -> None:

@@ -63,7 +63,7 @@ class Refresher:
         if self._connect is not None and self._unstarted.acquire(blocking=False):
             self._thread.start()
 
-    def expire_bindings(self) -> None:
+    def invalidate_prepared(self) -> None:
         self.version = object()
 
     def report(self, miss: Problem) -> None:
@@ -96,7 +96,7 @@ class Refresher:
 
     def close(self) -> None:
         """Give the misses that are left `timeout_s` to be sent."""
-        self.expire_bindings()
+        self.invalidate_prepared()
         has_misses = bool(self._unsent)
         self._stop.set()
         if has_misses and self._thread.is_alive() and self._thread is not threading.current_thread():
@@ -107,7 +107,7 @@ class Refresher:
             _inherited.append(self._source)
         self._source = None
         self._reset_thread()
-        self.expire_bindings()
+        self.invalidate_prepared()
 
     def _reset_thread(self) -> None:
         self._unsent: deque[Problem] = deque()
@@ -167,7 +167,7 @@ class Refresher:
         with self._swapping:
             if not self._pinned:
                 self.index = index
-                self.expire_bindings()
+                self.invalidate_prepared()
 
     def _keep_copy(self, snapshot: Snapshot, path: Path | None) -> None:
         try:

@@ -13,7 +13,7 @@ from gemmtune.errors import GemmtuneError, NotUnderstood
 from gemmtune.model import StoredResult, Value, explain
 from gemmtune.model.compatibility import parse
 from gemmtune.model.history import current_of
-from gemmtune.model.lines import format_line, split_line
+from gemmtune.model.result_lines import barred_by_skipping, format_line, split_line
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 
 
@@ -33,7 +33,7 @@ def read_snapshot(path: Path) -> Snapshot:
         content = path.read_bytes()
         lines = [line for line in content.decode(json.detect_encoding(content)).split("\n") if line.strip()]
         header = _Header(sha256="")
-        if lines and '"sha256":' in lines[0]:
+        if lines and "sha256" in split_line(lines[0])[1]:
             header = parse(_Header, lines.pop(0))
             if header.sha256 != _digest(lines):
                 raise ValueError("its checksum does not match")
@@ -64,18 +64,24 @@ def write_snapshot_unless_present(snapshot: Snapshot, path: Path) -> None:
 def _snapshot_of(header: _Header, lines: list[str]) -> Snapshot:
     """A backup holds guesses and whole histories, of which only the current results are served."""
     histories: dict[tuple[str, str], list[StoredResult]] = defaultdict(list)
+    barred: set[tuple[str, str]] = set()
     skipped = 0
-    for line in lines:
+    # A checksum rules out damage, so a line that is refused all the same is a newer release's.
+    newer = (NotUnderstood, ValueError) if header.sha256 else (NotUnderstood,)
+    for kind, fields in map(split_line, lines):
         try:
-            record = parse(*split_line(line))
-        except NotUnderstood:
+            record = parse(kind, fields)
+        except newer:
             skipped += 1
+            barred |= barred_by_skipping(fields)
         else:
             if isinstance(record, StoredResult):
                 histories[record.target.id, record.problem.key].append(record)
-    results = tuple(current.result for current in map(current_of, histories.values()) if current)
+    usable = (history for place, history in histories.items() if place not in barred)
+    results = tuple(current.result for current in map(current_of, usable) if current)
     withdrawn = withdrawn_keys(stored for history in histories.values() for stored in history)
-    return Snapshot(results, header.etag, header.withdrawn | withdrawn, skipped)
+    withdrawn |= header.withdrawn | {key for _, key in barred}
+    return Snapshot(results, header.etag, withdrawn, skipped)
 
 
 def _digest(lines: list[str]) -> str:

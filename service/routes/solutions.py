@@ -62,8 +62,7 @@ def history_of_problem(body: ProblemRequest, service: Served) -> Items[StoredRes
 @reading.post("/v1/lookup")
 def look_up(body: LookupRequest, service: Served) -> Items[Result | None]:
     """Each problem's current result, or null. This counts nothing and queues nothing."""
-    # A whole id is taken as it is, since a first `tune` asks about a target that is not yet known.
-    target_id = body.target if isinstance(body.target, str) else service.resolve_target(body.target).id
+    target_id = service.target_id(body.target)
     found = service.database.results.lookup(
         target_id, body.problems, workspace_bytes=body.workspace_bytes, allow_unverified=body.allow_unverified
     )

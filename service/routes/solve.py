@@ -10,7 +10,7 @@ from gemmtune.service.errors import HttpError
 from gemmtune.service.features import declared_by, for_own_problem
 from gemmtune.service.response_cache import CachedHit, Generation
 from gemmtune.service.routing import RawJsonRoute, guarded_router, hung_up, state_of
-from gemmtune.service.solver import Lookup, Solver
+from gemmtune.service.solver import Inquiry, Solver
 from gemmtune.service.state import ServiceState
 
 # Every sensible request is smaller; padded ones must not push the others out of memory.
@@ -39,14 +39,14 @@ ROUTERS = [single, batch]
 async def solve(body: SolveRequest, request: Request) -> Response:
     """A problem's solution: 200 with a result, 202 with the job that tunes it, or 404 saying why not."""
     generation = state_of(request).responses.generation
-    lookup = Lookup(body.problem, body.problem.key)
-    target = await _solve([lookup], body, request, generation)
-    if lookup.result_json:
-        hit = CachedHit(target.id, lookup.key, await request.body(), lookup.answer_json().encode())
+    inquiry = Inquiry(body.problem, body.problem.key)
+    target = await _solve([inquiry], body, request, generation)
+    if inquiry.result_json:
+        hit = CachedHit(target.id, inquiry.key, await request.body(), inquiry.answer_json().encode())
         if len(hit.request) <= _MAX_CACHED_REQUEST_BYTES:
             generation.hits[hit.request, declared_by(request)] = hit
         return _json(hit.answer)
-    answer = lookup.answer()
+    answer = inquiry.answer()
     if answer.status == "miss":
         raise HttpError(404, answer.detail or "", field="problem", reason=answer.reason)
     return _json(answer.model_dump_json(), 202 if answer.status == "queued" else 200)
@@ -55,18 +55,18 @@ async def solve(body: SolveRequest, request: Request) -> Response:
 @batch.post("/v1/solve/batch", response_model=Answers)
 async def solve_batch(body: BatchRequest, request: Request) -> Response:
     """An answer for each problem, in order. With `calls`, this is also how a client reports its misses."""
-    lookups = [Lookup(problem, problem.key, calls) for problem, calls in body.counted]
-    await _solve(lookups, body, request, state_of(request).responses.generation)
-    return _json(f'{{"answers":[{",".join(each.answer_json() for each in lookups)}]}}')
+    inquiries = [Inquiry(problem, problem.key, calls) for problem, calls in body.counted]
+    await _solve(inquiries, body, request, state_of(request).responses.generation)
+    return _json(f'{{"answers":[{",".join(each.answer_json() for each in inquiries)}]}}')
 
 
 async def _solve(
-    lookups: list[Lookup], options: SolveOptions, request: Request, generation: Generation
+    inquiries: list[Inquiry], options: SolveOptions, request: Request, generation: Generation
 ) -> Target:
     service = state_of(request)
     target = await _target(service, generation, options.target)
     known = for_own_problem(declared_by(request))
-    await Solver(service, target, options, request.user, known).solve(lookups, partial(hung_up, request))
+    await Solver(service, target, options, request.user, known).solve(inquiries, partial(hung_up, request))
     return target
 
 

@@ -42,13 +42,14 @@ def summarise_targets(service: Served) -> Items[TargetSummary]:
 @reading.get("/v1/targets/{id}/solutions", response_class=JsonLines, response_model=StoredResult)
 def stream_solutions(id: str, service: Served, known: Known, allow_unverified: bool = False) -> JsonLines:
     """The target's current results with their call counts, most used first, one a line."""
-    return JsonLines(service.database.results.current(id, allow_unverified=allow_unverified), known)
+    current = service.database.results.current(service.target_id(id), allow_unverified=allow_unverified)
+    return JsonLines(current, known)
 
 
 @reading.get("/v1/targets/{id}/withdrawn", response_class=JsonLines, response_model=StoredResult)
 def stream_withdrawn(id: str, service: Served, known: Known) -> JsonLines:
     """Every result of the target that is quarantined or rolled back, one a line."""
-    return JsonLines(service.database.results.withdrawn_on(id), known)
+    return JsonLines(service.database.results.withdrawn_on(service.target_id(id)), known)
 
 
 @snapshots.get(

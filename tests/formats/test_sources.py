@@ -164,3 +164,9 @@ def test_graph_stands_for_the_51_sizes_that_engines_capture():
 def test_bad_token_counts_are_refused(typed):
     with pytest.raises(ValueError, match=r"token count|upwards"):
         parse_tokens(typed)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("zeros", [5, 8])
+def test_zeros_at_the_start_hide_no_encoding(zeros, encoding):
+    assert "".join(text.read_text(io.BytesIO(bytes(zeros) + TABLE.encode(encoding)))) == TABLE

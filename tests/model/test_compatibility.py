@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from gemmtune.cache.migrations import FIRST_FORMAT_WITH
+from gemmtune.cache.migrations import FIRST_FORMAT_WITH, FORMATS, features_of_format
 from gemmtune.errors import NotUnderstood
-from gemmtune.model import Guidance, Problem, Rejection, Result, Solution, Timing, format_1
+from gemmtune.model import Guidance, Rejection, Result, Solution, Timing, format_1
 from gemmtune.model.compatibility import parse, parse_each, restrict, restrict_json, restrict_value
-from gemmtune.model.features import FEATURES, NO_FEATURES, TRACKED_CLASSES, of_class, parse_features
-from gemmtune.model.lines import format_line, split_line
+from gemmtune.model.features import FEATURES, NO_FEATURES, TRACKED_CLASSES, parse_features
+from gemmtune.model.result_lines import format_line, mark_if_misread, split_line
 from gemmtune.model.wire import Items
 from tests.factories import GENERATED, LAYER, make_best, make_result
 
@@ -86,6 +86,16 @@ def test_a_line_keeps_what_it_hides_from_the_release():
     assert parse(*split_line(line)).result == result
 
 
+def test_a_printed_result_is_marked_if_the_release_would_misread_any_of_it():
+    with_best = make_result(best=make_best())
+    with_evidence = make_result(runners_up=(Timing(solution=GENERATED, time_us=30),))
+
+    printed = [mark_if_misread(each, each.model_dump(mode="json")) for each in (with_best, with_evidence)]
+
+    assert ["backend" in each for each in printed] == [False, True]
+    assert len(printed[1]["runners_up"]) == 1
+
+
 def test_features_are_what_the_classes_have_beyond_format_1():
     assert {kind.__name__ for kind in TRACKED_CLASSES} == set(format_1.FIELDS)
     assert {"Result.best", "Solution.provider"} <= FEATURES
@@ -100,7 +110,6 @@ def test_a_feature_stays_out_of_the_json_until_it_is_used():
     assert restrict(Result, row, NO_FEATURES) is row
 
 
-def test_what_an_older_release_would_misread_in_a_database_needs_a_newer_format():
-    enum_values = {feature for feature in FEATURES if "=" in feature}
-
-    assert enum_values | of_class(Problem, FEATURES) <= set(FIRST_FORMAT_WITH) <= FEATURES
+def test_every_feature_has_a_format_and_a_released_format_gains_none():
+    assert set(FIRST_FORMAT_WITH) == FEATURES == features_of_format(FORMATS[-1])
+    assert features_of_format("1") == {"Result.best", "Solution.provider", "JobRequest.quick_sweeps"}

@@ -9,7 +9,13 @@ _MIGRATION = f"""
 revision, down_revision = "next", {FORMATS[-1]!r}
 def upgrade(): pass
 """
-_NEEDING_THE_FORMAT = ("Problem.sparsity", "Problem.epilogue=silu", "Rejection.reason=overheated")
+_NEEDING_THE_FORMAT = (
+    "Problem.sparsity",
+    "Problem.epilogue=silu",
+    "Rejection.reason=overheated",
+    "Solution.template",
+    "Settings.sustained",
+)
 
 # In each file, the first text is found and the second is put before it.
 _ADDITIONS = [

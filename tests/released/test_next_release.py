@@ -1,5 +1,6 @@
 """Release 0.1.0, and this checkout too, beside a next release with new fields, enum values and a provider."""
 
+import json
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import pytest
 from gemmtune.cache import Database, migrations
 from gemmtune.client.api import Api
 from gemmtune.client.snapshot_files import read_snapshot
-from gemmtune.model import Problem
+from gemmtune.errors import Refused
+from gemmtune.model import Guess, Problem
 from tests.client.cpu import CPU, TUNED, tuned
-from tests.factories import make_best
+from tests.factories import GENERATED, make_best
 from tests.released.helpers import SCRIPTS, run_commands
 from tests.released.next_release import make_next_release
 from tests.support.waiting import eventually
@@ -115,6 +117,13 @@ def test_a_caller_that_sends_a_new_problem_gets_its_result_without_declaring_any
 
 
 @pytest.mark.parametrize("older", ["today"], indirect=True)
+def test_a_body_without_a_problem_declares_nothing(fleet):
+    answer = httpx.post(f"{fleet.url}/v1/solutions/{fleet.results[1]}/rollback", json={"reason": ""})
+
+    assert answer.json() == {"current": None}
+
+
+@pytest.mark.parametrize("older", ["today"], indirect=True)
 def test_a_backup_is_whole_for_its_own_release_and_says_what_an_older_one_lost(newer, fleet, cli, tmp_path):
     backup = fleet.folder / "backup.jsonl"
 
@@ -173,3 +182,21 @@ def test_the_released_service_gets_only_what_it_knows_from_newer_callers(newer, 
         eventually(lambda: sorted(wanted.problem.n for wanted in api.demand.most_wanted()) == [2, 4])
         assert (api.features, stored.best) == (frozenset(), None)
         assert [each.id for each in api.results.withdrawn_on(CPU.id)] == [stored.id]
+        with pytest.raises(Refused, match="upgrade it"):
+            api.backup.restore([tuned(best=make_best())])
+        with pytest.raises(Refused, match="upgrade it"):
+            api.guesses.add([Guess(problem=stored.problem, backend="cpu", solution=GENERATED)])
+
+
+def test_a_new_problem_field_is_read_from_a_workload_and_never_taken_for_a_plain_problem(
+    newer, cli, tmp_path
+):
+    plain = tuned().model_dump(mode="json")
+    sparse = {**plain, "problem": {**plain["problem"], "sparsity": 2}}
+    (path := tmp_path / "list.jsonl").write_text(f"{json.dumps(plain)}\n{json.dumps(sparse)}\n")
+
+    there = map(json.loads, newer.run("shapes", path, "--json").stdout.splitlines())
+    here = cli("shapes", path, "--json")
+
+    assert {(each.get("sparsity"), each["calls"]) for each in there} == {(None, 1), (2, 1)}
+    assert ([each["calls"] for each in here.objects], "sparsity" in here.stderr) == ([1], True)

@@ -65,3 +65,14 @@ def test_a_snapshot_has_an_etag_for_each_set_of_features(service):
 
     assert ["best" in each.json()["results"][0] for each in (plain, whole)] == [False, True]
     assert "Gemmtune-Features" in plain.headers["Vary"]
+
+
+def test_routes_that_take_a_target_take_its_name_and_an_unknown_id(service):
+    service.database.results.quarantine(service.database.results.add(won_by(2, NEWER)).id)
+
+    for name, count in (("mi300x", 1), ("t1-0123", 0)):
+        lookup = service.post("/v1/lookup", json={"target": name, "problems": [LAYER.model_dump()]})
+        streams = [service.get(f"/v1/targets/{name}/{part}") for part in ("solutions", "withdrawn")]
+
+        assert [each.status_code for each in (lookup, *streams)] == [200] * 3
+        assert [lookup.text.count('"problem"'), *(each.text.count("\n") for each in streams)] == [count] * 3

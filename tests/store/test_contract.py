@@ -66,6 +66,15 @@ def test_a_lookup_keeps_to_the_workspace_and_to_checked_results(store, target):
     ]
 
 
+def test_a_lookup_leaves_out_a_best_that_needs_too_much_workspace(store, target):
+    best = make_best(GENERATED.model_copy(update={"workspace_bytes": 64}))
+    store.results.add(won_by(1, target=target, best=best))
+
+    found = [store.results.lookup(target.id, [LAYER], workspace_bytes=size)[0] for size in (64, 63)]
+
+    assert [(each.solution.index, each.best) for each in found] == [(1, best), (1, None)]
+
+
 def test_a_borrowed_result_is_refused(store, target):
     with pytest.raises(Refused) as raised:
         store.results.add(won_by(1, target=target, borrowed_from_n=64))

@@ -71,18 +71,24 @@ def import_file(
 
 def _restore(store: Store, records: Callable[[], Iterator[StoredResult | Guess | Loss]]) -> Imported:
     # A first pass finds a damaged line before anything is stored, without holding the results in memory.
-    guesses, results_in_file = [], 0
+    guesses = []
+    held: Counter[tuple[str, str]] = Counter()
     losses: Counter[str] = Counter()
+    barred: set[tuple[str, str]] = set()
     for record in records():
         if isinstance(record, Guess):
             guesses.append(record)
         elif isinstance(record, StoredResult):
-            results_in_file += 1
+            held[record.target.id, record.problem.key] += 1
         else:
             losses[record.outcome] += 1
+            barred |= record.barred
+    if left_out := sum(held.pop(place, 0) for place in barred):
+        losses["skipped, since the problem has a quarantine that needs a newer gemmtune"] = left_out
+    results = (record for record in records() if isinstance(record, StoredResult))
     return Imported(
-        results=store.backup.restore(record for record in records() if isinstance(record, StoredResult)),
-        results_in_file=results_in_file,
+        results=store.backup.restore(each for each in results if (each.target.id, each.problem.key) in held),
+        results_in_file=held.total(),
         guesses=store.guesses.add(guesses),
         guesses_in_file=len(guesses),
         notes=tuple(f"{counted(count, 'line')}: {outcome}" for outcome, count in losses.most_common(10)),

@@ -1,6 +1,6 @@
 """Our own format, for backups: every result with its evidence and standing, then the imported guesses."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,16 +11,17 @@ from gemmtune.formats.readers import Unreadable
 from gemmtune.model import Guess, StoredResult, explain
 from gemmtune.model.compatibility import parse, restrict
 from gemmtune.model.features import FEATURES
-from gemmtune.model.lines import format_line, split_line
+from gemmtune.model.result_lines import barred_by_skipping, format_line, split_line
 
 _JUDGED_LINES = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Loss:
-    """What became of a line that a newer release wrote."""
+    """What became of a line that a newer release wrote. For `barred`, see `barred_by_skipping`."""
 
     outcome: str
+    barred: Set[tuple[str, str]] = frozenset()
 
 
 def format_records(records: Iterable[StoredResult | Guess]) -> Iterator[str]:
@@ -38,8 +39,6 @@ def parse_records(lines: Iterable[str], name: str) -> Iterator[StoredResult | Gu
     for number, line in enumerate(lines, start=1):
         try:
             yield from _parse_record(line) if line.strip() else ()
-        except NotUnderstood as newer:
-            yield Loss(f"skipped, since {newer}")
         except ValueError as error:
             raise Unreadable(
                 f"{name}, line {number}: not a result ({explain(error)[:300]}); nothing was imported"
@@ -56,7 +55,11 @@ def _resembles_record(line: str) -> bool:
 
 def _parse_record(line: str) -> Iterator[StoredResult | Guess | Loss]:
     kind, fields = split_line(line)
-    record = parse(kind, fields)
+    try:
+        record = parse(kind, fields)
+    except NotUnderstood as newer:
+        yield Loss(f"skipped, since {newer}", barred_by_skipping(fields))
+        return
     if isinstance(record, StoredResult) and record.borrowed_from_n is not None:
         raise ValueError("it was borrowed from a neighbour, not measured")
     assert isinstance(record, StoredResult | Guess)

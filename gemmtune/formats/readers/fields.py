@@ -15,6 +15,7 @@ Fields = dict[str, str]
 
 _INTEGERS = ("m", "n", "k", "batch", "alignment", *(f"{p}{x}" for p in ("ld", "stride_") for x in "abcd"))
 _TYPES = ("dtype", "a_type", "b_type", "c_type", "d_type")
+_PROBLEM_FIELDS = frozenset(Problem.model_fields)
 # Features that a Problem cannot express. They are refused, as ignoring one would tune a different GEMM.
 _UNSUPPORTED = {
     "grouped_gemm": "a grouped GEMM",
@@ -105,7 +106,9 @@ def build_problem(fields: Fields, reading: Reading) -> Problem:
             raise Unsupported(what)
     if missing := [name for name in "mnk" if name not in fields]:
         raise ValueError(f"has no {' or '.join(missing)}")
-    values = _types(fields, reading)
+    # A field is taken as it is written, unless it has other spellings below.
+    values: dict[str, Any] = {name: fields[name].lower() for name in fields.keys() & _PROBLEM_FIELDS}
+    values |= _types(fields, reading)
     values |= {name: parse_int(name, fields[name]) for name in _INTEGERS if name in fields}
     values |= {name: parse_float(name, fields[name]) for name in ("alpha", "beta") if name in fields}
     values |= {name: _scale_mode(fields[name]) for name in ("scale_a", "scale_b") if name in fields}
@@ -114,8 +117,6 @@ def build_problem(fields: Fields, reading: Reading) -> Problem:
         values["in_place"] = parse_bool("in_place", fields["in_place"])
     if "batch_mode" in fields:
         values["batch_mode"] = _BATCH_MODES.get(fields["batch_mode"], fields["batch_mode"].lower())
-    if "reduction" in fields:
-        values["reduction"] = fields["reduction"].lower()
     return Problem.model_validate(values)
 
 
@@ -175,12 +176,11 @@ def _epilogue(fields: Fields) -> dict[str, Any]:
     activations = sorted(words - {"", "none", "default", "epilogue", "bias"})
     if activations not in ([], ["relu"], ["gelu"]):
         raise Unsupported(f"the epilogue {reprlib.repr('_'.join(activations))}")
-    values: dict[str, Any] = {"epilogue": "_".join(activations + ["bias"] * bias) or "none"}
+    epilogue = "_".join(activations + ["bias"] * bias) or "none"
     # hipBLASLt prints a bias type even with no bias, and a placeholder if the bias has D's type.
     bias_type = fields.get("bias_type", "default").lower()
-    if bias and not re.search("default|invalid|non-supported", bias_type):
-        values["bias_type"] = element_type(bias_type)
-    return values
+    is_given = bias and not re.search("default|invalid|non-supported", bias_type)
+    return {"epilogue": epilogue, "bias_type": element_type(bias_type) if is_given else None}
 
 
 def _scale_mode(value: str) -> str:

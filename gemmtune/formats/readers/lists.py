@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from gemmtune.formats.readers.bench import bench_problem, library_of
+from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
 from gemmtune.formats.readers.options import ReadOptions
 from gemmtune.formats.readers.parsed import Located, Parsed, ParsedGemm, Reading, Skip, parse_or_skip
@@ -102,6 +103,8 @@ def _read_item(item: object, reading: Reading) -> list[ParsedGemm]:
     if not isinstance(item, dict):
         raise ValueError('not an object with m, n and k, a list [m, n, k], or "MxNxK"')
     if isinstance(problem := item.get("problem"), dict):  # a Demand, a Result or a line of a backup
+        if "solution" in item and (unknown := [name for name in problem if not field_name(name)]):
+            raise Unsupported(f"a problem with {reprlib.repr(unknown[0])}, which needs a newer gemmtune")
         item = {"calls": item.get("calls"), **problem}
     fields = collect_fields(item.items())
     if "function" in fields and "m" in fields:

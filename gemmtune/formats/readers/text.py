@@ -22,7 +22,7 @@ _NOT_TEXT = {
     b"SQLite f": "an SQLite database, not a text file",
 }
 # A log that was truncated while its program ran begins with zeros, which say nothing about its encoding.
-_LEADING_ZEROS = re.compile(rb"\A\0{4,}")
+_LEADING_ZEROS = re.compile(rb"\0{4,}")
 
 
 class ByteStream(Protocol):
@@ -70,8 +70,10 @@ def _decode(data: "io.BufferedReader[_FullReader]") -> Iterator[str]:
     for signature, what in _NOT_TEXT.items():
         if head.startswith(signature):
             raise Unreadable(f"this is {what}")
+    if zeros := _LEADING_ZEROS.match(head):
+        head = head[len(data.read(zeros.end())) :]
     # Only ASCII matters in these formats, so text in a legacy code page just loses its accented letters.
-    text = io.TextIOWrapper(data, json.detect_encoding(_LEADING_ZEROS.sub(b"", head)), errors="replace")
+    text = io.TextIOWrapper(data, json.detect_encoding(head), errors="replace")
     while piece := text.read(PIECE_CHARS):
         yield piece
 

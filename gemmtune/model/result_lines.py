@@ -5,16 +5,19 @@ with a `backend`, which it takes for a guess. So a result that it would misread 
 evidence that it would fail on is kept apart, under `newer`.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from gemmtune.errors import NotUnderstood
-from gemmtune.model.compatibility import restrict
+from gemmtune.model.compatibility import parse, restrict
 from gemmtune.model.features import NO_FEATURES
 from gemmtune.model.guidance import Guess
+from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result
 from gemmtune.model.stored import StoredResult
+from gemmtune.model.target import Target
 
 _NEWER = "newer"
 
@@ -25,25 +28,17 @@ def format_line(record: Result | Guess, *, exclude: set[str] | None = None) -> s
     if isinstance(record, Guess):
         return text
     whole = from_json(text)
-    try:
-        seen = restrict(type(record), whole, NO_FEATURES)
-    except NotUnderstood:
+    seen = _understood_by_0_1(record, whole)
+    if seen is None:
         return to_json(_marked(record, whole)).decode()
-    newer = {name: whole[name] for name in seen if seen[name] is not whole[name]}
+    newer = _changed_fields(whole, seen)
     return to_json({**whole, **seen, _NEWER: newer}).decode() if newer else text
 
 
 def mark_if_misread(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
-    """The result's parsed JSON, with a `backend` if release 0.1 must skip it."""
-    try:
-        restrict(type(result), fields, NO_FEATURES)
-    except NotUnderstood:
-        return _marked(result, fields)
-    return fields
-
-
-def _marked(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
-    return {"backend": result.target.backend, **fields}
+    """For `--json`, where nothing is moved under `newer`: 0.1 skips any result that it cannot read whole."""
+    seen = _understood_by_0_1(result, fields)
+    return _marked(result, fields) if seen is None or _changed_fields(fields, seen) else fields
 
 
 def split_line(line: str) -> tuple[type[StoredResult | Guess], dict[str, Any]]:
@@ -54,3 +49,28 @@ def split_line(line: str) -> tuple[type[StoredResult | Guess], dict[str, Any]]:
     if fields.keys() >= {"backend", "target"}:
         del fields["backend"]
     return (Guess, fields) if "backend" in fields else (StoredResult, fields | newer)
+
+
+def barred_by_skipping(fields: dict[str, Any]) -> set[tuple[str, str]]:
+    """For a line that is not understood: the (target id, problem key) of which no result may be used.
+
+    If the line may be a quarantine, nobody can tell which kernels it bars.
+    """
+    if fields.get("standing", "active") not in ("active", "rolled_back"):
+        with suppress(KeyError, NotUnderstood, ValueError):
+            return {(parse(Target, fields["target"]).id, parse(Problem, fields["problem"]).key)}
+    return set()
+
+
+def _understood_by_0_1(result: Result, fields: dict[str, Any]) -> dict[str, Any] | None:
+    with suppress(NotUnderstood):
+        return dict(restrict(type(result), fields, NO_FEATURES))
+    return None
+
+
+def _changed_fields(whole: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
+    return {name: whole[name] for name in seen if seen[name] is not whole[name]}
+
+
+def _marked(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
+    return {"backend": result.target.backend, **fields}
