@@ -129,12 +129,12 @@ class Fleet:
                 worker.process.wait()
                 self.orphaned_at[held[worker.events()[0]["worker"]]] = time.time()
 
-    def await_share_done(self, share):
+    def await_all_done(self):
         def ended():
             jobs = self.database.jobs.get_many([job.id for job in self.jobs])
             return sum(job.done + job.failed for job in jobs)
 
-        while (before := patiently(ended)) < share * sum(job.total for job in self.jobs):
+        while (before := patiently(ended)) < sum(job.total for job in self.jobs):
             self._wait_until(lambda: ended() > before)
 
     def takeovers_s(self):
@@ -179,7 +179,8 @@ def drill(postgres, folder, *, problems, workers, lease_s=LEASE_S):
         steps = (fleet.submit, fleet.lose_a_replica, fleet.lose_the_database, fleet.lose_half_of_the_workers)
         for number, step in enumerate(steps):
             step(workload[number :: len(steps)])
-            fleet.await_share_done(1 if number == len(steps) - 1 else 0.75)
+            # Otherwise a worker that is only handing in an earlier result would count as busy next.
+            fleet.await_all_done()
         duration_s = time.monotonic() - began
 
         for worker in fleet.survivors:

@@ -65,7 +65,9 @@ def test_a_bad_option_is_named(cli, arguments, status, message):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_finished_results_stored_and_no_process(tmp_path, number):
     shapes = [f"16x{n}x16" for n in range(1, 2000)]
-    with started("tune", *shapes, *QUICK, "--json", "--db", tmp_path / "db", process_group=0) as tuning:
+    # A shell's background job ignores SIGINT, and the command would inherit that from the tests.
+    options = {"process_group": 0, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    with started("tune", *shapes, *QUICK, "--json", "--db", tmp_path / "db", **options) as tuning:
         printed = [tuning.stdout.readline()]
         [tuner] = filter(is_tuner, tuning.children())
         os.killpg(tuning.pid, number)
