@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, literal_column, select, true
+from sqlalchemy import Connection, column, literal_column, select, table, true
 
 from gemmtune.cache import hints, listing, misses, task_planning, withdrawals
 from gemmtune.cache.connection import Row, Sql
@@ -17,20 +17,29 @@ from gemmtune.cache.history import (
     select_stored,
     update_current,
 )
+from gemmtune.cache.migrations import FORMATS
 from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import problems, results, targets
 from gemmtune.cache.targets import Targets, insert_target, lock_target
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Guidance, Miss, Page, Problem, Result, ResultFilter, StoredResult, Target
-from gemmtune.model.compatibility import parse_each, parse_if_understood, restrict_value
-from gemmtune.model.features import as_json_text
+from gemmtune.model.compatibility import (
+    parse_each,
+    parse_if_understood,
+    restrict_json,
+    restrict_own_json,
+    restrict_value,
+)
+from gemmtune.model.features import FEATURES, Features, as_json_text
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 
 _HAS_BEST = as_json_text("Result.best")
 _CHECKED = unindexed(problems.c.verified) == true()
 _MOST_USED = (problems.c.calls.desc(), problems.c.key)
+# Read with the rows, because a newer release may upgrade the database while this one serves it.
+_FORMAT = select(table("alembic_version", column("version_num"))).scalar_subquery().label("format")
 _LOOKUP = (
-    select(problems.c.key, *results.c["brief", "verified", "workspace_bytes"])
+    select(problems.c.key, _FORMAT, *results.c["brief", "verified", "workspace_bytes"])
     .join_from(problems, results, is_current)
     .where(has_key)
 )
@@ -42,10 +51,11 @@ _WITHDRAWN = (
 
 
 class ServedJson(NamedTuple):
-    """A target's current results as they are stored, exactly as they stood at one revision."""
+    """A target's current results, exactly as they stood at one revision."""
 
     revision: int
     results_json: list[str]
+    skipped: int  # those that the reader would not understand
 
 
 class Results:
@@ -83,15 +93,16 @@ class Results:
         target_id: str,
         keys: Sequence[str],
         *,
+        known: Features = FEATURES,
         workspace_bytes: int | None = None,
         allow_unverified: bool = False,
     ) -> list[str | None]:
-        """As `lookup`, by key, and without parsing anything where the winner fits."""
+        """As `lookup`, by key, for a reader with these features. A plain winner that fits is never parsed."""
         found = {
-            row.key: _within(row, workspace_bytes)
+            row.key: _restricted(body, row.format, known)
             for chunk in chunks(keys)
             for row in self._sql.read(_LOOKUP, {"target": target_id, "keys": chunk})
-            if row.verified or allow_unverified
+            if (row.verified or allow_unverified) and (body := _within(row, workspace_bytes))
         }
         return [found.get(key) for key in keys]
 
@@ -105,24 +116,30 @@ class Results:
         if etag == str(Targets(self._sql).revisions().get(target_id, 0)):
             return None
         served = self.served_json(target_id, allow_unverified=True, evidence=evidence)
-        found, skipped = parse_each(Result, served.results_json)
+        found, damaged = parse_each(Result, served.results_json)
         withdrawn = withdrawn_keys(self.withdrawn_on(target_id) if evidence else ())
-        return Snapshot(tuple(found), str(served.revision), withdrawn, skipped)
+        return Snapshot(tuple(found), str(served.revision), withdrawn, served.skipped + damaged)
 
     def served_json(
-        self, target_id: str, *, allow_unverified: bool = False, evidence: bool = False
+        self,
+        target_id: str,
+        *,
+        known: Features = FEATURES,
+        allow_unverified: bool = False,
+        evidence: bool = False,
     ) -> ServedJson:
         served = (
             (problems.c.target_id == targets.c.id) & is_tuned & (true() if allow_unverified else _CHECKED)
         )
         query = (  # one statement, so that the revision is that of these very rows
-            select(targets.c.revision, result_body(evidence=evidence))
+            select(targets.c.revision, _FORMAT, result_body(evidence=evidence))
             .select_from(targets.outerjoin(problems, served).outerjoin(results, is_current))
             .where(targets.c.id == target_id)
             .order_by(problems.c.result_seq)
         )
         rows = self._sql.read(query)
-        return ServedJson(rows[0].revision if rows else 0, [row.body for row in rows if row.body])
+        bodies = [_restricted(row.body, row.format, known) for row in rows if row.body]
+        return ServedJson(rows[0].revision if rows else 0, list(filter(None, bodies)), bodies.count(None))
 
     def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
         order = select(problems.c.id).where(problems.c.target_id == target_id, is_tuned)
@@ -195,6 +212,12 @@ class Results:
         if len(rows) > 1:
             raise Refused(f"several results have an id that starts with {prefix!r}; give more of it", "id")
         return rows[0]
+
+
+def _restricted(body: str, database_format: str, known: Features) -> str | None:
+    # A format that this release knows holds no feature that it does not know.
+    restrict = restrict_own_json if database_format in FORMATS else restrict_json
+    return restrict(Result, body, known)
 
 
 def _within(row: Row, workspace_bytes: int | None) -> str | None:

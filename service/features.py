@@ -9,8 +9,8 @@ from pydantic_core import from_json, to_json
 
 from gemmtune.errors import NotUnderstood
 from gemmtune.model import Problem
-from gemmtune.model.compatibility import restrict, restrict_json
-from gemmtune.model.features import FEATURES, HEADER, Features, of_class, parse_features
+from gemmtune.model.compatibility import restrict, restrict_own_json
+from gemmtune.model.features import FEATURES, HEADER, Features, may_use_unknown, of_class, parse_features
 from gemmtune.service.errors import HttpError
 
 _parse = lru_cache(maxsize=64)(parse_features)
@@ -28,7 +28,10 @@ def for_own_problem(known: Features) -> Features:
 
 def restrict_response(response: Response, kind: type[BaseModel], known: Features) -> None:
     """Leave out of a JSON answer what the caller does not know."""
-    data = from_json(bytes(response.body))
+    text = str(response.body, "utf-8")
+    if not may_use_unknown(text, known):
+        return
+    data = from_json(text)
     try:
         seen = restrict(kind, data, known)
     except NotUnderstood as error:
@@ -40,5 +43,5 @@ def restrict_response(response: Response, kind: type[BaseModel], known: Features
 
 
 def understood_json(values: Iterable[BaseModel], known: Features) -> Iterator[str]:
-    texts = (restrict_json(type(value), value.model_dump_json(), known) for value in values)
+    texts = (restrict_own_json(type(value), value.model_dump_json(), known) for value in values)
     return filter(None, texts)

@@ -10,8 +10,6 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from gemmtune.cache import Database
-from gemmtune.model import Result
-from gemmtune.model.compatibility import restrict_json
 from gemmtune.model.features import Features
 
 # Each release of the client knows other features, and so gets a body of its own.
@@ -43,10 +41,9 @@ class Snapshots:
             packed = by_features.get(known)
             if packed is None or packed.revision != revision:
                 served = self._database.results.served_json(
-                    target_id, allow_unverified=self._allow_unverified, evidence=evidence
+                    target_id, known=known, allow_unverified=self._allow_unverified, evidence=evidence
                 )
-                understood = (restrict_json(Result, each, known) for each in served.results_json)
-                packed = by_features[known] = _pack(served.revision, filter(None, understood))
+                packed = by_features[known] = _pack(served.revision, served.results_json)
             return packed
 
     def forget(self) -> None:

@@ -7,7 +7,6 @@ from functools import partial
 from starlette.concurrency import run_in_threadpool
 
 from gemmtune.model import Job, Miss, Problem, Result, Target
-from gemmtune.model.compatibility import restrict_json
 from gemmtune.model.features import Features
 from gemmtune.model.neighbours import borrow
 from gemmtune.model.wire import Answer, SolveOptions
@@ -87,11 +86,12 @@ class Solver:
         found = self._database.results.lookup_json(
             self._target.id,
             [each.key for each in inquiries],
+            known=self._known,
             workspace_bytes=self._options.workspace_bytes,
             allow_unverified=self._service.settings.allow_unverified,
         )
         for each, result_json in zip(inquiries, found, strict=True):
-            each.result_json = result_json and restrict_json(Result, result_json, self._known)
+            each.result_json = result_json
         return [each for each in inquiries if not each.result_json and not each.problem.is_empty]
 
     def _handle_misses(self, missed: Sequence[Inquiry]) -> None:

@@ -33,8 +33,8 @@ from gemmtune.model import (
     WorkerStatus,
     wire,
 )
-from gemmtune.model.compatibility import Model, is_understood, parse_each, restrict_json, restrict_value
-from gemmtune.model.features import NO_FEATURES, Features, parse_features
+from gemmtune.model.compatibility import Model, is_understood, parse_each, restrict_value
+from gemmtune.model.features import NO_FEATURES, Features, may_use_unknown, parse_features
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.snapshot import Snapshot, withdrawn_keys
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
@@ -94,9 +94,9 @@ class _Part:
 
     def _sendable(self, body: Model) -> Model:
         """Without the parts that the service does not know, which an older one would refuse it for."""
-        text = body.model_dump_json()
-        is_plain = restrict_json(type(body), text, NO_FEATURES) is text
-        return body if is_plain else restrict_value(body, _features(self._http))
+        if may_use_unknown(body.model_dump_json(), NO_FEATURES):
+            return restrict_value(body, _features(self._http))
+        return body
 
     def _whole(self, body: Model) -> Model:
         """For an import, which must lose nothing."""

@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from gemmtune.errors import NotUnderstood
-from gemmtune.model.features import FEATURES, FORMAT_1_NAMES, TRACKED_CLASSES, Features
+from gemmtune.model.features import FEATURES, FORMAT_1_NAMES, TRACKED_CLASSES, Features, may_use_unknown
 from gemmtune.model.problem import Problem
 from gemmtune.model.solution import Config, Solution
 
@@ -73,6 +73,11 @@ def restrict_json(kind: type[BaseModel], text: str, known: Features) -> str | No
     return text if seen is data else to_json(seen).decode()
 
 
+def restrict_own_json(kind: type[BaseModel], text: str, known: Features) -> str | None:
+    """As `restrict_json`, and faster, for text that no newer release can have written."""
+    return restrict_json(kind, text, known) if may_use_unknown(text, known) else text
+
+
 def restrict_value(value: Model, known: Features) -> Model:
     """As `restrict`, on a value."""
     data = value.model_dump(mode="json")
@@ -81,7 +86,7 @@ def restrict_value(value: Model, known: Features) -> Model:
 
 
 def is_understood(value: BaseModel, known: Features) -> bool:
-    return restrict_json(type(value), value.model_dump_json(), known) is not None
+    return restrict_own_json(type(value), value.model_dump_json(), known) is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +117,7 @@ class _Part:
 
 @dataclass(frozen=True, slots=True)
 class _Rules:
-    """What one reader knows of one class. Worked out once, since every lookup's result passes through."""
+    """What one reader knows of one class. Worked out once, since a snapshot has many results."""
 
     name: str
     needs_every_field: bool

@@ -5,6 +5,7 @@ They are named like `Result.best` and `Problem.scale_a=block`, and are found by 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from inspect import get_annotations
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -65,6 +66,16 @@ def as_json_text(feature: str) -> str:
     """What the compact JSON of a value that uses the feature contains, such as `"scale_a":"block"`."""
     field, _, value = feature.partition(".")[2].partition("=")
     return f'"{field}":"{value}"' if value else f'"{field}":'
+
+
+def may_use_unknown(own_json: str, known: Features) -> bool:
+    """For JSON that this release wrote. Searching it is far faster than parsing, and seldom finds any."""
+    return any(text in own_json for text in _json_texts_of_unknown(known))
+
+
+@lru_cache(maxsize=64)
+def _json_texts_of_unknown(known: Features) -> tuple[str, ...]:
+    return tuple(as_json_text(feature) for feature in FEATURES - known)
 
 
 def format_features(features: Features) -> str:

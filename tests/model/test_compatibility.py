@@ -5,7 +5,14 @@ import pytest
 from gemmtune.cache.migrations import FIRST_FORMAT_WITH, FORMATS, features_of_format
 from gemmtune.errors import NotUnderstood
 from gemmtune.model import Guidance, Rejection, Result, Solution, Timing, format_1
-from gemmtune.model.compatibility import parse, parse_each, restrict, restrict_json, restrict_value
+from gemmtune.model.compatibility import (
+    parse,
+    parse_each,
+    restrict,
+    restrict_json,
+    restrict_own_json,
+    restrict_value,
+)
 from gemmtune.model.features import FEATURES, NO_FEATURES, TRACKED_CLASSES, parse_features
 from gemmtune.model.result_lines import format_line, mark_if_misread, split_line
 from gemmtune.model.wire import Items
@@ -67,6 +74,23 @@ def test_a_plain_result_is_passed_on_as_it_is():
 
     assert restrict_json(Result, text, NO_FEATURES) is text
     assert format_line(RESULT) == text
+
+
+@pytest.mark.parametrize("known", [NO_FEATURES, FEATURES, *(FEATURES - {each} for each in sorted(FEATURES))])
+@pytest.mark.parametrize(
+    "value",
+    [
+        RESULT,
+        make_result(best=make_best()),
+        make_result(runners_up=(Timing(solution=GENERATED, time_us=30),)),
+        make_result(solution=Solution(index=1, name='"best":"provider":')),
+        Guidance(hints=(GENERATED, RESULT.solution), incumbent=GENERATED),
+    ],
+)
+def test_searching_the_text_restricts_as_parsing_it_does(value, known):
+    text = value.model_dump_json()
+
+    assert restrict_own_json(type(value), text, known) == restrict_json(type(value), text, known)
 
 
 def test_the_release_sees_no_other_providers_solution():

@@ -1,7 +1,7 @@
 """A service whose database holds rows that a newer release wrote, as during a rolling upgrade."""
 
 import pytest
-from sqlalchemy import func
+from sqlalchemy import func, text
 
 from gemmtune.cache.schema import problems, results
 from gemmtune.model import Demand
@@ -29,6 +29,7 @@ def service(own_service):
 def test_a_result_that_it_does_not_understand_is_served_to_nobody(service):
     service.database.results.add(won_by(2, NEWER))
     make_newer(service.database, results.c.brief)
+    execute(service.database.location, text("UPDATE alembic_version SET version_num = '99'"))
 
     snapshot = service.get(f"/v1/targets/{MI300X.id}/snapshot", headers=EVERYTHING).json()["results"]
     page = service.get("/v1/solutions", headers=EVERYTHING).json()["items"]
