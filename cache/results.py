@@ -98,12 +98,12 @@ class Results:
         allow_unverified: bool = False,
     ) -> list[str | None]:
         """As `lookup`, by key, for a reader with these features. A plain winner that fits is never parsed."""
-        found = {
-            row.key: _restricted(body, row.format, known)
-            for chunk in chunks(keys)
-            for row in self._sql.read(_LOOKUP, {"target": target_id, "keys": chunk})
-            if (row.verified or allow_unverified) and (body := _within(row, workspace_bytes))
-        }
+        found = {}
+        for chunk in chunks(keys):
+            rows = self._sql.read(_LOOKUP, {"target": target_id, "keys": chunk})
+            for key, database_format, brief, verified, needed_bytes in rows:  # faster than by name
+                if (verified or allow_unverified) and (body := _within(brief, needed_bytes, workspace_bytes)):
+                    found[key] = _restricted(body, database_format, known)
         return [found.get(key) for key in keys]
 
     def explain_misses(
@@ -220,10 +220,10 @@ def _restricted(body: str, database_format: str, known: Features) -> str | None:
     return restrict(Result, body, known)
 
 
-def _within(row: Row, workspace_bytes: int | None) -> str | None:
+def _within(brief: str, needed_bytes: int, workspace_bytes: int | None) -> str | None:
     # The column holds the Lt winner's workspace only, so a result with a `best` has to be parsed.
-    if workspace_bytes is None or (row.workspace_bytes <= workspace_bytes and _HAS_BEST not in row.brief):
-        return str(row.brief)
-    result = parse_if_understood(Result, row.brief)
+    if workspace_bytes is None or (needed_bytes <= workspace_bytes and _HAS_BEST not in brief):
+        return brief
+    result = parse_if_understood(Result, brief)
     smaller = result and result.within(workspace_bytes)
     return None if smaller is None else smaller.model_dump_json()
