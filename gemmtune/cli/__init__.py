@@ -1,5 +1,6 @@
 """The command line. A command parses its options, calls the library, and prints what comes back."""
 
+import io
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ from gemmtune.cli.app import app
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run one command and exit: 1 after a failure, 2 after wrong usage, 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a name's letters
     try:
         try:
             app(args, prog_name="gemmtune")

@@ -94,6 +94,14 @@ def test_a_closed_pipe_ends_the_command_quietly(tmp_path, options):
     assert (done.returncode, done.stderr) == (1, b"")
 
 
+def test_what_the_terminal_cannot_show_is_spelled_out(tmp_path):
+    with Database(tmp_path / "results.db") as db:
+        db.results.add(make_result(target=H100, solution=Solution(name="Zoë")))
+    command = [*GEMMTUNE, "list", "--db", db.location]
+    listed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, timeout=300)
+    assert rb"Zo\xeb" in listed
+
+
 def test_control_characters_are_spelled_out():
     assert printable("a\x1b[2J\n\x9b\u202e\udc80é") == r"a\x1b[2J\n\x9b\u202e\udc80é"
 
