@@ -83,8 +83,7 @@ class Candidates:
                 raise Rejected("quarantined", "an administrator took it out of use")
             return call()
         except Rejected as rejected:
-            detail = rejected.detail[:1000]
-            self.rejections[solution] = Rejection(solution=solution, reason=rejected.reason, detail=detail)
+            self.rejections[solution] = rejected.of(solution)
             if rejected.reason in ("crashed", "hung"):
                 self.restarts += 1
                 self.budget.refund(self.budget.elapsed_s - began_s)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from gemmtune.model import Solution
+from gemmtune.model import Rejection, Solution
 from gemmtune.model.result import RejectionReason
 from gemmtune.tuner.space import Space
 
@@ -16,6 +16,9 @@ class Rejected(Exception):
         super().__init__(reason, detail)
         self.reason: RejectionReason = reason
         self.detail = detail
+
+    def of(self, solution: Solution) -> Rejection:
+        return Rejection(solution=solution, reason=self.reason, detail=self.detail[:1000])
 
 
 @dataclass(frozen=True, slots=True)

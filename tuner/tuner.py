@@ -8,10 +8,11 @@ from typing import Self
 
 from gemmtune import __version__
 from gemmtune.errors import Untunable
-from gemmtune.model import Guidance, Problem, Result, Settings, Target
+from gemmtune.model import Guidance, Problem, Rejection, Result, Settings, Solution, Target
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.isolation import IsolatedRunner, Supervisor
+from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.search import Search
 
 _NO_GUIDANCE = Guidance()
@@ -45,6 +46,20 @@ class Tuner:
         finally:
             self._supervisor.release()
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
+
+    def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
+        """Why a solution is not right for a problem when it is offered that workspace, if it is not.
+
+        Raises Untunable if the check cannot be made, as when the problem does not fit the device.
+        """
+        self._supervisor.aborted = False
+        try:
+            IsolatedRunner(self._supervisor, problem, workspace_bytes, self._hang_timeout_s).check(solution)
+        except Rejected as rejected:
+            return rejected.of(solution)
+        finally:
+            self._supervisor.release()
+        return None
 
     def abort(self) -> None:
         """From another thread: make the running `tune` raise. The next one starts a new child."""

@@ -16,7 +16,12 @@ FORMATS: tuple[str, ...] = ("1",)
 
 # The first format that may hold each feature. Release 0.1 opens format 1, so that holds only what 0.1 can
 # safely ignore. It would fail on a new enum value, and misread a problem or a solution with a new field.
-FIRST_FORMAT_WITH = {"Result.best": "1", "Solution.provider": "1", "JobRequest.quick_sweeps": "1"}
+FIRST_FORMAT_WITH = {
+    "Result.best": "1",
+    "Result.check_version": "1",
+    "Solution.provider": "1",
+    "JobRequest.quick_sweeps": "1",
+}
 
 _ADVISORY_LOCK = int.from_bytes(b"gemmtune")
 _alembic_is_global = threading.Lock()

@@ -93,6 +93,7 @@ class Result(Value):
     default_time_us: Microseconds
     speedup: NonNegative = Field(default=0.0, description="default_time_us / time_us; always recomputed.")
     verified: bool
+    check_version: Count = optional(1, "Of the numeric check, if `verified`.")
     candidates_timed: Count = 0
     tuning_s: NonNegative = Field(default=0.0, description="All of it, checking included.")
     checking_s: NonNegative = 0.0
