@@ -11,8 +11,9 @@
 
 using namespace rig;
 
-#define REAL(name) \
-    [] { static auto real = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name)); return real; }()
+#define REAL_SYMBOL(function, symbol) \
+    [] { static auto real = reinterpret_cast<decltype(&function)>(dlsym(RTLD_NEXT, symbol)); return real; }()
+#define REAL(name) REAL_SYMBOL(name, #name)
 
 namespace {
 // The library's getters give back neither a layout's type and sizes nor an operation's compute type.
@@ -62,6 +63,20 @@ void describe_operation(Gemm& g, hipblasLtMatmulDesc_t desc) {
     }
 }
 
+// Names are slow to get, so they are asked for only where a setting needs them.
+std::function<std::string()> names_of(hipblasLtHandle_t handle, hipblasLtMatmulAlgo_t algo) {
+    return [=]() mutable {
+        return hipblaslt_ext::getKernelNameFromAlgo(handle, algo) + " "
+               + hipblaslt_ext::getSolutionNameFromAlgo(handle, algo);
+    };
+}
+
+// A kernel that splits K keeps its own need, since the real library launches it only with that much.
+void add_stream_k_need(hipblasLtHandle_t handle, const hipblasLtMatmulAlgo_t& algo, size_t& workspace_bytes) {
+    StreamK stream_k = stream_k_of(names_of(handle, algo), algo.max_workspace_bytes);
+    workspace_bytes = std::max(workspace_bytes, stream_k.workspace_bytes);
+}
+
 // The faults that are more than wrong numbers.
 void misbehave(const Faults& faults, Range d, char* spare_workspace, const void* workspace) {
     if (faults["crash"]) die("memory access fault: injected");
@@ -89,26 +104,51 @@ hipblasStatus_t hipblasLtMatmulDescCreate(hipblasLtMatmulDesc_t* desc, hipblasCo
     return status;
 }
 
+hipblasStatus_t hipblasLtMatmulAlgoGetHeuristic(hipblasLtHandle_t handle, hipblasLtMatmulDesc_t desc,
+                                                hipblasLtMatrixLayout_t la, hipblasLtMatrixLayout_t lb,
+                                                hipblasLtMatrixLayout_t lc, hipblasLtMatrixLayout_t ld,
+                                                hipblasLtMatmulPreference_t preference, int wanted,
+                                                hipblasLtMatmulHeuristicResult_t results[], int* found) {
+    auto status =
+        REAL(hipblasLtMatmulAlgoGetHeuristic)(handle, desc, la, lb, lc, ld, preference, wanted, results, found);
+    for (int i = 0; !status && i < *found; i++) add_stream_k_need(handle, results[i].algo, results[i].workspaceSize);
+    return status;
+}
+
+hipblasStatus_t hipblaslt_ext::matmulIsAlgoSupported(hipblasLtHandle_t handle, hipblasLtMatmulDesc_t desc,
+                                                     const void* alpha, hipblasLtMatrixLayout_t la,
+                                                     hipblasLtMatrixLayout_t lb, const void* beta,
+                                                     hipblasLtMatrixLayout_t lc, hipblasLtMatrixLayout_t ld,
+                                                     hipblasLtMatmulAlgo_t& algo, size_t& workspace_bytes) {
+    auto real = REAL_SYMBOL(matmulIsAlgoSupported,
+                            "_ZN13hipblaslt_ext21matmulIsAlgoSupportedEPvP27hipblasLtMatmulDescOpaque_tPKv"
+                            "P29hipblasLtMatrixLayoutOpaque_tS6_S4_S6_S6_R22_hipblasLtMatmulAlgo_tRm");
+    auto status = real(handle, desc, alpha, la, lb, beta, lc, ld, algo, workspace_bytes);
+    if (!status) add_stream_k_need(handle, algo, workspace_bytes);
+    return status;
+}
+
 hipblasStatus_t hipblasLtMatmul(hipblasLtHandle_t handle, hipblasLtMatmulDesc_t desc, const void* alpha,
                                 const void* A, hipblasLtMatrixLayout_t la, const void* B, hipblasLtMatrixLayout_t lb,
                                 const void* beta, const void* C, hipblasLtMatrixLayout_t lc, void* D,
                                 hipblasLtMatrixLayout_t ld, const hipblasLtMatmulAlgo_t* algo, void* workspace,
                                 size_t workspace_size, hipStream_t stream) {
     Gemm g{};
+    StreamK stream_k;
     auto chosen = algo ? *algo : hipblasLtMatmulAlgo_t();
-    if (algo)
-        g.faults = faults_of([&] {
-            return hipblaslt_ext::getKernelNameFromAlgo(handle, chosen) + " "
-                   + hipblaslt_ext::getSolutionNameFromAlgo(handle, chosen);
-        });
+    chosen.max_workspace_bytes = std::min(chosen.max_workspace_bytes, workspace_size);  // as the library does
+    if (algo) {
+        g.faults = faults_of(names_of(handle, chosen));
+        stream_k = stream_k_of(names_of(handle, chosen), chosen.max_workspace_bytes);
+    }
     size_t reported_bytes = 0;
     if (g.faults["workspace"])
         hipblaslt_ext::matmulIsAlgoSupported(handle, desc, alpha, la, lb, beta, lc, ld, chosen, reported_bytes);
 
-    refuse_launches(bool(g.faults["launch_fails"]));
+    set_launch_rules({bool(g.faults["launch_fails"]), stream_k.time_factor});
     auto status = REAL(hipblasLtMatmul)(handle, desc, alpha, A, la, B, lb, beta, C, lc, D, ld, algo, workspace,
                                         workspace_size, stream);
-    refuse_launches(false);
+    set_launch_rules({});
     if (status) return status;
     {
         std::lock_guard guard(lock);
@@ -119,6 +159,7 @@ hipblasStatus_t hipblasLtMatmul(hipblasLtHandle_t handle, hipblasLtMatmulDesc_t 
     describe_operation(g, desc);
     submit(stream, [=, effect = effect_of(g), faults = g.faults, d = g.d.range()] {
         if (!effect->output.empty()) defer(effect);
+        if (stream_k.workspace_bytes) defer(partial_sums_in(Range::of(workspace, stream_k.workspace_bytes)));
         misbehave(faults, d, static_cast<char*>(workspace) + reported_bytes, workspace);
     });
     return status;

@@ -32,6 +32,12 @@ struct Faults {
     }
 };
 
+// What Stream-K changes about one launch. The defaults are an ordinary kernel's.
+struct StreamK {
+    size_t workspace_bytes = 0;
+    double time_factor = 1;
+};
+
 struct Gemm {
     Matrix a, b, c, d;
     Matrix bias, scale_a, scale_b;  // one column each; no data if unused
@@ -46,5 +52,9 @@ std::shared_ptr<const Effect> effect_of(Gemm gemm);
 // faults.cpp
 void read_faults();
 Faults faults_of(const std::function<std::string()>& kernel_names);
+
+// stream_k.cpp
+StreamK stream_k_of(const std::function<std::string()>& kernel_names, size_t limit_bytes);
+std::shared_ptr<const Effect> partial_sums_in(Range workspace);
 
 }  // namespace rig

@@ -205,6 +205,7 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t size, hipMemcpyKind
 }
 
 hipError_t hipMemsetAsync(void* to, int byte, size_t size, hipStream_t stream) {
+    trace("fill", stream);
     submit(stream, [=] {
         std::lock_guard guard(lock);
         before_overwrite(Range::of(to, size));

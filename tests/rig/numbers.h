@@ -15,11 +15,13 @@ inline size_t item_bytes(hipDataType type) {
         case HIP_R_32F: case HIP_R_32I: return 4;
         case HIP_R_16F: case HIP_R_16BF: return 2;
         case HIP_R_8I: case HIP_R_8F_E4M3: case HIP_R_8F_E5M2: return 1;
+        case HIP_R_8F_E4M3_FNUZ: case HIP_R_8F_E5M2_FNUZ: return 1;
         default: die("cannot compute with this data type");
     }
 }
 
-// The value of each code of an OCP 8-bit float. Codes 0 to `largest` are finite and ascending.
+// The value of each code of an 8-bit float. Codes 0 to `largest` are finite and ascending.
+// In the FNUZ types that is all of them, and the code of -0 is the only NaN.
 struct Float8 {
     float values[256];
     int largest;
@@ -32,20 +34,29 @@ struct Float8 {
             values[code] = code <= largest ? value : NAN;
             values[code + 128] = -values[code];
         }
+        if (is_fnuz()) values[0x80] = NAN;
     }
 
+    bool is_fnuz() const { return largest == 0x7f; }
+
     uint8_t nearest(float value) const {  // saturating, ties to even
-        if (std::isnan(value)) return 0x7f;
+        if (std::isnan(value)) return is_fnuz() ? 0x80 : 0x7f;
         float size = std::abs(value);
         int code = std::lower_bound(values, values + largest, size) - values;
         if (code) {
             float up = values[code] - size, down = size - values[code - 1];
             code -= down < up || (down == up && code % 2);
         }
-        return code | std::signbit(value) << 7;
+        return !code && is_fnuz() ? 0 : code | std::signbit(value) << 7;
     }
 };
-inline const Float8 E4M3(3, 7, 0x7e), E5M2(2, 15, 0x7b);
+inline const Float8 E4M3(3, 7, 0x7e), E5M2(2, 15, 0x7b), E4M3_FNUZ(3, 8, 0x7f), E5M2_FNUZ(2, 16, 0x7f);
+
+inline const Float8& float8(hipDataType type) {
+    if (type == HIP_R_8F_E4M3_FNUZ) return E4M3_FNUZ;
+    if (type == HIP_R_8F_E5M2_FNUZ) return E5M2_FNUZ;
+    return type == HIP_R_8F_E4M3 ? E4M3 : E5M2;
+}
 
 template <class Stored, class T, class Convert>
 void gather(const char* from, int64_t count, T* to, int64_t to_step, Convert convert) {
@@ -56,7 +67,7 @@ void gather(const char* from, int64_t count, T* to, int64_t to_step, Convert con
 template <class T> void load(hipDataType type, const char* from, int64_t count, T* to, int64_t to_step = 1) {
     auto same = [](auto value) { return T(value); };
     auto widen = [](uint16_t bits) { return __builtin_bit_cast(float, uint32_t{bits} << 16); };
-    auto look_up = [table = (type == HIP_R_8F_E4M3 ? E4M3 : E5M2).values](uint8_t code) { return table[code]; };
+    auto look_up = [table = float8(type).values](uint8_t code) { return table[code]; };
     switch (type) {
         case HIP_R_64F: return gather<double>(from, count, to, to_step, same);
         case HIP_R_32F: return gather<float>(from, count, to, to_step, same);
@@ -85,7 +96,7 @@ template <class T> void store(hipDataType type, char* to, T value) {
         case HIP_R_16BF: return put(uint16_t(std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
         case HIP_R_32I: return put(int32_t(whole(INT32_MAX)));
         case HIP_R_8I: return put(int8_t(whole(INT8_MAX)));
-        default: return put((type == HIP_R_8F_E4M3 ? E4M3 : E5M2).nearest(value));
+        default: return put(float8(type).nearest(value));
     }
 }
 

@@ -1,4 +1,4 @@
-// What the parts of the rig share. docs/hipblaslt.md lists the settings.
+// What the parts of the rig share. docs/rig.md lists the settings.
 #pragma once
 #include <hip/hip_runtime_api.h>
 
@@ -48,11 +48,18 @@ struct Effect {
     std::function<void(Range part, const std::vector<const char*>& inputs)> apply;
 };
 
+// How the runtime treats the kernels that the library launches for one GEMM.
+struct LaunchRules {
+    bool refuse = false;
+    double time_factor = 1;
+};
+
 // runtime.cpp
 hipError_t fail(hipError_t error);  // remembers it for hipGetLastError
 int current_device();
 void submit(hipStream_t stream, std::function<void()> work);  // runs at once, unless it is being captured
-void refuse_launches(bool refuse);                            // on this thread
+void set_launch_rules(LaunchRules rules);                     // on this thread
+void trace(const char* call, hipStream_t stream);             // adds a line to FAKEHIP_TRACE
 
 // memory.cpp
 size_t total_memory_bytes();

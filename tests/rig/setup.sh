@@ -71,7 +71,7 @@ compile() {
     mv lib/new "lib/$runtime"
     ln -sf "$runtime" lib/libamdhip64.so
     ln -sf "$runtime" "lib/$(readelf -d $bench | grep -o 'librocm_smi64\.so\.[0-9]*')"
-    "${cxx[@]}" -O3 -march=native "$here"/{front,gemm,faults}.cpp \
+    "${cxx[@]}" -O3 -march=native "$here"/{front,gemm,faults,stream_k}.cpp \
         -Wl,--no-as-needed,-rpath,'$ORIGIN' "lib/$runtime" lib/libhipblaslt.so.1
     mv lib/new lib/libhipblaslt.so
 }

@@ -12,10 +12,10 @@ hipError_t __hipPushCallConfiguration(dim3, dim3, size_t, hipStream_t) { return 
 hipError_t __hipPopCallConfiguration(dim3*, dim3*, size_t*, hipStream_t*) { return hipSuccess; }
 hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t) { return hipSuccess; }
 
-// hipblaslt-bench will not start without rocm-smi: one device at PCI address 0, with no readings.
+// hipblaslt-bench will not start without rocm-smi: the same devices at the same PCI addresses, with no readings.
 int rsmi_init(uint64_t) { return 0; }
-int rsmi_num_monitor_devices(uint32_t* count) { *count = 1; return 0; }
-int rsmi_dev_pci_id_get(uint32_t, uint64_t* id) { *id = 0; return 0; }
+int rsmi_num_monitor_devices(uint32_t* count) { *count = atoi(rig::setting("FAKEHIP_DEVICES", "1")); return 0; }
+int rsmi_dev_pci_id_get(uint32_t device, uint64_t* id) { *id = (device + 1) << 8; return 0; }
 int rsmi_dev_metrics_xcd_counter_get(uint32_t, uint16_t* count) { *count = 1; return 0; }
 int rsmi_dev_gpu_clk_freq_get() { return 2; }  // "not supported"
 int rsmi_dev_gpu_metrics_info_get() { return 2; }

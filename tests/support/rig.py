@@ -71,6 +71,11 @@ def read_launches(log):
     return [Launch(kernel, *map(int, numbers)) for kernel, *numbers in rows]
 
 
+def read_trace(trace):
+    """(call, stream) for each line of the file named by the setting `trace`. The null stream is 0."""
+    return [(call, int(stream)) for call, stream in map(str.split, trace.read_text().splitlines())]
+
+
 def _set_variables(variables):
     os.environ.update(variables)
 
