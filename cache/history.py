@@ -12,6 +12,7 @@ from typing import Any, cast
 from sqlalchemy import Connection, Label, Select, func, select
 
 from gemmtune.cache.connection import Row
+from gemmtune.cache.dialects import now_us
 from gemmtune.cache.problems import ensure_problems, select_state, update_problems
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import advance_revision
@@ -19,7 +20,7 @@ from gemmtune.cache.totals import Totals, adjust_totals
 from gemmtune.errors import NotUnderstood, Refused
 from gemmtune.model import Result, StoredResult
 from gemmtune.model.compatibility import parse
-from gemmtune.model.history import Precedence, Standing, current_of
+from gemmtune.model.history import Precedence, Standing, current_of, is_in_future
 from gemmtune.model.stored import result_id
 from gemmtune.units import from_us, to_us
 
@@ -119,14 +120,20 @@ def append(connection: Connection, result: Result) -> tuple[int, StoredResult]:
     problem_id = ensure_problems(connection, result.target.id, [(key, result.problem)])[key].id
     row = result_row(result, problem_id)
     if not (stored := fetch_stored(connection, row["id"])):
-        # It goes after all earlier results, even if the clock of the machine that tuned it is behind.
-        latest = select(func.max(results.c.ranked_at_us)).where(results.c.problem_id == problem_id)
-        row["ranked_at_us"] = max(row["ranked_at_us"], (connection.scalar(latest) or 0) + 1)
+        row["ranked_at_us"] = _next_rank_us(connection, problem_id, to_us(result.created_at))
         connection.execute(results.insert(), row)
         update_current(connection, result.target.id, [problem_id])
         stored = fetch_stored(connection, row["id"])
     assert stored is not None
     return problem_id, stored
+
+
+def _next_rank_us(connection: Connection, problem_id: int, created_at_us: int) -> int:
+    """After all earlier results and before all later ones, whatever the clock of the tuning machine says."""
+    query = select(func.max(results.c.ranked_at_us), now_us()).where(results.c.problem_id == problem_id)
+    latest_us, present_us = connection.execute(query).one()
+    believed_us = present_us if is_in_future(created_at_us, present_us) else created_at_us
+    return max(believed_us, (latest_us or 0) + 1)
 
 
 def update_current(connection: Connection, target_id: str, problem_ids: Sequence[int]) -> None:

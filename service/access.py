@@ -34,11 +34,11 @@ class Identity:
         """Whether it has any of the roles."""
         return self.token is None or any(map(self.token.allows, roles))
 
-    def require(self, *roles: Role) -> None:
+    def require(self, *roles: Role, action: str = "this") -> None:
         if not self.may(*roles):
             raise HttpError(
                 403,
-                f"this needs the role {' or '.join(roles)}, which the token {self.name!r} lacks; "
+                f"{action} needs the role {' or '.join(roles)}, which the token {self.name!r} lacks; "
                 "an operator can make another with `gemmtune token create`",
                 field="Authorization",
             )

@@ -13,6 +13,8 @@ from gemmtune.model.solution import Solution
 Standing = Literal["active", "quarantined", "rolled_back"]
 # Checked beats unchecked, then later beats earlier (microseconds since 1970). The id breaks a tie.
 Precedence = tuple[bool, int, str]
+# How far ahead a worker's clock may be. A later date would outrank results that are yet to be tuned.
+_CLOCK_SKEW_US = 300_000_000
 
 
 class HistoryEntry(Protocol):
@@ -34,6 +36,10 @@ Entry = TypeVar("Entry", bound=HistoryEntry)
 def current_of(history: Sequence[Entry]) -> Entry | None:
     """`history` is every result of one problem on one target."""
     return max(eligible(history), key=lambda entry: entry.precedence, default=None)
+
+
+def is_in_future(created_at_us: int, now_us: int) -> bool:
+    return created_at_us > now_us + _CLOCK_SKEW_US
 
 
 def eligible(history: Sequence[Entry]) -> list[Entry]:

@@ -48,10 +48,15 @@ class Solution(Value):
         return within_provider if self.provider == LT else (self.provider, within_provider)
 
     def matches(self, other: "Solution") -> bool:
-        """Whether both are the same kernel, also where one is from a file that has an index and no name."""
-        if self.index is not None and not (self.name and other.name):
-            return (self.provider, self.index) == (other.provider, other.index)
-        return self.kernel == other.kernel
+        """Whether both are the same kernel, also where one is from a file that has an index and no name.
+
+        Each library ignores the others' fields, so adding one must not hide a kernel from its quarantine.
+        """
+        if self.provider != other.provider:
+            return False
+        if self.name and other.name:
+            return self.name == other.name or self.kernel == other.kernel
+        return self.kernel == other.kernel or (self.index is not None and self.index == other.index)
 
     def __str__(self) -> str:
         return self.name if self.index is None else f"index {self.index}"

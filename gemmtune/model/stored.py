@@ -29,7 +29,7 @@ class StoredResult(Result):
     reason: Text = optional("", "Why it is not active.")
     decided_at: AwareDatetime | None = optional(None, "When its standing last changed.")
     ranked_at: AwareDatetime | None = optional(
-        None, "Its place in the history, where `created_at` came from a slow clock."
+        None, "Its place in the history, where `created_at` came from a wrong clock."
     )
 
     @property

@@ -1,11 +1,13 @@
 """Stored results: reading them, adding to them, and withdrawing them."""
 
 import logging
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Query
 
 from gemmtune.model import Guess, Guidance, Page, Result, ResultFilter, StoredResult
+from gemmtune.model.history import is_in_future
 from gemmtune.model.wire import (
     Added,
     Current,
@@ -19,6 +21,7 @@ from gemmtune.model.wire import (
 )
 from gemmtune.service.routes.paging import Limit, Paging
 from gemmtune.service.routing import Caller, JsonLines, Known, Served, guarded_router
+from gemmtune.units import to_us
 
 reading = guarded_router("read", tags=["results"])
 guessing = guarded_router("submit", "worker", tags=["results"])
@@ -112,9 +115,10 @@ def add_solution(body: Result, service: Served, caller: Caller) -> StoredResult:
 
 @storing.post("/v1/backup")
 def restore(body: RestoreRequest, service: Served, caller: Caller) -> Added:
-    """Store results from a backup. Withdrawn ones need the role admin."""
-    if any(result.standing != "active" or result.ranked_at for result in body.results):
-        caller.require("admin")
+    """Store results from a backup. One with a standing, a rank or a future date needs the role admin."""
+    for result in body.results:
+        if field := _field_for_admins(result):
+            caller.require("admin", action=f"restoring a result with {field}")
     added = service.database.backup.restore(body.results)
     _changed(service, caller, "results restored", added=added)
     return Added(added=added)
@@ -142,6 +146,16 @@ def roll_back(id: str, service: Served, caller: Caller, body: Withdrawal | None 
     current = service.database.results.rollback(id, body.reason if body else "")
     _changed(service, caller, "rolled back", result=id)
     return Current(current=current)
+
+
+def _field_for_admins(result: StoredResult) -> str | None:
+    """The first field by which a restored result would set a standing, or choose its place in the history."""
+    for name in ("standing", "reason", "decided_at", "ranked_at"):
+        if getattr(result, name) != StoredResult.model_fields[name].default:
+            return f"`{name}`"
+    if is_in_future(to_us(result.created_at), to_us(datetime.now(UTC))):
+        return "`created_at` in the future"
+    return None
 
 
 def _changed(service: Served, caller: Caller, event: str, **fields: object) -> None:

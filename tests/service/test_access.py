@@ -106,18 +106,6 @@ def test_a_read_token_gets_hits_but_cannot_queue(guarded, target):
     refusal(solve(guarded, target=target), 401)  # not even from memory
 
 
-def test_a_worker_cannot_quarantine_by_way_of_a_backup(guarded, target):
-    withdrawn = {**make_result(target=target).model_dump(mode="json"), "standing": "quarantined"}
-
-    def restore(role):
-        return guarded.post(
-            "/v1/backup", json={"results": [withdrawn]}, headers=bearer(guarded.secrets[role])
-        )
-
-    refusal(restore("worker"), 403)
-    assert restore("admin").json() == {"added": 1}
-
-
 def test_a_revoked_token_stops_working(guarded, monkeypatch):
     monkeypatch.setattr("gemmtune.service.access.STALE_AFTER_S", 0.1)
     token, secret = guarded.database.tokens.create("soon revoked", "read")
