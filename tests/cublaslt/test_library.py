@@ -72,6 +72,31 @@ def test_a_missing_driver_is_explained(library):
         open_library(Device("cuda"))
 
 
+@pytest.mark.parametrize(
+    ("driver_version", "bindings_version", "library_version", "advice"),
+    [
+        (12040, 13000, "120405", r"for CUDA 12\.4, too old .* `pip install 'cuda-bindings<13'`"),
+        (12080, 13000, "130100", r"for CUDA 12\.8, too old for /.*Lt\.so\.13; install .* for CUDA 12, or"),
+        (12040, 12090, "120901", None),
+        (12080, 13000, "120901", None),
+    ],
+)
+def test_only_a_driver_that_is_too_old_is_refused(
+    library, driver_version, bindings_version, library_version, advice
+):
+    with (
+        mock.patch.object(driver(), "cuDriverGetVersion", return_value=(0, driver_version)),
+        mock.patch.object(driver(), "CUDA_VERSION", bindings_version),
+        mock.patch("gemmtune.tuner.backends.cublaslt.library._load", return_value=(library_version, "")),
+    ):
+        if advice:
+            with pytest.raises(DeviceUnavailable, match=advice):
+                open_library(Device("cuda"))
+        else:
+            with closing(open_library(Device("cuda"))) as opened:
+                assert opened.target.version == library_version
+
+
 def test_a_handle_that_cannot_be_made_is_explained(library):
     with lt_fails("create", ALLOC_FAILED), pytest.raises(DeviceUnavailable, match="ALLOC_FAILED"):
         open_library(Device("cuda", 1))

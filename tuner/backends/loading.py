@@ -1,11 +1,26 @@
 """Finding the right copy of a vendor library, and telling its builds apart."""
 
 import hashlib
+import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from gemmtune.errors import DeviceUnavailable
+
+# The variable that names each library's file, for an application in another Python environment.
+FILE_VARIABLES = {"libhipblaslt": "GEMMTUNE_HIPBLASLT_FILE", "libcublasLt": "GEMMTUNE_CUBLASLT_FILE"}
+
 _SAMPLE_BYTES = 1 << 20
+_CUDA_IN_VERSION_FILE = re.compile(r"""^cuda\b[^=\n]*= *['"](\d+)\.""", re.MULTILINE)
+
+
+def applications_copy(stem: str, *beside_pytorch: str) -> Path | None:
+    """The copy that the user named, else the one in this process, else the one that PyTorch would load.
+
+    The patterns are relative to the folder that holds PyTorch.
+    """
+    return _named_copy(stem) or loaded_copy(stem) or _pytorch_copy(beside_pytorch)
 
 
 def loaded_copy(stem: str) -> Path | None:
@@ -14,17 +29,17 @@ def loaded_copy(stem: str) -> Path | None:
         maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
     except OSError:
         return None
-    match = re.search(rf" (/.*/{re.escape(stem)}(?:-\w+)?\.so[.\d]*)$", maps, re.MULTILINE)
+    match = re.search(rf" (/.*/{_file_name_pattern(stem)})$", maps, re.MULTILINE)
     return Path(match[1]) if match else None
 
 
-def pytorch_copy(*patterns: str) -> Path | None:
-    """The first file that a pattern matches, relative to the folder that holds PyTorch. Imports nothing."""
-    spec = find_spec("torch")
-    if spec is None or spec.origin is None:
+def pytorch_cuda_major() -> int | None:
+    """The major CUDA version that the installed PyTorch was built for, if any. Imports nothing."""
+    folder = _pytorch_folder()
+    if folder is None or not (file := folder / "version.py").is_file():
         return None
-    packages = Path(spec.origin).parent.parent
-    return next((path for pattern in patterns for path in sorted(packages.glob(pattern))), None)
+    match = _CUDA_IN_VERSION_FILE.search(file.read_text(errors="replace"))
+    return int(match[1]) if match else None
 
 
 def file_digest(*paths: Path) -> str:
@@ -40,3 +55,35 @@ def file_digest(*paths: Path) -> str:
             file.seek(max(0, size - _SAMPLE_BYTES))
             digest.update(file.read())
     return digest.hexdigest()[:16]
+
+
+def _named_copy(stem: str) -> Path | None:
+    variable = FILE_VARIABLES[stem]
+    if not (named := os.environ.get(variable)):
+        return None
+    path = Path(os.path.abspath(os.path.expanduser(named)))
+    if not (os.path.isfile(path) and re.fullmatch(_file_name_pattern(stem), path.resolve().name)):
+        raise DeviceUnavailable(
+            f"{variable} must name the application's {stem}.so file, and {path} is not one"
+        )
+    if (loaded := loaded_copy(stem)) and not loaded.samefile(path):
+        raise DeviceUnavailable(
+            f"{variable} names {path}, but this process has already loaded {loaded}; unset the variable here"
+        )
+    return path
+
+
+def _pytorch_copy(patterns: tuple[str, ...]) -> Path | None:
+    if (folder := _pytorch_folder()) is None:
+        return None
+    return next((path for pattern in patterns for path in sorted(folder.parent.glob(pattern))), None)
+
+
+def _pytorch_folder() -> Path | None:
+    spec = find_spec("torch")
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def _file_name_pattern(stem: str) -> str:
+    """A wheel may add a hash to the name of a library that it bundles."""
+    return rf"{re.escape(stem)}(?:-\w+)?\.so[.\d]*"

@@ -11,6 +11,8 @@ from tests.cublaslt.fake.machine import DEVICES, MEMORY_BYTES, IllegalAddress, m
 
 __getattr__ = types_of(real)
 
+CUDA_VERSION = real.CUDA_VERSION
+
 _Result = real.CUresult
 _OK = _Result.CUDA_SUCCESS
 _ATTRIBUTES = {
@@ -54,6 +56,10 @@ def _bytes_at(address, size_bytes):
 
 def cuInit(flags):
     return (_Result.CUDA_ERROR_INVALID_VALUE if flags else _OK,)
+
+
+def cuDriverGetVersion():
+    return _OK, 13000
 
 
 def cuDeviceGetCount():

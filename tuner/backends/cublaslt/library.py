@@ -12,10 +12,17 @@ from gemmtune.tuner.backends.cublaslt.algo import LIBRARY_STEM
 from gemmtune.tuner.backends.cublaslt.catalog import Algorithm
 from gemmtune.tuner.backends.cublaslt.plan import CublasPlan
 from gemmtune.tuner.backends.cublaslt.runtime import CudaRuntime, ok
-from gemmtune.tuner.backends.loading import file_digest, loaded_copy, pytorch_copy
+from gemmtune.tuner.backends.loading import (
+    FILE_VARIABLES,
+    applications_copy,
+    file_digest,
+    loaded_copy,
+    pytorch_cuda_major,
+)
 from gemmtune.tuner.backends.protocols import on_device
 
-_BESIDE_PYTORCH = (f"torch/lib/{LIBRARY_STEM}*.so*", f"nvidia/cu*/lib/{LIBRARY_STEM}.so.*")
+# cuda-bindings 13 times events with cuEventElapsedTime_v2, which drivers have had since CUDA 12.8.
+_BINDINGS_13, _OLDEST_DRIVER_FOR_BINDINGS_13 = 13000, 12080
 
 
 def count_devices() -> int:
@@ -30,6 +37,10 @@ def count_devices() -> int:
     except LibraryError as error:
         raise DeviceUnavailable(f"the NVIDIA driver does not start: {error}") from error
     except RuntimeError as error:
+        if "cuGetProcAddress" in str(error):  # the bindings find every other function through this one
+            raise DeviceUnavailable(
+                "the NVIDIA driver is older than CUDA 12; install R525 or later"
+            ) from error
         raise DeviceUnavailable("no NVIDIA driver was found (libcuda.so.1 does not load)") from error
 
 
@@ -37,21 +48,50 @@ def open_runtime(index: int) -> CudaRuntime:
     if index >= (count := count_devices()):
         raise DeviceUnavailable(f"there is no device cuda:{index}: this process sees {count} NVIDIA GPU(s)")
     try:
+        _check_driver_suits_bindings()
         return CudaRuntime(index)
     except LibraryError as error:
         raise DeviceUnavailable(f"cuda:{index} could not be opened: {error}") from error
 
 
+def _check_driver_suits_bindings() -> None:
+    version = ok(driver.cuDriverGetVersion())
+    if driver.CUDA_VERSION >= _BINDINGS_13 and version < _OLDEST_DRIVER_FOR_BINDINGS_13:
+        raise DeviceUnavailable(
+            f"the NVIDIA driver is for {_cuda_release(version)}, too old for the installed cuda-bindings; "
+            "run `pip install 'cuda-bindings<13'`, or install driver R570 or later"
+        )
+
+
+def _check_driver_suits_library(library_version: int) -> None:
+    """cuBLASLt runs on any driver of its own major CUDA version or a later one."""
+    version, needed_major = ok(driver.cuDriverGetVersion()), library_version // 10_000
+    if version // 1000 < needed_major:
+        raise DeviceUnavailable(
+            f"the NVIDIA driver is for {_cuda_release(version)}, too old for {loaded_copy(LIBRARY_STEM)}; "
+            f"install PyTorch or cuBLAS for CUDA {version // 1000}, or a driver for CUDA {needed_major}"
+        )
+
+
+def _cuda_release(version: int) -> str:
+    return f"CUDA {version // 1000}.{version % 1000 // 10}"
+
+
 @cache
 def _load() -> tuple[str, str]:
     """Load cuBLASLt, and give its version and digest. nvmath uses whichever copy is loaded first."""
+    # The wheels for CUDA 12 (nvidia/cublas) and CUDA 13 (nvidia/cu13) can both be installed.
+    in_wheel = f"nvidia/cu*/lib/{LIBRARY_STEM}.so.{pytorch_cuda_major() or '*'}"
     try:
-        if not loaded_copy(LIBRARY_STEM) and (path := pytorch_copy(*_BESIDE_PYTORCH)):
+        if path := applications_copy(LIBRARY_STEM, f"torch/lib/{LIBRARY_STEM}*.so*", in_wheel):
             ctypes.CDLL(str(path))
         version = str(lt.get_version())
     except (OSError, RuntimeError) as error:
-        cure = "install PyTorch, the nvidia-cublas package or the CUDA toolkit"
-        raise DeviceUnavailable(f"cuBLASLt could not be loaded; {cure}") from error
+        cause = f" ({error})" if isinstance(error, OSError) else ""  # nvmath's lists every folder it tried
+        raise DeviceUnavailable(
+            f"cuBLASLt could not be loaded{cause}; install PyTorch, the nvidia-cublas package or the CUDA "
+            f"toolkit, or set {FILE_VARIABLES[LIBRARY_STEM]}"
+        ) from error
     path = loaded_copy(LIBRARY_STEM)
     return version, file_digest(path) if path else ""
 
@@ -61,6 +101,7 @@ class CublasLibrary:
         version, digest = _load()
         self.runtime = runtime
         try:
+            _check_driver_suits_library(int(version))
             with on_device(runtime):
                 self._handle = int(lt.create())
         except (LibraryError, lt.cuBLASLtError) as error:

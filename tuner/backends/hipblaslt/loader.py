@@ -11,8 +11,9 @@ from pathlib import Path
 from rocm.bindings.util import paths
 
 from gemmtune.errors import DeviceUnavailable
-from gemmtune.tuner.backends.loading import loaded_copy, pytorch_copy
+from gemmtune.tuner.backends.loading import FILE_VARIABLES, applications_copy
 
+_STEM = "libhipblaslt"
 _LT_SYMBOL, _HIP_SYMBOL = "hipblasLtGetVersion", "hipGetDevice"
 _lock = threading.Lock()
 
@@ -28,14 +29,14 @@ class _SymbolInfo(ctypes.Structure):
 
 
 def load() -> LoadedLibrary:
-    """The copy in this process, else the one that PyTorch would load, else the one that hip-python finds."""
+    """The application's copy, else the one that hip-python finds."""
     with _lock:
         return _load()
 
 
 @cache
 def _load() -> LoadedLibrary:
-    wanted = loaded_copy("libhipblaslt") or pytorch_copy("torch/lib/libhipblaslt.so*") or _search("hipblaslt")
+    wanted = applications_copy(_STEM, f"torch/lib/{_STEM}.so*") or _search("hipblaslt")
     library = _open(wanted)
     # Use the HIP runtime that this copy is linked to. Another runtime's streams and pointers would not work.
     _point_hip_python("hip", "amdhip64", _defining_file(library, _HIP_SYMBOL), _HIP_SYMBOL)
@@ -91,7 +92,8 @@ def _open(path: Path) -> ctypes.CDLL:
 
 def _missing(error: Exception) -> DeviceUnavailable:
     return DeviceUnavailable(
-        f"cannot load hipBLASLt ({error}); install ROCm or PyTorch for ROCm, or set ROCM_PATH"
+        f"cannot load hipBLASLt ({error}); install ROCm or PyTorch for ROCm, "
+        f"or set ROCM_PATH or {FILE_VARIABLES[_STEM]}"
     )
 
 
