@@ -46,8 +46,14 @@ _RESULTS_A_REQUEST = 200
 class Api:
     """Raises the database's errors, and `ServiceUnavailable` and `Denied`. Safe to share between threads."""
 
-    def __init__(self, url: str, token: str | None = None, *, timeout_s: float = 60.0) -> None:
-        self.connection = Connection(url, token, timeout_s)
+    def __init__(
+        self, url: str, token: str | None = None, *, timeout_s: float = 60.0, max_lag_s: float | None = None
+    ) -> None:
+        """An answer has `timeout_s` to begin. It may then fall `max_lag_s` behind 16 KiB a second.
+
+        `max_lag_s` defaults to `timeout_s`.
+        """
+        self.connection = Connection(url, token, timeout_s, max_lag_s)
         self.location = self.connection.url
         self.targets = _Targets(self.connection)
         self.results = _Results(self.connection)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ import httpx
 from pydantic import BaseModel
 
 from gemmtune import __version__
+from gemmtune.client.pacing import pace_new_connections
 from gemmtune.errors import (
     DatabaseUnavailable,
     GemmtuneError,
@@ -57,10 +59,11 @@ def segment(text: str) -> str:
 class Connection:
     """Safe to share between threads."""
 
-    def __init__(self, url: str, token: str | None, timeout_s: float) -> None:
+    def __init__(self, url: str, token: str | None, timeout_s: float, max_lag_s: float | None = None) -> None:
         address = _parse_address(url)
         self.url = str(address).rstrip("/")
         self._timeout_s = timeout_s
+        self._extensions = {"trace": partial(pace_new_connections, max_lag_s or timeout_s)}
         self._http = httpx.Client(
             base_url=address,
             headers={
@@ -110,7 +113,9 @@ class Connection:
         given = {name: value for name, value in params.items() if value is not None}
         timeout = httpx.Timeout(self._timeout_s + wait_s, connect=min(self._timeout_s, _MAX_CONNECT_S))
         try:
-            with self._http.stream(method, path, params=given, timeout=timeout, **options) as response:
+            with self._http.stream(
+                method, path, params=given, timeout=timeout, extensions=self._extensions, **options
+            ) as response:
                 if not response.is_success and response.status_code != httpx.codes.NOT_MODIFIED:
                     raise self._refusal(response)
                 yield response

@@ -18,7 +18,7 @@ from gemmtune.client.snapshot_files import (
 from gemmtune.client.sources import Source
 from gemmtune.client.stats import WarningLog
 from gemmtune.errors import GemmtuneError
-from gemmtune.model import Problem, Target
+from gemmtune.model import Problem, Result, Target
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.units import counted
 
@@ -44,6 +44,8 @@ class Refresher:
         self._warnings = warnings
         self._pinned = False
         self._reported: set[str] = set()
+        self._refreshes = 0  # that the source has answered
+        self._solved: list[Result] = []  # by `wait_for`, since the last refresh began
         self._source = connect() if connect else None
         self._reset_thread()
 
@@ -77,8 +79,17 @@ class Refresher:
             return False
         with self._fetching, self._never_raising():
             source = self._connected()
-            if snapshot := source.fetch(self.index.snapshot.etag):
-                self._adopt(self._indexed(snapshot))
+            with self._swapping:
+                self._solved.clear()
+                etag = self.index.snapshot.etag
+            snapshot = source.fetch(etag)
+            fetched = self._indexed(snapshot) if snapshot else None
+            with self._swapping:
+                self._refreshes += 1
+                if fetched:
+                    # It may be older than what was solved meanwhile. The next refresh decides about that.
+                    self._adopt(fetched.with_missing(self._solved))
+            if snapshot:
                 self._keep_copy(snapshot, source.local_copy)
             self.error = None
             self._warnings.forget("source")
@@ -89,10 +100,21 @@ class Refresher:
         if self._pinned or self._connect is None:
             return
         self._reported.add(problem.key)
+        refreshes = self._refreshes
         try:
-            self._adopt(self.index.with_result(self._connected().wait_for(problem, wait_s)))
+            result = self._connected().wait_for(problem, wait_s)
         except GemmtuneError as error:
             self._warnings.warn_once(("wait", problem.key), f"no result for {problem}: {error}")
+            return
+        with self._swapping:
+            if self._refreshes == refreshes:
+                self._solved.append(result)
+                self._adopt(self.index.with_missing([result]))
+                return
+        # A refresh ended during the wait. If it lacks the result, it was either made before the tuning or
+        # after a quarantine, and only a new one can tell which.
+        if self.index.find(problem) is None:
+            self.refresh()
 
     def close(self) -> None:
         """Give the misses that are left `timeout_s` to be sent."""
@@ -114,7 +136,7 @@ class Refresher:
         self._stop = threading.Event()
         self._unstarted = threading.Lock()
         self._fetching = threading.Lock()
-        self._swapping = threading.Lock()
+        self._swapping = threading.RLock()
         self._thread = threading.Thread(target=self._run, name="gemmtune-client", daemon=True)
 
     def _connected(self) -> Source:
@@ -128,7 +150,7 @@ class Refresher:
             return
         if local_copy.exists():
             self._adopt(self._read(local_copy))
-        # A deadline of our own, since HTTP timeouts start anew with every byte that trickles in.
+        # In a thread, so that the request can go on after the application has stopped waiting for it.
         fetch = threading.Thread(target=self.refresh, name="gemmtune-client-start", daemon=True)
         fetch.start()
         fetch.join(self._options.timeout_s)

@@ -1,6 +1,7 @@
 """A snapshot arranged for answering from memory."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gemmtune.model import Problem, Result, Target
@@ -30,5 +31,12 @@ class ResultIndex:
             return None
         return borrow(problem, self._by_family.get(problem.family, ()), workspace_bytes)
 
-    def with_result(self, result: Result) -> "ResultIndex":
-        return ResultIndex(replace(self.snapshot, results=(*self.snapshot.results, result)), self._target)
+    def with_missing(self, results: Iterable[Result]) -> "ResultIndex":
+        """With those of the results whose problems have none yet."""
+        missing = [result for result in results if self.find(result.problem) is None]
+        if not missing:
+            return self
+        # The ETag goes. If the new results are withdrawn, the source's content is again what it stood for,
+        # and the source would answer that nothing has changed.
+        extended = replace(self.snapshot, results=(*self.snapshot.results, *missing), etag=None)
+        return ResultIndex(extended, self._target)

@@ -26,6 +26,9 @@ from gemmtune.model.store import Store
 from gemmtune.model.wire import MAX_WAIT_S
 from gemmtune.tuner.devices import Device
 
+# An answer may always stall for this long, as on a lossy link. No quarantine arrives while one does.
+MIN_LAG_S = 5.0
+
 _SERVICE_ADDRESS = re.compile(r"https?://.*|[\w.-]+:\d+/?", re.IGNORECASE)
 
 
@@ -89,7 +92,7 @@ class _StoreSource:
 
 class _Service(_StoreSource):
     def __init__(self, url: str, options: Options, target: Target) -> None:
-        self._api = api = Api(url, options.token)
+        self._api = api = Api(url, options.token, max_lag_s=max(options.timeout_s, MIN_LAG_S))
         super().__init__(lambda: nullcontext(api), target, options)
         service = hashlib.sha256(self._api.location.encode()).hexdigest()[:16]
         name = f"{service}-{target.id}{'-evidence' if options.borrow else ''}.jsonl"
