@@ -13,6 +13,7 @@ from sqlalchemy.sql.expression import FunctionElement
 
 T = TypeVar("T")
 
+MAX_TEXT_CHARS = 4000
 _CHUNK = 1000
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -34,7 +35,7 @@ class UserText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value[:4000])
+        return value and _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value[:MAX_TEXT_CHARS])
 
 
 class _Now(FunctionElement[int]):

@@ -7,14 +7,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from gemmtune.cache import misses, task_planning
+from gemmtune.cache import failures, misses, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.demand import counted_rows, raise_calls, tunable_demands
 from gemmtune.cache.dialects import chunks, now_us
 from gemmtune.cache.job_queries import job_state, parse_job, read_items, select_jobs
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
-from gemmtune.cache.problems import ensure_problems, has_key
-from gemmtune.cache.schema import job_items, jobs, problems, results, tasks
+from gemmtune.cache.problems import ensure_problems
+from gemmtune.cache.schema import job_items, jobs, results, tasks
 from gemmtune.cache.targets import lock_target
 from gemmtune.cache.task_planning import JobSettings
 from gemmtune.errors import NotFound, QueueFull, Refused
@@ -93,7 +93,7 @@ class Jobs:
         wanted = {key: problem for key, problem in zip(keys, problems, strict=True) if not problem.is_empty}
         lookups = {key: hashlib.sha256(f"{scope}{key}".encode()).hexdigest()[:32] for key in wanted}
         # Clients repeat a request until it is answered, so repeats must need no write lock.
-        answers = self._known_answers(target_id, lookups)
+        answers = self._known_answers(target_id, lookups, settings)
         if new := {key: problem for key, problem in wanted.items() if key not in answers}:
             job_ids = self._open_lookups(target_id, new, lookups, settings, created_by)
             opened = {job.id: job for job in self.get_many(job_ids.values())}
@@ -166,16 +166,15 @@ class Jobs:
             row for chunk in chunks(values) for row in self._sql.read(select_jobs.where(column.in_(chunk)))
         ]
 
-    def _known_answers(self, target_id: str, lookups: dict[str, str]) -> dict[str, Job | Miss]:
+    def _known_answers(
+        self, target_id: str, lookups: dict[str, str], settings: Settings
+    ) -> dict[str, Job | Miss]:
         shared = {row.lookup: parse_job(row) for row in self._read(jobs.c.lookup, lookups.values())}
         answers: dict[str, Job | Miss] = {
             key: shared[each] for key, each in lookups.items() if each in shared
         }
-        failed = select(problems.c.key, problems.c.failure).where(has_key, misses.is_untunable)
-        for chunk in chunks(key for key in lookups if key not in answers):
-            rows = self._sql.read(failed, {"target": target_id, "keys": chunk})
-            answers.update((row.key, misses.untunable(row.failure)) for row in rows)
-        return answers
+        failed = failures.recall(self._sql, target_id, lookups.keys() - answers.keys(), settings)
+        return answers | {key: misses.untunable(reason) for key, reason in failed.items()}
 
     def _open_lookups(
         self,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import ColumnElement, Connection, case, exists, select
 
-from gemmtune.cache import hints, task_planning
+from gemmtune.cache import failures, hints, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us
 from gemmtune.cache.history import append, parse_stored, read_histories, select_stored
@@ -114,7 +114,7 @@ class Queue:
                 if why := _why_unusable(connection, task, stored):
                     _give_up(connection, target, task, why, permanent=True)
                 else:
-                    _end(connection, target, task, state="done", result_id=stored.id)
+                    _succeed(connection, target, task, stored.id)
                 return stored
         except LeaseLost:
             # A worker that never saw the reply delivers again.
@@ -181,18 +181,24 @@ def _hand_back(connection: Connection, target: Target, task: Row, **changes: obj
     task_planning.plan(connection, target, [task.problem_id])
 
 
-def _end(connection: Connection, target: Target, task: Row, **outcome: object) -> None:
+def _succeed(connection: Connection, target: Target, task: Row, stored_id: str) -> None:
     """Close the items that asked for no more than this run gave; the others get a run of their own."""
     items = task_planning.open_items(connection, [task.problem_id])
     answered = task_planning.covered_by(task_planning.parse_settings(task.settings), items, target)
-    task_planning.close_items(connection, answered, attempts=task.attempts, **outcome)
+    task_planning.close_items(connection, answered, attempts=task.attempts, state="done", result_id=stored_id)
     _hand_back(connection, target, task, attempts=0, error=None)
 
 
 def _give_up(connection: Connection, target: Target, task: Row, reason: str, *, permanent: bool) -> None:
+    """Fail only the items that asked for this run's settings, since those may be the cause."""
     reason = final_reason(reason, task.attempts, permanent=permanent)
-    _end(connection, target, task, state="failed", error=reason)
-    # Lookups are kept from queueing it again, unless it may have failed only for lack of workspace.
-    if task_planning.parse_settings(task.settings).workspace_on(target) >= Settings().workspace_on(target):
-        memory = {"failure": reason, "retry_at_us": INT64_MAX if permanent else now_us(RETRY_AFTER_S)}
-        connection.execute(problems.update().where(problems.c.id == task.problem_id).values(memory))
+    settings = task_planning.parse_settings(task.settings)
+    items = task_planning.open_items(connection, [task.problem_id])
+    task_planning.run_alone(connection, task_planning.covered_by(settings, items, target), reason)
+    failed = task_planning.asking_for(settings, items, target)
+    task_planning.close_items(connection, failed, attempts=task.attempts, state="failed", error=reason)
+    _hand_back(connection, target, task, attempts=0, error=None)
+    # A problem has room for one failure, so it is kept for settings that lookups are likely to have.
+    if any(item.lookup for item in failed) or task_planning.are_same(settings, Settings(), target):
+        retry_at_us = INT64_MAX if permanent else now_us(RETRY_AFTER_S)
+        failures.remember(connection, target, task.problem_id, settings, reason, retry_at_us)

@@ -79,7 +79,7 @@ problems = Table(
     Column("time_us", Double),
     Column("is_default", Boolean),
     Column("verified", Boolean),
-    # Why tuning failed. Lookups do not queue it again before `retry_at_us`.
+    # Why tuning failed. Lookups do not queue it again before `retry_at_us` (see failures.py).
     Column("failure", UserText),
     Column("retry_at_us", BigInteger),
     Column("body", Text, nullable=False),

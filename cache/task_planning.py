@@ -46,8 +46,8 @@ def _wanted_by(item: Row) -> Settings:
 def open_items(connection: Connection, problem_ids: Sequence[int]) -> Sequence[Row]:
     query = (
         select(
-            *job_items.c["job_id", "problem_id", "position"],
-            *jobs.c["priority", "settings", "force"],
+            *job_items.c["job_id", "problem_id", "position", "error"],
+            *jobs.c["seq", "priority", "settings", "force", "lookup"],
             problems.c.misses,
         )
         .select_from(job_items.join(jobs).join(problems))
@@ -58,6 +58,20 @@ def open_items(connection: Connection, problem_ids: Sequence[int]) -> Sequence[R
 
 def covered_by(settings: Settings, items: Sequence[Row], target: Target) -> list[Row]:
     return [item for item in items if settings.covers(_wanted_by(item), target)]
+
+
+def asking_for(settings: Settings, items: Sequence[Row], target: Target) -> list[Row]:
+    """The items that want these very settings, and no less."""
+    return [item for item in items if are_same(settings, _wanted_by(item), target)]
+
+
+def are_same(one: Settings, other: Settings, target: Target) -> bool:
+    return one.covers(other, target) and other.covers(one, target)
+
+
+def run_alone(connection: Connection, items: Sequence[Row], error: str) -> None:
+    """After a shared run has failed: these items stay open, and each gets a run with its own settings."""
+    _update_items(connection, items, error=error)
 
 
 def plan(connection: Connection, target: Target, problem_ids: Sequence[int]) -> None:
@@ -86,13 +100,7 @@ def plan(connection: Connection, target: Target, problem_ids: Sequence[int]) -> 
 
 def close_items(connection: Connection, items: Sequence[Row], **outcome: object) -> None:
     """End these items, and the jobs for which they were the last."""
-    if not items:
-        return
-    one_item = (job_items.c.job_id == bindparam("job")) & (job_items.c.problem_id == bindparam("problem"))
-    connection.execute(
-        job_items.update().where(one_item),
-        [{"job": item.job_id, "problem": item.problem_id, **outcome} for item in items],
-    )
+    _update_items(connection, items, **{"error": None, **outcome})
     close_finished_jobs(connection, [item.job_id for item in items])
 
 
@@ -116,8 +124,19 @@ def satisfy_with_outside_result(
         plan(connection, target, [problem_id])
 
 
+def _update_items(connection: Connection, items: Sequence[Row], **values: object) -> None:
+    one_item = (job_items.c.job_id == bindparam("job")) & (job_items.c.problem_id == bindparam("problem"))
+    if items:
+        connection.execute(
+            job_items.update().where(one_item),
+            [{"job": item.job_id, "problem": item.problem_id, **values} for item in items],
+        )
+
+
 def _task(target: Target, items: Sequence[Row]) -> dict[str, object]:
-    wanted = [_wanted_by(item) for item in items]
+    # An open item has an error only through `run_alone`. The oldest of those goes first.
+    alone = sorted((item for item in items if item.error is not None), key=lambda item: item.seq)
+    wanted = [_wanted_by(item) for item in alone[:1] or items]
     enough = Settings(
         budget_s=max(each.budget_s for each in wanted),
         exhaustive=any(each.exhaustive for each in wanted),

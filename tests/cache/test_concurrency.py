@@ -67,6 +67,7 @@ def test_submitting_cancelling_and_working_at_once_leaves_no_job_or_task_behind(
     with ThreadPoolExecutor(6) as threads:
         for running in [threads.submit(action, n) for n in range(6) for action in (work, submit_and_cancel)]:
             running.result()
+    work(0)  # a claim skips the tasks that a submission has locked, so all workers may have left early
     assert all(job.is_finished for job in db.jobs.page().items)
     [summary] = db.targets.summaries()
     assert (summary.results, summary.queued, summary.running) == (len(SIZES), 0, 0)

@@ -3,7 +3,7 @@ import pytest
 from gemmtune.cache import queue, task_planning
 from gemmtune.cache.schema import workers
 from gemmtune.errors import LeaseLost, Refused
-from gemmtune.model import Settings, Worker
+from gemmtune.model import Worker
 from gemmtune.model.retry import MAX_ATTEMPTS
 from tests.cache.helpers import (
     OTHER_WORKER,
@@ -122,12 +122,6 @@ def test_lookups_try_again_some_time_after_failures_that_may_pass(db, job, monke
     monkeypatch.setattr(queue, "RETRY_AFTER_S", 0)
     for _ in range(MAX_ATTEMPTS):
         db.queue.fail(db.queue.claim(WORKER).lease, "out of memory", permanent=False)
-    assert db.jobs.request(TARGET, [LAYER])[0].state == "queued"
-
-
-def test_a_failure_in_a_small_workspace_does_not_hold_for_lookups(db):
-    db.jobs.submit(TARGET, demands(128), Settings(workspace_bytes=0))
-    db.queue.fail(db.queue.claim(WORKER).lease, "no kernels", permanent=True)
     assert db.jobs.request(TARGET, [LAYER])[0].state == "queued"
 
 
