@@ -1,10 +1,11 @@
 """Element types and the many ways that tools spell them."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationInfo
 
 DType = Literal["f64", "f32", "f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i32"]
 ComputeType = Literal["f64", "f32", "tf32", "f16", "i32"]
@@ -22,6 +23,12 @@ _SPELLINGS: dict[DType, str] = {
     "i32": "int32 s32 int 32i",
 }
 _BY_SPELLING = {word: dtype for dtype, words in _SPELLINGS.items() for word in (dtype, *words.split())}
+# These name no encoding. They are OCP, as listed above, unless they are read for a GPU that uses FNUZ.
+_GENERIC_FP8 = ("f8", "fp8", "float8", "bf8")
+_FNUZ_FOR_OCP: dict[DType, DType] = {"f8e4m3": "f8e4m3fnuz", "f8e5m2": "f8e5m2fnuz"}
+_FNUZ_ARCHITECTURES = ("gfx940", "gfx941", "gfx942")
+# The pydantic context in which a value's generic fp8 spellings mean FNUZ.
+FNUZ_CONTEXT = {"fp8": "fnuz"}
 _DECORATION = re.compile(r"^(torch\.|numpy\.|np\.|(cuda_|hip_)?r_)|(_r|_type|_t)$")
 _UNSIGNED = re.compile(r"(u|uint)\d*|\d+u|byte|unsigned.*")
 _COMPLEX = re.compile(r".*complex.*|c|z|c\d+|cfloat|cdouble|.*_c|(cuda_|hip_)?c_\d.*")
@@ -40,14 +47,37 @@ def is_fp8(dtype: DType) -> bool:
     return dtype.startswith("f8")
 
 
-def parse_dtype(spelling: object) -> DType:
-    """The type that a name, or a NumPy or PyTorch dtype, stands for."""
-    return _parse(str(getattr(spelling, "__name__", spelling)))
+def uses_fnuz(arch: str) -> bool:
+    return arch.lower().startswith(_FNUZ_ARCHITECTURES)
+
+
+def is_generic_fp8(spelling: object) -> bool:
+    """Whether this spelling, such as `fp8` or `bf8_r`, leaves the encoding open."""
+    return isinstance(spelling, str) and re.sub("[_-]", "", _undecorated(spelling)) in _GENERIC_FP8
+
+
+def fp8_mismatch(dtypes: Iterable[DType], arch: str) -> str | None:
+    """What to write instead, if one of the types is fp8 in the encoding that this GPU does not use."""
+    ocp_for_fnuz = {fnuz: ocp for ocp, fnuz in _FNUZ_FOR_OCP.items()}
+    instead, lacks = (_FNUZ_FOR_OCP, "OCP") if uses_fnuz(arch) else (ocp_for_fnuz, "FNUZ")
+    if wrong := next((dtype for dtype in dtypes if dtype in instead), None):
+        return f"{arch.partition(':')[0]} has no {lacks} fp8; use {instead[wrong]} in place of {wrong}"
+    return None
+
+
+def parse_dtype(spelling: object, *, fnuz: bool = False) -> DType:
+    """The type that a name, or a NumPy or PyTorch dtype, stands for. `fnuz` is for generic fp8 spellings."""
+    dtype = _parse(str(getattr(spelling, "__name__", spelling)))
+    return _FNUZ_FOR_OCP[dtype] if fnuz and is_generic_fp8(spelling) else dtype
+
+
+def _undecorated(spelling: str) -> str:
+    return _DECORATION.sub("", spelling.strip().lower())
 
 
 @lru_cache(maxsize=256)
 def _parse(spelling: str) -> DType:
-    bare = _DECORATION.sub("", spelling.strip().lower())
+    bare = _undecorated(spelling)
     if dtype := _BY_SPELLING.get(re.sub("[_-]", "", bare)):
         return dtype
     if bare in ("tf32", "xf32"):
@@ -66,5 +96,9 @@ def _parse_compute_type(spelling: Any) -> str:
         return bare  # the Literal then lists the choices
 
 
-SpelledDType = Annotated[DType, BeforeValidator(parse_dtype)]
+def _parse_field(spelling: Any, info: ValidationInfo) -> DType:
+    return parse_dtype(spelling, fnuz=info.context == FNUZ_CONTEXT)
+
+
+SpelledDType = Annotated[DType, BeforeValidator(_parse_field)]
 SpelledComputeType = Annotated[ComputeType, BeforeValidator(_parse_compute_type)]

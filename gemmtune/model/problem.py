@@ -139,6 +139,10 @@ class Problem(Value):
         return self._matrix(self.d_type, self.m, self.n, self.ldd, self.stride_d)
 
     @property
+    def matrix_types(self) -> tuple[DType, DType, DType, DType]:
+        return self.a_type, self.b_type, self.c_type, self.d_type
+
+    @property
     def has_bias(self) -> bool:
         return self.epilogue.endswith("bias")
 

@@ -9,6 +9,7 @@ from nvmath.bindings import cublasLt as lt
 
 from gemmtune.errors import Untunable
 from gemmtune.model import Matrix, Problem
+from gemmtune.model.dtypes import fp8_mismatch
 from gemmtune.model.operands import vectors_of
 
 # cudaDataType_t and cublasComputeType_t
@@ -31,12 +32,11 @@ class Descriptors:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self.scale_type = problem.compute_type.replace("tf32", "f32")
-        stored = (problem.a_type, problem.b_type, problem.c_type, problem.d_type)
-        bias = [problem.bias_type] if problem.has_bias else []
+        stored = problem.matrix_types
+        bias = [problem.bias_type] if problem.has_bias and problem.bias_type else []
         if missing := next((dtype for dtype in (*stored, *bias) if dtype not in _TYPES), None):
-            raise Untunable(
-                "no_solution", f"{missing} is not supported here: NVIDIA GPUs use the OCP fp8 types"
-            )
+            why = fp8_mismatch([missing], "an NVIDIA GPU")
+            raise Untunable("no_solution", f"{missing} is not supported here: {why}")
         self.types = (_COMPUTE_TYPES[problem.compute_type], *(_TYPES[t] for t in (self.scale_type, *stored)))
         self._owned = ExitStack()
         with self._owned:

@@ -16,6 +16,8 @@ from gemmtune.model.operands import vectors_of
 from gemmtune.tuner.backends.hipblaslt.loader import load
 from gemmtune.tuner.backends.hipblaslt.status import call, failure
 
+VERSION_1_0 = 100_000  # of ROCm 7.0; ROCm 6.4 has 0.12
+
 _TYPES = {
     "f64": hip.hipDataType.HIP_R_64F,
     "f32": hip.hipDataType.HIP_R_32F,
@@ -41,7 +43,15 @@ _OPERATIONS = {"N": hipblas.hipblasOperation_t.HIPBLAS_OP_N, "T": hipblas.hipbla
 _ROW_SCALES = lt.hipblasLtMatmulMatrixScale_t.HIPBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F
 _POINTER_ARRAY = lt.hipblasLtBatchMode_t.HIPBLASLT_BATCH_MODE_POINTER_ARRAY
 _MAX_WORKSPACE = lt.hipblasLtMatmulPreferenceAttributes_t.HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
-_VECTOR_ATTRIBUTES = {"bias": "BIAS_POINTER", "scale_a": "A_SCALE_POINTER", "scale_b": "B_SCALE_POINTER"}
+_Attribute = lt.hipblasLtMatmulDescAttributes_t
+_VECTOR_ATTRIBUTES = {
+    "bias": _Attribute.HIPBLASLT_MATMUL_DESC_BIAS_POINTER,
+    "scale_a": _Attribute.HIPBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+    "scale_b": _Attribute.HIPBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+}
+# Before 1.0 there are no scale modes, and per-row scales are set as A_ and B_SCALE_POINTER_VEC_EXT.
+# hip-python has these numbers only under the names of their later use.
+_OLD_ROW_SCALE_ATTRIBUTES = {"scale_a": _Attribute(102), "scale_b": _Attribute(103)}
 # The library chooses kernels by which vector pointers are not null. This stands for one that is not set yet.
 _PLACEHOLDER = 256
 
@@ -61,10 +71,11 @@ class Algo(ctypes.Structure):
 class Descriptors:
     """Raises Untunable if the library cannot express the problem."""
 
-    def __init__(self, handle: int, problem: Problem) -> None:
+    def __init__(self, handle: int, version: int, problem: Problem) -> None:
         self.handle = handle
         self._problem = problem
-        self._vectors = vectors_of(problem)
+        self._has_scale_modes = version >= VERSION_1_0
+        self._vectors = {name: _VECTOR_ATTRIBUTES[name] for name in vectors_of(problem)}
         self._matmul = _bare_matmul()
         # The library wants one type for C and D. With beta 0 nothing reads C, so its type is free.
         c = problem.c if problem.beta else problem.d
@@ -101,9 +112,10 @@ class Descriptors:
 
     def set_vectors(self, pointers: Mapping[str, int]) -> None:
         self._lacks_vectors = False
-        for name in self._vectors:
+        for name, attribute in self._vectors.items():
             pointer = pointers.get(name)
-            self._set(_VECTOR_ATTRIBUTES[name], ctypes.c_uint64(pointer or _PLACEHOLDER))
+            value = ctypes.c_uint64(pointer or _PLACEHOLDER)
+            _set_attribute(lt.hipblasLtMatmulDescSetAttribute, self.operation, attribute, value)
             self._lacks_vectors |= not pointer
 
     def heuristic(self, count: int, workspace_bytes: int) -> list[Algo]:
@@ -147,9 +159,11 @@ class Descriptors:
             self._set("EPILOGUE", ctypes.c_uint32(epilogue))
         if problem.has_bias and problem.bias_type:
             self._set("BIAS_DATA_TYPE", ctypes.c_int32(_TYPES[problem.bias_type]))
-        if problem.scale_a == "row":
+        if problem.scale_a == "row" and self._has_scale_modes:
             self._set("A_SCALE_MODE", ctypes.c_int32(_ROW_SCALES))
             self._set("B_SCALE_MODE", ctypes.c_int32(_ROW_SCALES))
+        elif problem.scale_a == "row":
+            self._vectors |= _OLD_ROW_SCALE_ATTRIBUTES
         self.set_vectors({})
 
     def _create_layout(self, matrix: Matrix) -> int:
@@ -167,7 +181,7 @@ class Descriptors:
         return layout
 
     def _set(self, name: str, value: Any) -> None:
-        attribute = lt.hipblasLtMatmulDescAttributes_t[f"HIPBLASLT_MATMUL_DESC_{name}"]
+        attribute = _Attribute[f"HIPBLASLT_MATMUL_DESC_{name}"]
         _set_attribute(lt.hipblasLtMatmulDescSetAttribute, self.operation, attribute, value)
 
 

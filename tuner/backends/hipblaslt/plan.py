@@ -6,9 +6,10 @@ from functools import lru_cache, partial
 
 from gemmtune.errors import LibraryError, Unfit, Untunable
 from gemmtune.model import Problem, Solution, Target
+from gemmtune.model.dtypes import fp8_mismatch
 from gemmtune.model.solution import LT
 from gemmtune.tuner.backends.hipblaslt import names
-from gemmtune.tuner.backends.hipblaslt.descriptors import Algo, Descriptors
+from gemmtune.tuner.backends.hipblaslt.descriptors import VERSION_1_0, Algo, Descriptors
 from gemmtune.tuner.backends.hipblaslt.extension import Extension
 from gemmtune.tuner.backends.hipblaslt.space import TilingSpace
 from gemmtune.tuner.backends.protocols import Kernel
@@ -30,10 +31,14 @@ class HipblasLtPlan:
     provider = LT
 
     def __init__(self, handle: int, extension: Extension | None, target: Target, problem: Problem) -> None:
-        self._gemm = Descriptors(handle, problem)
         self._extension = extension
         self._target = target
         self._problem = problem
+        version = int(target.version)
+        # Before 1.0 the library takes either fp8 encoding for the GPU's own, and returns wrong numbers.
+        if version < VERSION_1_0 and (mismatch := fp8_mismatch(problem.matrix_types, target.arch)):
+            raise self._no_solution(mismatch)
+        self._gemm = Descriptors(handle, version, problem)
         self._offers: dict[int, dict[int, Algo]] = {}
         self._picks: dict[int, Algo | None] = {}
 
@@ -48,7 +53,8 @@ class HipblasLtPlan:
             return self._kernel(algo)
         if self._pick(_UNLIMITED_BYTES):
             raise self._no_solution(f"every kernel for it needs over {workspace_bytes} bytes of workspace")
-        raise self._no_solution("it has no kernel for these types, sizes and options")
+        mismatch = fp8_mismatch(self._problem.matrix_types, self._target.arch)
+        raise self._no_solution(mismatch or "it has no kernel for these types, sizes and options")
 
     def rebuild(self, solution: Solution, workspace_bytes: int) -> Kernel:
         # hipblasLtMatmul launches any index, whatever it was built for, so everything is checked here.
