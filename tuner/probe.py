@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Literal, cast
 
@@ -68,8 +68,27 @@ def _try_kind(kind: Kind) -> Iterator[Finding]:
     if not count:
         advice = "if there should be one, check the driver and the *_VISIBLE_DEVICES variables"
         yield Finding(check=kind, status="missing", detail="this process sees no such GPU", advice=advice)
+    findings = []
     for index in range(count):
-        yield _try_device(Device(kind, index))
+        findings.append(_try_device(Device(kind, index)))
+        yield findings[-1]
+    if kind == "hip":
+        yield from _explain_amd_targets(finding.target for finding in findings if finding.target)
+
+
+def _explain_amd_targets(targets: Iterable[Target]) -> Iterator[Finding]:
+    """What can keep another machine, or the application, from having the same target."""
+    from gemmtune.tuner.backends.hipblaslt.device_names import is_unknown_product
+    from gemmtune.tuner.backends.hipblaslt.variables import selection_variables
+
+    for name in filter(is_unknown_product, dict.fromkeys(target.device_name for target in targets)):
+        detail = f"neither HIP nor sysfs names the product, so its results are kept under {name!r}"
+        advice = "to share them with machines that name it, mount /sys or update libdrm's amdgpu.ids"
+        yield Finding(check="hip name", status="missing", detail=detail, advice=advice)
+    if variables := selection_variables():
+        advice = "results are valid only in an application that sets the same"
+        detail = f"the target includes {' '.join(variables)}"
+        yield Finding(check="hip variables", status="ok", detail=detail, advice=advice)
 
 
 def _try_device(device: Device) -> Finding:

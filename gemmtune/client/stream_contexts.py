@@ -90,7 +90,8 @@ class StreamContexts:
         return bool(self._spares)
 
     def ensure_spare(self) -> None:
-        if not self._spares:
+        # The null stream counts as captured while any blocking stream is, even another thread's.
+        if not self._spares and not self.runtime.is_capturing(0):
             self._spares.append(self._open(with_workspace=True))
 
     def counts(self) -> Counter[str]:

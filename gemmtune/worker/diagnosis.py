@@ -69,9 +69,7 @@ def _check_store(open_store: OpenStore, store_kind: str, here: Sequence[Target])
 
 
 def _check_results(target: Target, summaries: Sequence[TargetSummary]) -> Finding:
-    counts = {
-        each.target: each.results for each in summaries if each.target.device_name == target.device_name
-    }
+    counts = {each.target: each.results for each in summaries if _may_be_same_device(each.target, target)}
     if target in counts:
         return Finding(check="results", status="ok", detail=f"{counts[target]:,} for {target.id}")
     detail, advice = f"none for {target.id}", "`gemmtune tune SHAPE|FILE` makes some"
@@ -80,3 +78,9 @@ def _check_results(target: Target, summaries: Sequence[TargetSummary]) -> Findin
         detail += f", but {counts[other]:,} for {other.id}, which has {'; '.join(target.differences(other))}"
         advice = "`gemmtune retune` carries them over"
     return Finding(check="results", status="missing", detail=detail, advice=advice)
+
+
+def _may_be_same_device(stored: Target, here: Target) -> bool:
+    """An AMD GPU's name depends on the image, and release 0.1 stored an empty or generic one as it was."""
+    alike = (stored.arch, stored.compute_units) == (here.arch, here.compute_units)
+    return stored.device_name == here.device_name or (alike and here.backend == "hipblaslt")

@@ -47,6 +47,12 @@ def test_pytorchs_copy_and_its_runtime_are_preferred_and_the_path_does_not_count
     assert not imported_pytorch
 
 
+def test_a_named_file_and_its_runtime_come_before_rocm_path(rig, newer_rig, target):
+    assert newer_rig.call(_target, GEMMTUNE_HIPBLASLT_FILE=rig.path / "lib/libhipblaslt.so") == target
+    with pytest.raises(DeviceUnavailable, match="GEMMTUNE_HIPBLASLT_FILE must name the application's"):
+        newer_rig.call(_target, GEMMTUNE_HIPBLASLT_FILE=rig.path / "lib/libamdhip64.so")
+
+
 def _target_after_loading(path, *, hip_python_first):
     from rocm.bindings import hip
 

@@ -14,6 +14,7 @@ from gemmtune.tuner.backends.hipblaslt.loader import LoadedLibrary
 from gemmtune.tuner.backends.hipblaslt.plan import HipblasLtPlan
 from gemmtune.tuner.backends.hipblaslt.runtime import HipRuntime
 from gemmtune.tuner.backends.hipblaslt.status import call
+from gemmtune.tuner.backends.hipblaslt.variables import with_variables
 from gemmtune.tuner.backends.loading import file_digest
 from gemmtune.tuner.backends.protocols import Plan, on_device
 
@@ -23,6 +24,7 @@ _KERNEL_FOLDERS = ("hipblaslt/library", "../Tensile/library", "library")
 _INDEX_TABLES = ("TensileLibrary_lazy_{}.*", "TensileLibrary_{}.*", "*_lazy_Mapping.*", "*_{}_Mapping.*")
 # hipblasLtCreate ends the process if its own allocation fails. It takes about 25 MiB.
 _HANDLE_BYTES = 32 << 20
+_NULL_STREAM = 0
 
 
 class HipblasLt:
@@ -59,14 +61,29 @@ class HipblasLt:
 
 def _create_handle(runtime: HipRuntime) -> int:
     with on_device(runtime):
+        if runtime.is_capturing(_NULL_STREAM):
+            raise LibraryError("a graph is being captured, and a new handle would end the process")
         free_bytes, _ = runtime.memory_bytes()
         if free_bytes < _HANDLE_BYTES:
             raise LibraryError(f"only {free_bytes >> 20} MiB of its memory are free")
-        return int(call(lt.hipblasLtCreate))
+        handle = int(call(lt.hipblasLtCreate))
+        # The library has queued the clearing of the handle's Stream-K flags on the null stream, for which a
+        # non-blocking stream does not wait. A flag that is cleared under a running kernel hangs the GPU.
+        try:
+            runtime.synchronize(_NULL_STREAM)
+        except LibraryError:
+            lt.hipblasLtDestroy(handle)
+            raise
+        return handle
 
 
 @cache
 def _build_digest(library: Path, processor: str) -> str:
+    """Worked out once, as the library also reads its variables only once."""
+    return with_variables(_files_digest(library, processor))
+
+
+def _files_digest(library: Path, processor: str) -> str:
     """Includes the tables that map indices to kernels, which can change while the library file does not."""
     chosen = os.environ.get("HIPBLASLT_TENSILE_LIBPATH")
     homes = (library.parent, library.resolve().parent)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from rocm.bindings import hip
 
 from gemmtune.errors import DeviceUnavailable, LibraryError
-from gemmtune.tuner.backends.hipblaslt.status import call
+from gemmtune.tuner.backends.hipblaslt.device_names import derive_name, is_generic
+from gemmtune.tuner.backends.hipblaslt.status import call, failure
 
 # HIP reports only the L2 cache. These are the largest Infinity Caches sold with each architecture.
 _INFINITY_CACHE_MIB = {
@@ -24,6 +25,7 @@ _INFINITY_CACHE_MIB = {
     "gfx1200": 32,
     "gfx1201": 64,
 }
+_BUS_ID_BYTES = 32
 
 
 def count_gpus() -> int:
@@ -50,6 +52,9 @@ class HipRuntime:
         self.index = index
         properties = call(hip.hipGetDeviceProperties, index)
         self.device_name: str = properties.name
+        if is_generic(self.device_name):
+            bus_id = str(call(hip.hipDeviceGetPCIBusId, _BUS_ID_BYTES, index))
+            self.device_name = derive_name(bus_id, properties.totalGlobalMem, properties.clockRate)
         self.arch: str = properties.gcnArchName
         self.processor = self.arch.partition(":")[0]
         self.compute_units: int = properties.multiProcessorCount
@@ -83,7 +88,6 @@ class HipRuntime:
         call(hip.hipMemsetAsync, to, byte, size_bytes, stream)
 
     def create_stream(self) -> int:
-        # A new hipBLASLt handle clears its semaphores on the null stream. A blocking stream waits for that.
         return int(call(hip.hipStreamCreate))
 
     def destroy_stream(self, stream: int) -> None:
@@ -93,7 +97,16 @@ class HipRuntime:
         call(hip.hipStreamSynchronize, stream)
 
     def is_capturing(self, stream: int) -> bool:
-        return self._reports_capture and bool(call(hip.hipStreamIsCapturing, stream))
+        if not self._reports_capture:
+            return False
+        status, capture = hip.hipStreamIsCapturing(stream)
+        # The null stream answers with this error while a blocking stream is being captured.
+        if status == hip.hipError_t.hipErrorStreamCaptureImplicit:
+            hip.hipGetLastError()  # or the application would find it after its next launch
+            return True
+        if status:
+            raise failure("hipStreamIsCapturing", status)
+        return bool(capture)
 
     def create_event(self) -> int:
         return int(call(hip.hipEventCreate))
