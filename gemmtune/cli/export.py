@@ -60,6 +60,15 @@ ReplaceOption = Annotated[
 OverwriteOption = Annotated[
     bool, Option("--overwrite", envvar="GEMMTUNE_OVERWRITE", help="Discard what the output file holds.")
 ]
+AllowUnconfirmedOption = Annotated[
+    bool,
+    Option(
+        "--allow-unconfirmed",
+        envvar="GEMMTUNE_ALLOW_UNCONFIRMED",
+        help="Write tunableop, aiter or migraphx rows without the target's GPU. One that does not fit gives "
+        "wrong output.",
+    ),
+]
 
 
 @expand_groups
@@ -73,6 +82,7 @@ def export(
     overwrite: OverwriteOption = False,
     workspace: WorkspaceOption = None,
     allow_unverified: AllowUnverifiedOption = False,
+    allow_unconfirmed: AllowUnconfirmedOption = False,
     target: TargetOption = None,
     device: DeviceOption = "auto",
     store_options: StoreOptions,
@@ -80,8 +90,8 @@ def export(
 ) -> None:
     """Write the results as a file that another tool loads, or as a backup.
 
-    For another tool it takes the results for this machine's GPU and library, and has that library confirm
-    each row. Every result that gives no row is reported.
+    For another tool it takes the results for this machine's GPU and library, and checks each row there
+    for all that its key serves. Every result that gives no row is reported.
     """
     format_name = format_name.lower()
     chosen = format_named(format_name)
@@ -99,7 +109,12 @@ def export(
         device=device,
         needs_gpu=bool(store_options.chosen_server),
     )
-    options = ExportOptions(replace=replace, workspace_bytes=workspace, allow_unverified=allow_unverified)
+    options = ExportOptions(
+        replace=replace,
+        workspace_bytes=workspace,
+        allow_unverified=allow_unverified,
+        allow_unconfirmed=allow_unconfirmed,
+    )
     with store_options.open() as store:
         made = export_to_file(store, request, options)
     if not isinstance(made, Export):

@@ -93,6 +93,24 @@ class Api:
         found = _served(self.connection, target_id, etag, evidence)
         return None if found is None else (found.etag or "", list(found.results))
 
+    def export(
+        self,
+        format_name: str,
+        target: str | None = None,
+        *,
+        merge: bytes = b"",
+        allow_unconfirmed: bool = False,
+        **options: Any,
+    ) -> str:
+        """The text of a file for another tool, merged into the file `merge`. See `ExportQuery` for options.
+
+        No GPU confirms its rows, so the formats without a fallback need `allow_unconfirmed`.
+        """
+        # It is left out when false, since an older service refuses a parameter that it does not know.
+        params = {"target": target, "allow_unconfirmed": allow_unconfirmed or None, **options}
+        path = f"/v1/exports/{segment(format_name)}"
+        return self.connection.send("POST", path, content=merge, params=params).content.decode()
+
 
 class _Part:
     def __init__(self, connection: Connection) -> None:

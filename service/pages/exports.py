@@ -16,18 +16,22 @@ router = page_router("read", uploads=True)
 
 @router.post("/exports/{name}")
 def download_export(name: str, target: str, service: Served, form: Posted) -> Response:
-    return attachment(name, _export(name, target, service, form))
+    query = ExportQuery(allow_unconfirmed="allow_unconfirmed" in form)
+    return attachment(name, _export(name, target, service, form, query))
 
 
 @router.post("/exports/{name}/preview")
 def preview_export(name: str, target: str, request: Request, service: Served, form: Posted) -> Response:
-    made = _export(name, target, service, form)
+    # A preview is not a file to load, and says that its rows are unconfirmed.
+    made = _export(name, target, service, form, ExportQuery(allow_unconfirmed=True))
     if not isinstance(made, Export):
         raise NotExportable("a backup leaves nothing out, so it has no preview")
     return html_page(request, "export.html", export=made, most_rows=_MOST_PREVIEW_ROWS)
 
 
-def _export(name: str, target: str, service: Served, form: Posted) -> Export | Iterator[str]:
+def _export(
+    name: str, target: str, service: Served, form: Posted, query: ExportQuery
+) -> Export | Iterator[str]:
     upload = uploaded(form)
     data = upload.read() if upload else b""
-    return export_upload(service, name, service.resolve_target(target), data, ExportQuery())
+    return export_upload(service, name, service.resolve_target(target), data, query)

@@ -63,6 +63,11 @@ class ExportQuery(Value):
     target: Label | None = Field(default=None, description="Without one, jsonl holds all targets.")
     workspace_bytes: BigCount | None = Field(default=None, description="Default: the tool's usual.")
     allow_unverified: bool = False
+    allow_unconfirmed: bool = Field(
+        default=False,
+        description="Needed for `tunableop`, `aiter` and `migraphx`: the service has no GPU to confirm their "
+        "rows, and one that does not fit gives wrong output.",
+    )
     rows: Literal["keep", "replace", "discard"] = Field(
         default="keep",
         description="The uploaded file's rows: `replace` also replaces those that choose another library; "
@@ -158,6 +163,7 @@ def export_upload(
         replace=query.rows == "replace",
         workspace_bytes=query.workspace_bytes,
         allow_unverified=query.allow_unverified or service.settings.allow_unverified,
+        allow_unconfirmed=query.allow_unconfirmed,
     )
     return export(service.database, name, target, options)
 

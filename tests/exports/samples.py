@@ -25,6 +25,11 @@ def rocm_validators(version="2.9.1", target=MI300X):
     )
 
 
+def like_for(name, target=MI300X):
+    """The files that a format cannot do without."""
+    return [rocm_validators(target=target)] * (name == "tunableop")
+
+
 def amd_target(**changes):
     return Target(**{**dict(MI300X), "id": "", **changes})
 
@@ -50,8 +55,9 @@ def fallback(pick, limit_bytes=MIB, time_us=45.0, default_time_us=60.0, is_defau
     return Choice(workspace_limit_bytes=limit_bytes, solution=pick, is_default=is_default, **times)
 
 
-def exported(name, *results, merge=None, like=(), **options):
-    """`merge` is a file's text, and `like` a list of texts."""
+def exported(name, *results, merge=None, like=(), gpu=None, **options):
+    """`merge` is a file's text, and `like` a list of texts. Unconfirmed rows are allowed by default."""
+    options.setdefault("allow_unconfirmed", gpu is None)
     files = {
         "merge": None if merge is None else UsersFile("theirs", merge),
         "like": [UsersFile("example", text) for text in like],
@@ -60,7 +66,7 @@ def exported(name, *results, merge=None, like=(), **options):
     with closing(sqlite3.connect(database.location)) as sql:
         sql.executescript("DELETE FROM results; DELETE FROM problems; DELETE FROM targets;")
     database.backup.restore(results)
-    return export(database, name, results[0].target, ExportOptions(**files, **options))
+    return export(database, name, results[0].target, ExportOptions(**files, **options), gpu)
 
 
 @cache

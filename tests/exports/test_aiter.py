@@ -10,7 +10,7 @@ HEADER = (
     "libtype,solidx,splitK,us,kernelName,err_ratio,tflops,bw"
 )
 KEY = "gfx942,304,128,6144,4096,False,torch.bfloat16,torch.bfloat16,False,False"
-OURS = f"{KEY},hipblaslt,7,0,40.0000,Cijk_made_up,0.0,161.06,1323.83"
+OURS = f"{KEY},hipblaslt,7,0,40.0000,,0.0,161.06,1323.83"
 
 
 def table(*rows):
@@ -28,7 +28,7 @@ def test_an_fp8_layer_with_a_bias_says_so():
 
 def test_an_older_release_gets_its_own_columns():
     header = "M,N,K,bias,dtype,outdtype,scaleAB,cu_num,libtype,solidx,soltimes,kernelName\n"
-    row = "128,6144,4096,False,torch.bfloat16,torch.bfloat16,False,304,hipblaslt,7,40.0000,Cijk_made_up\n"
+    row = "128,6144,4096,False,torch.bfloat16,torch.bfloat16,False,304,hipblaslt,7,40.0000,\n"
     assert exported("aiter", won(), like=[header]).text == header + row
 
 
@@ -92,8 +92,8 @@ def test_the_row_that_serves_all_larger_token_counts_needs_no_workspace():
     assert ",hipblaslt,8," in exported("aiter", result).text
 
 
-def test_a_kernel_name_cannot_become_a_formula():
-    assert "=" not in exported("aiter", won(solution=solution(name="=1+1"))).text
+def test_a_row_has_no_name_since_aiter_would_ignore_it_for_a_solutions():
+    assert "Cijk" not in exported("aiter", won()).text
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from gemmtune.atomic import write_atomically
-from tests.exports.samples import amd_target, exported, rocm_validators, won
+from tests.exports.samples import amd_target, exported, like_for, rocm_validators, withdrawn, won
 from tests.factories import H100, LAYER, MI300X
 
 OVERRIDE = ("export", "--format", "hipblaslt-override")
+TUNABLEOP = ("export", "--format", "tunableop", "--allow-unconfirmed")
 BACKUP = ("export", "--format", "jsonl")
 ROCBLAS_ROW = "GemmTunableOp_Half_NN,nn_8_8_8_ld_8_8_8,Gemm_Rocblas_-5,0.1\n"
 WINNER_ROW = "GemmTunableOp_BFloat16_TN,tn_6144_128_4096_ld_4096_4096_6144,Gemm_Hipblaslt_99,0.1\n"
@@ -41,9 +42,9 @@ def test_of_several_targets_one_must_be_chosen_unless_only_one_suits(cli, stored
 def test_a_file_that_is_there_keeps_its_rows_unless_it_is_overwritten(cli, stored):
     stored(won())
     Path("tuned0.csv").write_text(rocm_validators() + ROCBLAS_ROW)
-    cli("export", "--format", "tunableop", "-o", "tuned0.csv")
+    cli(*TUNABLEOP, "-o", "tuned0.csv")
     assert ROCBLAS_ROW in Path("tuned0.csv").read_text()
-    cli("export", "--format", "tunableop", "-o", "tuned0.csv", "--like", "tuned0.csv", "--overwrite")
+    cli(*TUNABLEOP, "-o", "tuned0.csv", "--like", "tuned0.csv", "--overwrite")
     assert ROCBLAS_ROW not in Path("tuned0.csv").read_text()
     assert "Gemm_Hipblaslt_7" in Path("tuned0.csv").read_text()
 
@@ -54,7 +55,7 @@ def test_a_file_saved_by_a_spreadsheet_merges_like_a_clean_one(cli, stored, enco
     stored(won())
     clean = rocm_validators() + ROCBLAS_ROW
     Path("saved.csv").write_text((clean + ",,,\n").replace(",", delimiter), encoding, newline="\r\n")
-    merged = cli("export", "--format", "tunableop", "--merge", "saved.csv").stdout
+    merged = cli(*TUNABLEOP, "--merge", "saved.csv").stdout
     assert merged == exported("tunableop", won(), merge=clean).text
 
 
@@ -63,6 +64,28 @@ def test_a_refused_export_leaves_the_output_as_it_was(cli, stored):
     Path("notes.txt").write_text("precious")
     assert "--overwrite" in cli(*OVERRIDE, "-o", "notes.txt", status=1).stderr
     assert Path("notes.txt").read_text() == "precious"
+
+
+@pytest.mark.parametrize("name", ["tunableop", "aiter", "migraphx"])
+def test_a_tool_without_a_fallback_gets_unconfirmed_rows_only_when_they_are_allowed(cli, stored, name):
+    stored(won())
+    like = like_for(name)
+    earlier = exported(name, won(index=3), like=like).text
+    Path("out").write_text(earlier)
+    said = " ".join(cli("export", "--format", name, "-o", "out", status=1).stderr.split())
+    assert "--allow-unconfirmed" in said
+    assert "on such a GPU, with --server" in said
+    assert Path("out").read_text() == earlier
+
+    assert "could not confirm" in cli("export", "--format", name, "-o", "out", "--allow-unconfirmed").stderr
+    assert Path("out").read_text() == exported(name, won(), like=like).text
+
+
+def test_taking_the_last_row_out_of_a_file_needs_no_gpu(cli, stored):
+    Path("out").write_text(exported("aiter", won()).text)
+    stored(withdrawn(won()))
+    assert "withdrawn" in cli("export", "--format", "aiter", "-o", "out").stderr
+    assert "hipblaslt" not in Path("out").read_text()
 
 
 @pytest.fixture
@@ -85,13 +108,13 @@ def install_pytorch(tmp_path, monkeypatch):
 def test_validators_come_from_the_installed_pytorch(cli, stored, install_pytorch):
     stored(won())
     install_pytorch(rocm_validators())
-    assert cli("export", "--format", "tunableop").stdout.startswith(rocm_validators())
+    assert cli(*TUNABLEOP).stdout.startswith(rocm_validators())
 
 
 def test_a_pytorch_without_a_gpu_is_no_source_of_validators(cli, stored, install_pytorch):
     stored(won())
     install_pytorch("")
-    said = cli("export", "--format", "tunableop", status=1).stderr
+    said = cli(*TUNABLEOP, status=1).stderr
     assert "sees no GPU" in said
     assert "--like" in said
 

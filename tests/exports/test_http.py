@@ -3,13 +3,15 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import httpx
 import pytest
 from fastapi.testclient import TestClient
 
+from gemmtune.client.api import Api
+from gemmtune.errors import GemmtuneError
+from gemmtune.model import Problem
 from gemmtune.service.app import create_app
 from gemmtune.service.settings import ServiceSettings
-from tests.exports.samples import amd_target, exported, rocm_validators, won
+from tests.exports.samples import amd_target, exported, like_for, rocm_validators, won
 from tests.factories import H100, LAYER, MI300X
 
 LOG = b"hipblaslt-bench -m 64 -n 8 -k 32 -r bf16_r\n" * 3 + b"hipblaslt-bench -m -1 -n 8 -k 32\n"
@@ -38,21 +40,23 @@ def test_reading_takes_the_options_of_the_command(http):
 
 
 def test_an_export_is_an_attachment_with_its_counts(http):
-    response = http.get("/v1/exports/aiter")
+    response = http.get("/v1/exports/aiter?allow_unconfirmed=true")
     assert response.text == exported("aiter", won()).text
     assert response.headers["Content-Disposition"] == 'attachment; filename="bf16_tuned_gemm.csv"'
     assert (response.headers["Gemmtune-Rows"], response.headers["Gemmtune-Left-Out"]) == ("1", "1")
 
 
 def test_the_report_says_what_was_left_out(http):
-    report = http.get("/v1/exports/aiter?report=true").json()
-    assert [omission["reason"] for omission in report["left_out"]] == ["unverified"]
-    assert http.get("/v1/exports/aiter?report=true&allow_unverified=true").json()["rows"] == 2
+    path = "/v1/exports/aiter?report=true&allow_unconfirmed=true"
+    assert [omission["reason"] for omission in http.get(path).json()["left_out"]] == ["unverified"]
+    assert http.get(f"{path}&allow_unverified=true").json()["rows"] == 2
 
 
 def test_an_uploaded_file_is_merged_or_only_imitated(http):
-    assert http.post("/v1/exports/tunableop", content=THEIRS).text.startswith(THEIRS)
-    assert "Gemm_Hipblaslt_5" not in http.post("/v1/exports/tunableop?rows=discard", content=THEIRS).text
+    path = "/v1/exports/tunableop?allow_unconfirmed=true"
+    assert http.post(path, content=THEIRS).text.startswith(THEIRS)
+    imitation = http.post(f"{path}&rows=discard", content=THEIRS).raise_for_status().text
+    assert "Gemm_Hipblaslt_5" not in imitation
 
 
 @pytest.mark.parametrize(
@@ -61,6 +65,9 @@ def test_an_uploaded_file_is_merged_or_only_imitated(http):
         ("GET", "/v1/exports/xml", b"", 404, "use one of jsonl"),
         ("GET", "/v1/exports/aiter?target=t1-none", b"", 404, "t1-none"),
         ("GET", "/v1/exports/tunableop", b"", 422, "validators"),
+        ("GET", "/v1/exports/aiter", b"", 422, "allow_unconfirmed=true"),
+        ("GET", "/v1/exports/migraphx", b"", 422, "allow_unconfirmed=true"),
+        ("POST", "/v1/exports/tunableop", THEIRS, 422, "allow_unconfirmed=true"),
         ("POST", "/v1/exports/migraphx", b"\xff\x00[", 422, "not a MIGraphX"),
         ("POST", "/v1/shapes?dtype=uint8", LOG, 422, "unsigned"),
         ("POST", "/v1/shapes?colour=red", LOG, 422, "colour"),
@@ -97,21 +104,30 @@ def test_guesses_need_the_role_submit_and_a_backup_the_role_admin(stored):
 def test_a_quarantined_row_leaves_a_merged_file_after_1000_later_withdrawals(
     cli, stored, start_server, later_target
 ):
-    earlier = exported("aiter", won()).text
-    Path("earlier.csv").write_text(earlier)
-    faulty = won()
-    stored(faulty, won(LAYER.with_n(1), 8)).results.quarantine(faulty.id, "wrong numbers")
+    faulty, sound = won(), won(LAYER.with_n(1), 8)
+    stored(faulty, sound).results.quarantine(faulty.id, "wrong numbers")
     later = {"standing": "quarantined", "decided_at": datetime.now(UTC) + timedelta(seconds=1)}
-    stored(*(won(LAYER.with_n(1000 + i), target=later_target).model_copy(update=later) for i in range(1000)))
-    command = ("export", "--format", "aiter", "--merge", "earlier.csv", "--target", MI300X.id)
-
+    others = (Problem(m=8, n=1 + i, k=8, dtype="f64", trans_a="T", trans_b="T") for i in range(1000))
+    stored(*(won(problem, target=later_target).model_copy(update=later) for problem in others))
     url = start_server(db=Path("results.db").resolve()).url
-    merged = [
-        cli(*command).stdout,
-        cli(*command, "--server", url).stdout,
-        httpx.post(f"{url}/v1/exports/aiter?target={MI300X.id}", content=earlier, timeout=60).text,
-    ]
-    assert merged == [exported("aiter", won(LAYER.with_n(1), 8)).text] * 3
+
+    for name in ("hipblaslt-override", "tunableop", "aiter", "migraphx"):
+        like = like_for(name)
+        Path("earlier").write_text(exported(name, faulty, like=like).text)
+        command = (
+            "export",
+            "--format",
+            name,
+            "--merge",
+            "earlier",
+            "--target",
+            MI300X.id,
+            "--allow-unconfirmed",
+        )
+        with Api(url) as api:
+            served = api.export(name, MI300X.id, merge=Path("earlier").read_bytes(), allow_unconfirmed=True)
+        merged = [cli(*command).stdout, cli(*command, "--server", url).stdout, served]
+        assert merged == [exported(name, sound, like=like).text] * 3
 
 
 def test_the_commands_work_through_a_service(cli, stored, server):
@@ -121,5 +137,8 @@ def test_the_commands_work_through_a_service(cli, stored, server):
     cli("import", "-", "--server", server.url, stdin=backup)
     remote = ("export", "--server", server.url, "--format")
     assert cli(*remote, "jsonl", "--target", target.id).stdout.startswith(backup)
-    assert ",hipblaslt,7," in cli(*remote, "aiter", "--target", target.id).stdout
+    assert "--allow-unconfirmed" in cli(*remote, "aiter", "--target", target.id, status=1).stderr
+    assert ",hipblaslt,7," in cli(*remote, "aiter", "--target", target.id, "--allow-unconfirmed").stdout
+    with Api(server.url) as api, pytest.raises(GemmtuneError, match="allow_unconfirmed"):
+        api.export("aiter", target.id)
     assert "no GPU" in cli(*remote, "aiter", status=1).stderr

@@ -11,7 +11,7 @@ from gemmtune.cache import Database
 from gemmtune.formats.exports import export_backup, import_file
 from gemmtune.formats.readers import ReadOptions, read_workload
 from gemmtune.model import Demand, Guess, Problem
-from tests.exports.samples import exported, fallback, rocm_validators, solution, won
+from tests.exports.samples import exported, fallback, like_for, solution, won
 from tests.factories import H100, LAYER, MI300X, make_result
 
 sizes = st.sampled_from([1, 2, 16, 100, 4096])
@@ -49,7 +49,7 @@ def what_the_key_holds(name, problem):
 @given(chosen=st.lists(problems(), min_size=1, max_size=8, unique_by=lambda problem: problem.key))
 def test_each_result_is_either_read_back_from_the_file_or_reported(name, chosen):
     results = [won(problem, index) for index, problem in enumerate(chosen, start=1)]
-    like = [rocm_validators()] * (name == "tunableop")
+    like = like_for(name)
     export = exported(name, *results, like=like)
 
     reported = {omission.problem.key for omission in export.left_out}

@@ -4,7 +4,17 @@ import pytest
 
 from gemmtune.formats.exports import NotExportable
 from gemmtune.model import Solution
-from tests.exports.samples import MIB, exported, fallback, reasons, rocm_validators, solution, withdrawn, won
+from tests.exports.samples import (
+    MIB,
+    exported,
+    fallback,
+    like_for,
+    reasons,
+    rocm_validators,
+    solution,
+    withdrawn,
+    won,
+)
 from tests.factories import H100, LAYER
 
 OVERRIDE = "hipblaslt-override"
@@ -45,6 +55,47 @@ def test_an_unchecked_runner_up_never_stands_in():
 def test_no_row_is_written_if_the_default_won_within_the_workspace():
     result = won(solution=GREEDY, alternatives=[fallback(solution(8), is_default=True)])
     assert reasons(exported(OVERRIDE, result)) == ["default_won"]
+
+
+@pytest.mark.parametrize("name", AMD_FORMATS)
+@pytest.mark.parametrize(("time_us", "written"), [(45.0, True), (55.0, False)])
+def test_a_substitute_must_beat_the_default_that_has_the_tools_whole_workspace(name, time_us, written):
+    small = fallback(solution(8), time_us=time_us, default_time_us=60.0)
+    result = won(solution=solution(7, 300 * MIB), default_time_us=50.0, alternatives=[small])
+    export = exported(name, result, like=like_for(name))
+    assert (export.rows > 0, reasons(export)) == (written, [] if written else ["workspace"])
+
+
+@pytest.mark.parametrize(("own_default_us", "written"), [(60.0, [8]), (55.0, [])])
+def test_where_the_default_has_the_small_workspace_too_a_substitute_must_beat_that_one(
+    own_default_us, written
+):
+    small = fallback(solution(8), time_us=55.0, default_time_us=own_default_us)
+    result = won(solution=GREEDY, default_time_us=50.0, alternatives=[small])
+    assert indices(exported(OVERRIDE, result, workspace_bytes=MIB)) == written
+
+
+def test_a_kernel_that_was_only_its_own_baseline_does_not_serve_aiters_large_token_counts():
+    slow = fallback(solution(8), 0, time_us=140.0, default_time_us=140.0)
+    times = {"time_us": 100.0, "default_time_us": 100.0}
+    result = won(
+        LAYER.with_n(8192), solution=solution(7, 32 * MIB), is_default=True, alternatives=[slow], **times
+    )
+    assert exported("aiter", result).rows == 0
+
+
+@pytest.mark.parametrize(("quarantined", "written", "rows"), [(120, 128, 0), (9000, 8192, 0), (64, 128, 1)])
+def test_aiter_does_not_get_a_quarantined_kernel_from_a_neighbours_row(quarantined, written, rows):
+    assert (
+        exported("aiter", won(LAYER.with_n(written)), withdrawn(won(LAYER.with_n(quarantined)))).rows == rows
+    )
+
+
+def test_a_files_own_rows_that_nothing_confirmed_are_counted_in_a_warning():
+    export = exported(OVERRIDE, won(), merge=exported(OVERRIDE, won(LAYER.with_n(64), 8)).text)
+    assert export.warnings == (
+        "of the file's rows for the Lt library, kept 1; no GPU here could confirm them",
+    )
 
 
 def test_of_problems_that_collide_the_most_called_gets_the_row_and_the_other_is_reported():
@@ -92,13 +143,13 @@ def test_a_quarantined_kernel_gets_no_row_under_another_index_either():
 def test_another_providers_faster_solution_changes_nothing(name, is_default, workspace_bytes):
     faster = Solution(provider="triton", index=99, name="faster", workspace_bytes=workspace_bytes)
     with_best = won(is_default=is_default, best=fallback(faster, time_us=1.0))
-    like = [rocm_validators()] * (name == "tunableop")
+    like = like_for(name)
     assert exported(name, with_best, like=like) == exported(name, won(is_default=is_default), like=like)
 
 
 @pytest.mark.parametrize("name", AMD_FORMATS)
 def test_a_solution_without_an_index_is_left_out_and_reported(name):
-    export = exported(name, won(index=None), like=[rocm_validators()] * (name == "tunableop"))
+    export = exported(name, won(index=None), like=like_for(name))
     assert (export.rows, reasons(export)) == (0, ["unfit"])
     assert "no index" in export.left_out[0].detail
     assert "None" not in export.text

@@ -125,9 +125,36 @@ def test_on_nvidia_a_row_must_also_beat_the_default_with_the_larger_workspace():
     assert reasons(export(greedy_on_h100(55.0), like=[CUDA])) == ["workspace"]
 
 
-def test_more_workspace_than_pytorch_allows_comes_with_the_variable_to_set():
+def test_asking_for_more_workspace_than_pytorch_has_gives_no_such_row_and_names_the_variable():
     made = export(greedy_on_h100(45.0), like=[CUDA], workspace_bytes=8 * MIB)
-    assert "CUBLASLT_WORKSPACE_SIZE=8192" in made.warnings[0]
+    assert "_tile_21_" in made.text
+    assert "runs with CUBLASLT_WORKSPACE_SIZE=8192, set the same for `gemmtune export`" in made.warnings[0]
+
+
+@pytest.mark.parametrize(("size_kib", "written"), [(None, 0), ("102400", 0), ("131072", 1)])
+def test_on_rocm_a_row_beyond_the_usual_workspace_needs_the_variable_here_and_there(size_kib, written):
+    environ = {"HIPBLASLT_WORKSPACE_SIZE": size_kib} if size_kib else {}
+    made = export(won(solution=solution(7, 100 * MIB)), workspace_bytes=128 * MIB, environ=environ)
+    [warning] = made.warnings
+    assert made.rows == written
+    assert "HIPBLASLT_WORKSPACE_SIZE=131072" in warning
+    assert ("leave their output unwritten" in warning) == bool(written)
+
+
+def test_a_larger_workspace_that_no_row_uses_needs_no_warning():
+    assert export(won(), environ={"HIPBLASLT_WORKSPACE_SIZE": "131072"}).warnings == ()
+
+
+def test_on_nvidia_a_row_gets_no_more_than_cublas_is_configured_with():
+    deterministic = {"CUBLAS_WORKSPACE_CONFIG": ":16:8", "CUBLASLT_WORKSPACE_SIZE": "32768"}
+    made = export(greedy_on_h100(45.0), like=[CUDA], environ=deterministic, workspace_bytes=8 * MIB)
+    assert reasons(made) == ["workspace"]
+    assert "CUBLAS_WORKSPACE_CONFIG" in made.warnings[0]
+
+
+def test_the_application_is_told_to_select_kernels_as_the_export_did():
+    made = export(won(), environ={"TENSILE_SOLUTION_SELECTION_METHOD": "2"})
+    assert "with TENSILE_SOLUTION_SELECTION_METHOD=2 too" in made.warnings[0]
 
 
 @pytest.mark.parametrize(

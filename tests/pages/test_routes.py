@@ -165,6 +165,15 @@ def test_a_preview_says_what_an_export_leaves_out(site, database):
     assert "f16 NN 64x64x64" in text.partition("Left out")[2]
 
 
+def test_a_download_of_unconfirmed_rows_needs_the_checkbox_and_a_preview_warns(site, database):
+    database.backup.restore([make_result()])
+    path = f"/exports/aiter?target={MI300X.id}"
+    assert site.get("/jobs").text.count('name="allow_unconfirmed"') == 3
+    assert "checkbox" in text_of(site.post(path), 422)
+    assert ",hipblaslt," in site.post(path, data={"allow_unconfirmed": "on"}).text
+    assert "no GPU to confirm" in text_of(site.post(f"/exports/aiter/preview?target={MI300X.id}"))
+
+
 def test_the_jobs_page_offers_the_exports_that_suit_a_target(site, database):
     database.backup.restore([make_result(), make_result(target=H100)])
     assert "Download jsonl" in site.get("/jobs").text

@@ -27,8 +27,8 @@ _PRESENT_HEADERS = ("etag", "location", "www-authenticate")
 class Conversation:
     """Keeps each answer in `answers`, under the request's number and route."""
 
-    def __init__(self, http, tokens):
-        self.http, self.tokens = http, tokens
+    def __init__(self, http, tokens, export_options):
+        self.http, self.tokens, self.export_options = http, tokens, export_options
         self.answers, self.routes = {}, set()
 
     def ask(self, role, route, body=None, *, status=200, headers=None, path=None, **query):
@@ -61,10 +61,11 @@ def _body_of(response):
     return response.json() if "json" in media_type else response.text
 
 
-def converse(url, tokens):
+def converse(url, tokens, **export_options):
+    """`export_options` are for the one request that now needs more than it did: an unconfirmed export."""
     with httpx.Client(base_url=url, headers={"User-Agent": "gemmtune/0.1.0"}, trust_env=False) as http:
         http.timeout = 120
-        talk = Conversation(http, tokens)
+        talk = Conversation(http, tokens, export_options)
         # Hits are counted some time after their answer, so they come when nothing will show the counts.
         for part in (_store, _miss, _read, _files, _withdraw, _work, _refusals, _hit):
             part(talk)
@@ -128,7 +129,14 @@ def _files(talk):
     talk.ask("read", "POST /v1/shapes", "m,n,k,calls\n64,1,32,5\n", dtype="f16", tokens="1,8")
     talk.ask("read", "GET /v1/exports/{name}", path="jsonl")
     talk.ask("read", "GET /v1/exports/{name}", path="hipblaslt-override", target=MI300X_ID, report=True)
-    table = talk.ask("read", "POST /v1/exports/{name}", VALIDATORS, path="tunableop", target=MI300X_ID)
+    table = talk.ask(
+        "read",
+        "POST /v1/exports/{name}",
+        VALIDATORS,
+        path="tunableop",
+        target=MI300X_ID,
+        **talk.export_options,
+    )
     talk.ask("submit", "POST /v1/imports", table.text)
     talk.ask("admin", "POST /v1/imports", BACKUP.read_bytes())
 

@@ -46,4 +46,4 @@ def test_every_route_answers_as_it_did(services):
     old, new, tokens = services
     before = converse(old.url, tokens)
     assert before.routes == {route for route in routes_of(old, tokens) if " /v1/" in route}
-    assert_kept(before.answers, converse(new.url, tokens).answers)
+    assert_kept(before.answers, converse(new.url, tokens, allow_unconfirmed=True).answers)

@@ -1,7 +1,7 @@
 """Writing backups and the files that other tools load, and importing both.
 
 `export` makes a file's text, for the service and the command alike. `export_to_file` also picks the target
-for this machine, has its library confirm the rows, and writes the file.
+for this machine, has its GPU confirm and check the rows, and writes the file.
 """
 
 from gemmtune.formats.exports.exporter import ExportOptions, NotExportable, UnsuitableFile, UsersFile

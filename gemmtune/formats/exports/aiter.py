@@ -3,18 +3,29 @@
 import csv
 import io
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gemmtune.formats.exports.exporter import ExportOptions, Lookup, MergedRow, NoRow, UsersFile, parse_back
+from gemmtune.formats.exports.exporter import (
+    UNLIMITED_BYTES,
+    ExportOptions,
+    Lookup,
+    MergedRow,
+    NoRow,
+    UsersFile,
+    Workspace,
+    parse_back,
+)
+from gemmtune.formats.exports.variants import with_padded_columns, with_row_scales
 from gemmtune.formats.readers import Unreadable
 from gemmtune.formats.readers.aiter import TYPE_NAMES, parse_problem, read_row
 from gemmtune.formats.readers.cells import parse_bool, parse_int
 from gemmtune.formats.readers.fields import bare_name
 from gemmtune.formats.readers.parsed import Reading
 from gemmtune.formats.readers.tables import parse_header, split_row
-from gemmtune.model import Problem, Result, Target
+from gemmtune.model import Problem, Result, Solution, Target
 from gemmtune.units import counted, tflops
 
 _KEY_COLUMNS = ("gfx", "cu_num", "M", "N", "K", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle")
@@ -22,6 +33,11 @@ _COLUMNS = (*_KEY_COLUMNS, "libtype", "solidx", "splitK", "us", "kernelName", "e
 _SPELLED = {bare_name(column): column for column in (*_COLUMNS, "soltimes")}
 _NOT_IN_KEY = ("lda", "ldb", "alignment", "scale_a", "scale_b", "reduction")
 _WORKSPACE_BYTES = 256 << 20
+# Where M has no row, AITER rounds it up to a step: the first here whose bound M does not exceed.
+_STEPS_UP_TO = ((256, 16), (1024, 32), (4096, 64))
+_LARGEST_STEP = 128
+# A larger M than this then takes this one's row, in a layer of over 1024 outputs (4096 in some releases).
+_LARGEST_M, _WIDE_LAYER = 8192, 1024
 # Some kernels need n to be a multiple of a number. Their names give it after the second AFEM or after AF1EM.
 _N_MULTIPLE = re.compile(r"(?:_AFEM\d+_AFEM|_AF1EM)(\d+)")
 
@@ -35,6 +51,9 @@ class _Table:
 
 
 class Aiter:
+    falls_back = False
+    takes_only_listed = False
+
     def __init__(self, target: Target, options: ExportOptions) -> None:
         self._gpu = {"gfx": target.arch.partition(":")[0], "cu_num": str(target.compute_units)}
         self._workspace_bytes = options.workspace_up_to(_WORKSPACE_BYTES)
@@ -43,7 +62,7 @@ class Aiter:
         self._columns = next((table.columns for table in tables if "solidx" in table.columns), _COLUMNS)
         self._users_rows: dict[str, Cells] = {}
         self.merged_rows: dict[str, MergedRow] = {}
-        self.warnings: list[str] = []
+        self._warnings: list[str] = []
         if options.merge in options.files:
             self._keep_rows_of(options.files[0], tables[0])
 
@@ -52,15 +71,38 @@ class Aiter:
             raise NoRow("no_key", "AITER always computes in f32, with one type for C and D")
         cells = {name: cell for name, cell in self._key_cells(problem).items() if name in self._columns}
         plain_problem = parse_back(lambda: parse_problem(cells), problem, _NOT_IN_KEY)
-        # This row also serves every larger token count, and a workspace may grow with that.
-        serves_larger = problem.n == 8192 and problem.m > 4096
-        return [Lookup(plain_problem.key, 0 if serves_larger else self._workspace_bytes, plain_problem)]
+        return [Lookup(plain_problem.key, plain_problem)]
 
-    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
-        multiple = _N_MULTIPLE.search(pick.solution.name)
+    def later_keys(self, problem: Problem) -> list[str]:
+        [lookup] = self.lookups(problem)
+        return [lookup.plain_problem.with_n(tokens).key for tokens in _rounded(problem.n, problem.m)]
+
+    def also_served(self, plain_problem: Problem) -> list[Problem]:
+        tokens, outputs = plain_problem.n, plain_problem.m
+        # The counts that round up to this one are all those from some count on.
+        fewest = 1 + bisect_left(range(1, tokens), True, key=lambda count: tokens in _rounded(count, outputs))
+        counts = [fewest, *[_LARGEST_M + 1] * _serves_larger(plain_problem)]
+        sliced = [with_padded_columns(plain_problem.with_n(count), "ab") for count in counts]
+        return [*sliced, *with_row_scales(plain_problem)]
+
+    def workspace(self, problem: Problem) -> Workspace:
+        return Workspace(
+            most_bytes=_WORKSPACE_BYTES,
+            # A kernel's workspace may grow with the token count, so a row without a bound gets none.
+            row_bytes=0 if _serves_larger(problem) else self._workspace_bytes,
+            offered_bytes=_WORKSPACE_BYTES,
+            # Without a row AITER calls PyTorch, whose workspace is not limited by anything that we choose.
+            default_bytes=UNLIMITED_BYTES,
+        )
+
+    def check_row(self, lookup: Lookup, solution: Solution) -> None:
+        multiple = _N_MULTIPLE.search(solution.name)
         if multiple and multiple[1] != "1":
             needs = f"its kernel needs a multiple of {multiple[1]} tokens"
             raise NoRow("unfit", f"{needs}, but AITER also uses a row for smaller counts")
+
+    def warnings(self, rows: Mapping[str, Result]) -> list[str]:
+        return self._warnings
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         merged = self._users_rows | {key: self._cells(pick) for key, pick in rows.items()}
@@ -82,7 +124,7 @@ class Aiter:
             self._users_rows.setdefault(key, cells)
             self.merged_rows.setdefault(key, merged_row)
         if repeats := len(table.rows) - len(self.merged_rows):
-            self.warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
+            self._warnings.append(f"dropped {counted(repeats, 'row')} of {file.name} that repeated a key")
 
     def _merged_row(self, cells: Cells) -> tuple[str, MergedRow]:
         if all(cells.get(column, ours) == ours for column, ours in self._gpu.items()):
@@ -106,19 +148,29 @@ class Aiter:
         }
 
     def _cells(self, pick: Result) -> Cells:
-        name = pick.solution.name
         return self._key_cells(pick.problem) | {
             "libtype": "hipblaslt",
             "solidx": str(pick.solution.index),
             "splitK": "0",
             "us": f"{pick.time_us:.4f}",
             "soltimes": f"{pick.time_us:.4f}",
-            # AITER ignores this column. Keep out any name that a spreadsheet could take for a formula.
-            "kernelName": name if name.isidentifier() else "",
+            # Newer releases ignore a row that has any name but the kernel's, and we know the solution's.
+            "kernelName": "",
             "err_ratio": "0.0",
             "tflops": f"{tflops(pick.problem.flops, pick.time_us):.2f}",
             "bw": f"{pick.problem.traffic_bytes / pick.time_us / 1e3:.2f}",
         }
+
+
+def _rounded(tokens: int, outputs: int) -> set[int]:
+    """The token counts whose rows AITER may take for this one."""
+    step = next((step for bound, step in _STEPS_UP_TO if tokens <= bound), _LARGEST_STEP)
+    counts = {-(-tokens // step) * step, 1 << (tokens - 1).bit_length()}
+    return counts | {_LARGEST_M} if tokens > _LARGEST_M and outputs > _WIDE_LAYER else counts
+
+
+def _serves_larger(problem: Problem) -> bool:
+    return problem.n == _LARGEST_M and problem.m > _WIDE_LAYER
 
 
 def _as_aiter_writes(column: str, cell: str) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.formats.exports.report import Reason
 from gemmtune.formats.readers.text import ByteStream, read_text
 from gemmtune.model import Problem, Result, Solution, Target
 
+UNLIMITED_BYTES = 2**63 - 1
 _MAX_FILE_BYTES = 64 << 20
 
 
@@ -60,6 +61,7 @@ class ExportOptions:
     replace: bool = False
     workspace_bytes: int | None = None
     allow_unverified: bool = False
+    allow_unconfirmed: bool = False
     ask_pytorch: Callable[[], UsersFile] | None = None
     environ: Mapping[str, str] = field(default_factory=dict)
 
@@ -75,16 +77,21 @@ class ExportOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Lookup:
-    """A key that the tool looks up, and the workspace that it gives the kernel which it finds there.
+class Workspace:
+    """What a tool gives the kernel for one problem."""
 
-    Most tools launch a row's kernel without checking it, so the kernel must also fit `plain_problem`: the
-    problem that the key parses back to. That is None if the tool does check.
-    """
+    most_bytes: int  # a kernel that needs more does not run
+    row_bytes: int  # the most that we let a new row need; never above `most_bytes`
+    offered_bytes: int  # the limit that the tool states to the library, on which a kernel's need can depend
+    default_bytes: int  # what the library's default gets when there is no row
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """A key that the tool looks up, and the problem that the key parses back to."""
 
     key: str
-    workspace_bytes: int
-    plain_problem: Problem | None
+    plain_problem: Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,21 +106,35 @@ class MergedRow:
 class Exporter(Protocol):
     """Writes one file for one tool. The constructor raises NotExportable if the user's files do not suit."""
 
+    # Whether the tool runs its default when a row's kernel does not fit. Otherwise the output is wrong.
+    falls_back: ClassVar[bool]
+
     def __init__(self, target: Target, options: ExportOptions) -> None: ...
+
+    @property
+    def takes_only_listed(self) -> bool:
+        """Whether the tool looks for a row's kernel in the library's list, rather than build it."""
 
     @property
     def merged_rows(self) -> Mapping[str, MergedRow]:
         """The merged file's rows, by key."""
 
-    @property
-    def warnings(self) -> Sequence[str]:
-        """What the user must know or do for the file to work."""
-
     def lookups(self, problem: Problem) -> list[Lookup]:
         """The keys that the tool looks up for this problem. Raises NoRow if it never runs the problem."""
 
-    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
-        """Raise NoRow if the tool cannot use `pick`: the result `stored`, cut down to the workspace."""
+    def later_keys(self, problem: Problem) -> list[str]:
+        """The keys that the tool turns to if the problem's own have no row."""
+
+    def also_served(self, plain_problem: Problem) -> list[Problem]:
+        """A few problems that stand for all the others which get this one's row."""
+
+    def workspace(self, problem: Problem) -> Workspace: ...
+
+    def check_row(self, lookup: Lookup, solution: Solution) -> None:
+        """Raise NoRow if the tool cannot use this solution."""
+
+    def warnings(self, rows: Mapping[str, Result]) -> list[str]:
+        """What the user must know or do for a file with these rows to work."""
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         """The merged file with `rows` put in, and without its rows whose keys are in `removed`."""

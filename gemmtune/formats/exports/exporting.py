@@ -9,12 +9,12 @@ from gemmtune.formats.exports.jsonl import format_records
 from gemmtune.formats.exports.migraphx import Migraphx
 from gemmtune.formats.exports.override import Override
 from gemmtune.formats.exports.report import Export
+from gemmtune.formats.exports.row_checks import Gpu, RowChecks
 from gemmtune.formats.exports.selection import RowSelector
 from gemmtune.formats.exports.tunableop import TunableOp
 from gemmtune.model import Backend, Target
 from gemmtune.model.store import Store
 from gemmtune.model.target import match_target
-from gemmtune.tuner.backends.protocols import Library
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,11 @@ class Format:
     backends: tuple[Backend, ...]
     exporter: type[Exporter] | None
     needs_file: bool = False
+
+    @property
+    def needs_confirming(self) -> bool:
+        """Whether a row that does not fit makes the tool's output wrong."""
+        return self.exporter is not None and not self.exporter.falls_back
 
 
 FORMATS = {
@@ -77,16 +82,16 @@ def format_named(name: str) -> Format:
 
 
 def export(
-    store: Store, name: str, target: Target | None, options: ExportOptions, library: Library | None = None
+    store: Store, name: str, target: Target | None, options: ExportOptions, gpu: Gpu | None = None
 ) -> Export | Iterator[str]:
     """A file for another tool, or the lines of a backup.
 
     With no target, a backup covers all targets, and another format takes the only one that there is.
-    `library` confirms each row, if it is the target's.
+    `gpu` confirms and checks each row, if it is the target's.
     """
     if format_named(name).exporter is None:
         return export_backup(store, target)
-    return _export_rows(store, name, target or match_target(store.targets.all(), None), options, library)
+    return _export_rows(store, name, target or match_target(store.targets.all(), None), options, gpu)
 
 
 def export_backup(store: Store, target: Target | None = None) -> Iterator[str]:
@@ -97,9 +102,7 @@ def export_backup(store: Store, target: Target | None = None) -> Iterator[str]:
     )
 
 
-def _export_rows(
-    store: Store, name: str, target: Target, options: ExportOptions, library: Library | None
-) -> Export:
+def _export_rows(store: Store, name: str, target: Target, options: ExportOptions, gpu: Gpu | None) -> Export:
     chosen = format_named(name)
     if chosen.exporter is None or target.backend not in chosen.backends:
         suitable = ", ".join(other for other, each in FORMATS.items() if target.backend in each.backends)
@@ -112,18 +115,25 @@ def _export_rows(
             f"there are no results for {target}; run `gemmtune tune` or `gemmtune retune` there"
         )
     exporter = chosen.exporter(target, options)
-    own_library = library if library and library.target == target else None
-    selector = RowSelector(exporter, options, own_library, store.results.get)
+    checks = RowChecks(exporter, gpu) if gpu and gpu.target == target else None
+    selector = RowSelector(exporter, options, checks, store.results.get)
     selector.select(results, withdrawn)
+    if selector.rows and checks is None and chosen.needs_confirming and not options.allow_unconfirmed:
+        raise NotExportable(
+            f"no GPU here can confirm the rows for {target}, and with {name} a row that does not fit gives "
+            "wrong output without an error. Run `gemmtune export` on such a GPU, with --server if a service "
+            "holds the results. Or accept the risk with --allow-unconfirmed "
+            "(allow_unconfirmed=true over HTTP, or the checkbox on the web page)"
+        )
     replaced = len(selector.rows.keys() & exporter.merged_rows.keys())
     return Export(
         format=name,
         target=target,
-        confirmed=own_library is not None,
+        confirmed=checks is not None,
         rows=len(selector.rows),
         kept=len(exporter.merged_rows) - replaced - len(selector.removed),
         replaced=replaced,
         left_out=tuple(dict.fromkeys(selector.left_out)),
-        warnings=(*exporter.warnings, *selector.warnings),
+        warnings=(*exporter.warnings(selector.rows), *selector.warnings),
         text=exporter.render(selector.rows, selector.removed),
     )

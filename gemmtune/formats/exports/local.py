@@ -1,46 +1,87 @@
-"""This machine's part in an export: its GPU library, and the target that goes with it."""
+"""This machine's part in an export: its GPU, and the target that goes with it."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 
 from gemmtune.errors import DeviceUnavailable
-from gemmtune.formats.exports.exporter import NotExportable
-from gemmtune.model import Backend, Target
+from gemmtune.formats.exports.exporter import UNLIMITED_BYTES, NotExportable
+from gemmtune.model import Backend, Problem, Rejection, Solution, Target
 from gemmtune.model.target import match_target, nearest_target
-from gemmtune.tuner.backends.protocols import Library
-from gemmtune.tuner.devices import find_devices, open_library
+from gemmtune.tuner.confirmation import confirm
+from gemmtune.tuner.devices import Device, find_devices, open_library
+from gemmtune.tuner.tuner import Tuner
+
+
+class LocalGpu:
+    """The `Gpu` of `row_checks.py`: the library in this process, and a tuner's child for launches."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._resources = ExitStack()
+        self._library = self._resources.enter_context(closing(open_library(device)))
+        self.target = self._library.target
+        self._listed: set[Hashable] = set()
+        self._checked: dict[tuple[str, Solution, int], Rejection | None] = {}
+
+    def confirm(self, problem: Problem, solution: Solution) -> None:
+        with closing(self._library.plan(problem)) as plan:
+            confirm(plan, solution, UNLIMITED_BYTES)
+
+    def is_listed(self, problem: Problem, solution: Solution) -> bool:
+        # The list depends on the types and transposes, which a kernel is built for, so it can be kept.
+        if solution.kernel not in self._listed:
+            with closing(self._library.plan(problem)) as plan:
+                space = plan.space(UNLIMITED_BYTES, (), exhaustive=True)
+            self._listed.update(listed.kernel for listed in iter(space.propose, None))
+        return solution.kernel in self._listed
+
+    def needed_bytes(self, problem: Problem, solution: Solution, offered_bytes: int) -> int:
+        with closing(self._library.plan(problem)) as plan:
+            return plan.rebuild(solution, offered_bytes).solution.workspace_bytes
+
+    def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
+        # A problem can have dozens of keys, all with the same row.
+        asked = (problem.key, solution, workspace_bytes)
+        if asked not in self._checked:
+            self._checked[asked] = self._tuner.check(problem, solution, workspace_bytes)
+        return self._checked[asked]
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @cached_property
+    def _tuner(self) -> Tuner:
+        """Starting one takes seconds, and some exports launch nothing."""
+        return self._resources.enter_context(Tuner(self.device))
 
 
 @contextmanager
-def open_gpu_library(device_name: str, *, must_work: bool) -> Iterator[tuple[Library | None, int]]:
-    """The library of this machine's GPU and that GPU's number, or None and 0 if there is no GPU.
-
-    A GPU that does not work counts as none, unless `must_work` or the user named it.
-    """
-    library, index = None, 0
+def open_gpu(device_name: str, *, must_work: bool) -> Iterator[LocalGpu | None]:
+    """This machine's GPU, if any. A broken one counts as none, unless `must_work` or the user named it."""
+    gpu = None
     try:
         device = find_devices(device_name)[0]
         if device.kind != "cpu":
-            library, index = open_library(device), device.index
+            gpu = LocalGpu(device)
     except DeviceUnavailable:
         if must_work or device_name != "auto":
             raise
-    if library is None:
-        yield None, index
+    if gpu is None:
+        yield None
         return
-    with closing(library):
-        yield library, index
+    with closing(gpu):
+        yield gpu
 
 
 def choose_export_target(
-    targets: Sequence[Target], name: str | None, library: Library | None, backends: Collection[Backend]
+    targets: Sequence[Target], name: str | None, own: Target | None, backends: Collection[Backend]
 ) -> Target:
     """The target that the user named, else this machine's own, else the only one with one of `backends`."""
     if name:
         return match_target(targets, name)
-    if library is None:
+    if own is None:
         return match_target([target for target in targets if target.backend in backends] or targets, None)
-    own = library.target
     same_backend = [target for target in targets if target.backend == own.backend]
     if same_backend and own not in same_backend:
         nearest = nearest_target(own, same_backend)

@@ -6,7 +6,16 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gemmtune.formats.exports.exporter import ExportOptions, Lookup, MergedRow, NoRow, UsersFile, parse_back
+from gemmtune.formats.exports.exporter import (
+    UNLIMITED_BYTES,
+    ExportOptions,
+    Lookup,
+    MergedRow,
+    NoRow,
+    UsersFile,
+    Workspace,
+    parse_back,
+)
 from gemmtune.formats.readers.migraphx import TYPE_NAMES, parse_key, sections
 from gemmtune.model import Matrix, Problem, Result, Solution, Target
 
@@ -19,6 +28,9 @@ _NOT_IN_KEY = ("alpha", "alignment", "reduction")
 
 
 class Migraphx:
+    falls_back = False
+    takes_only_listed = False
+
     def __init__(self, target: Target, options: ExportOptions) -> None:
         self._workspace_bytes = options.workspace_up_to(_WORKSPACE_BYTES)
         caches = [_read_cache(file, target) for file in options.files]
@@ -27,7 +39,6 @@ class Migraphx:
         if options.merge in options.files:
             self._document, self._pairs = caches[0]
         self.merged_rows = {_canonical(key): _merged_row(key, solution) for key, solution in self._pairs}
-        self.warnings: list[str] = []
 
         # Every shape also has some empty lists, and releases differ in which.
         self._shape_extras: Json = {"sub_shapes": [], "dynamic_dimensions": []}
@@ -44,13 +55,29 @@ class Migraphx:
         parsed = parse_back(lambda: parse_key(key), problem, _NOT_IN_KEY)
         # A key holds the rank of the model's tensors, which a Problem lacks. So prefer the user's keys.
         spellings = self._spellings.get(parsed.key) or {_canonical(key): parsed}
-        return [
-            Lookup(text, self._workspace_bytes, plain_problem) for text, plain_problem in spellings.items()
-        ]
+        return [Lookup(text, plain_problem) for text, plain_problem in spellings.items()]
 
-    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
-        if not pick.solution.index:
+    def later_keys(self, problem: Problem) -> list[str]:
+        return []
+
+    def also_served(self, plain_problem: Problem) -> list[Problem]:
+        return [plain_problem.replace(alpha=2)]
+
+    def workspace(self, problem: Problem) -> Workspace:
+        # MIGraphX sets the library no limit, and allocates what the kernel then asks for.
+        return Workspace(
+            most_bytes=_WORKSPACE_BYTES,
+            row_bytes=self._workspace_bytes,
+            offered_bytes=UNLIMITED_BYTES,
+            default_bytes=UNLIMITED_BYTES,
+        )
+
+    def check_row(self, lookup: Lookup, solution: Solution) -> None:
+        if not solution.index:
             raise NoRow("unfit", "its index is 0, which to MIGraphX means no choice")
+
+    def warnings(self, rows: Mapping[str, Result]) -> list[str]:
+        return []
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         pairs = {_canonical(key): [key, solution] for key, solution in self._pairs}

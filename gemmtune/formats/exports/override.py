@@ -10,12 +10,20 @@ from gemmtune.formats.exports.exporter import (
     NoRow,
     NotExportable,
     UsersFile,
+    Workspace,
+)
+from gemmtune.formats.exports.variants import (
+    with_epilogues,
+    with_other_batch_strides,
+    with_padded_columns,
+    with_row_scales,
 )
 from gemmtune.formats.readers import ReadOptions
 from gemmtune.formats.readers.parsed import Reading
 from gemmtune.formats.readers.tables import Header, parse_header, read_row, split_row
 from gemmtune.formats.readers.workload import Origin
-from gemmtune.model import Problem, Result, Settings, Target
+from gemmtune.model import Problem, Result, Settings, Solution, Target
+from gemmtune.model.checks import with_other_scalars
 
 _FIRST_LINE = "Git Version:"
 _HEADER = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type,solution_index"
@@ -27,10 +35,14 @@ _TYPE_NAMES = {
     "f8e4m3fnuz": "f8_fnuz",
     "f8e5m2fnuz": "bf8_fnuz",
 }
+_IN_KEY = {"trans_a", "trans_b", "batch", "m", "n", "k", "a_type", "b_type", "c_type", "compute_type"}
 _VERSION_1_0 = 100_000
 
 
 class Override:
+    falls_back = True
+    takes_only_listed = False
+
     def __init__(self, target: Target, options: ExportOptions) -> None:
         if not target.revision.isprintable():
             raise NotExportable(f"the revision of the target {target.id} is not one line of text")
@@ -38,20 +50,36 @@ class Override:
         self._workspace_bytes = options.workspace_or(Settings().workspace_on(target))
         self._users_rows: dict[str, str] = defaultdict(str)
         self.merged_rows: dict[str, MergedRow] = {}
-        self.warnings: list[str] = []
-        if target.version.isdecimal() and int(target.version) < _VERSION_1_0:
-            self.warnings.append(
-                "hipBLASLt before 1.0 may not read these columns; confirm that a row is used"
-            )
         if options.merge and options.merge.lines:
             self._keep_rows_of(options.merge)
 
     def lookups(self, problem: Problem) -> list[Lookup]:
-        return [Lookup(_key(problem), self._workspace_bytes, plain_problem=None)]
+        return [Lookup(_key(problem), _plain(problem))]
 
-    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
-        if not pick.solution.index:
+    def later_keys(self, problem: Problem) -> list[str]:
+        return []
+
+    def also_served(self, plain_problem: Problem) -> list[Problem]:
+        return [
+            *with_other_scalars(plain_problem),
+            *with_epilogues(plain_problem, "bias", "gelu_bias"),
+            with_padded_columns(plain_problem, "abcd"),
+            *with_other_batch_strides(plain_problem),
+            *with_row_scales(plain_problem),
+        ]
+
+    def workspace(self, problem: Problem) -> Workspace:
+        size_bytes = self._workspace_bytes
+        return Workspace(size_bytes, size_bytes, offered_bytes=size_bytes, default_bytes=size_bytes)
+
+    def check_row(self, lookup: Lookup, solution: Solution) -> None:
+        if not solution.index:
             raise NoRow("unfit", "its index is 0, which hipBLASLt drops when it reads the file")
+
+    def warnings(self, rows: Mapping[str, Result]) -> list[str]:
+        if self._target.version.isdecimal() and int(self._target.version) < _VERSION_1_0:
+            return ["hipBLASLt before 1.0 may not read these columns; confirm that a row is used"]
+        return []
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         # hipBLASLt reads one row under each header, and needs the space even before an empty revision.
@@ -78,6 +106,11 @@ class Override:
             # The library turns to a later row for a key if an earlier one's index does not exist.
             self._users_rows[key] += f"{','.join(by_name)}\n{','.join(by_name.values())}\n"
             self.merged_rows.setdefault(key, _merged_row(line, header, reading))
+
+
+def _plain(problem: Problem) -> Problem:
+    """With only what the key holds."""
+    return Problem.model_validate(problem.model_dump(include=_IN_KEY))
 
 
 def _key(problem: Problem) -> str:

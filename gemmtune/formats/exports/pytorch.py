@@ -1,4 +1,4 @@
-"""What the application's PyTorch accepts: its TunableOp validators and its workspace.
+"""The TunableOp validators of the application's PyTorch.
 
 PyTorch drops a whole file over one validator that differs, so we only ever copy them.
 """
@@ -11,7 +11,7 @@ from importlib import metadata
 
 from gemmtune.formats.exports.exporter import ExportOptions, NotExportable, UnsuitableFile, UsersFile
 from gemmtune.formats.readers.tunableop import origin_of, parse_validator
-from gemmtune.model import SMALL_WORKSPACE_BYTES, Settings, Target
+from gemmtune.model import Target
 
 _FIRST_WITH_CUBLASLT = (2, 14)
 _REQUIRED = {
@@ -87,19 +87,6 @@ def other_installed_release(validators: Mapping[str, str]) -> str | None:
     except metadata.PackageNotFoundError:
         return None
     return None if re.findall(r"\d+", installed)[:3] == validators["PT_VERSION"].split(".") else installed
-
-
-def workspace_bytes(target: Target, version: tuple[int, int], environ: Mapping[str, str]) -> int:
-    """The workspace that PyTorch gives a row's kernel. The environment variables are in KiB."""
-    names = ["CUBLASLT_WORKSPACE_SIZE", *["HIPBLASLT_WORKSPACE_SIZE"] * (target.backend == "hipblaslt")]
-    sizes = [re.match(r"\s*(\d{1,9})", environ.get(name, "")) for name in names]
-    chosen = next((int(size[1]) << 10 for size in sizes if size), None)
-    if target.backend == "cublaslt":
-        # cuBLASLt borrows cuBLAS's buffer, so the variable cannot raise the limit beyond that.
-        shared = 32 << 20 if re.fullmatch(r"sm_(9|1\d)\d", target.arch) else 8320 << 10
-        return SMALL_WORKSPACE_BYTES if chosen is None else min(chosen, shared)
-    usual = Settings().workspace_on(target) if version >= (2, 6) else 32 << 20
-    return usual if chosen is None else chosen
 
 
 def _as_number(version: str) -> str:

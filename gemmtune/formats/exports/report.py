@@ -22,7 +22,9 @@ class Omission(Value):
 class Export(Value):
     format: str
     target: Target
-    confirmed: bool = Field(description="Whether the exporting machine's own library accepted each row.")
+    confirmed: bool = Field(
+        description="Whether the exporting machine's own GPU confirmed and checked each row."
+    )
     rows: int = Field(description="Written from results.")
     kept: int = Field(description="The merged file's rows that are still there.")
     replaced: int = Field(description="The merged file's rows that ours replaced.")

@@ -2,31 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gemmtune.errors import Unfit, Untunable
+from gemmtune.formats.exports.choices import beats_default, choices_of
 from gemmtune.formats.exports.exporter import Exporter, ExportOptions, Lookup, NoRow, equal_apart_from
 from gemmtune.formats.exports.report import Omission, Reason
+from gemmtune.formats.exports.row_checks import RowChecks
 from gemmtune.model import Problem, Result, Solution, StoredResult
 from gemmtune.model.history import offers_any, quarantined_solutions
-from gemmtune.tuner.backends.protocols import Library, Plan
-from gemmtune.tuner.confirmation import confirm
 from gemmtune.units import format_bytes
 
 # Neither library considers these when it decides whether a solution supports a problem.
 _NEVER_DECIDE_SUPPORT = ("alpha", "beta", "in_place", "reduction")
 _FAULTS = ("wrong_result", "launch_failed", "crashed", "hung")
-_ANY_WORKSPACE_BYTES = 1 << 40
 
 
 @dataclass(slots=True)
 class RowSelector:
-    """Chooses one export's rows. `library` is the target's own, or None if this machine lacks it."""
+    """Chooses one export's rows. `checks` is None if this machine lacks the target's GPU and library."""
 
     exporter: Exporter
     options: ExportOptions
-    library: Library | None
+    checks: RowChecks | None
     get_with_evidence: Callable[[str], Result]
     rows: dict[str, Result] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)
@@ -37,20 +36,23 @@ class RowSelector:
     def select(self, current: Iterable[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
         for result in withdrawn:
             with suppress(NoRow):
-                for lookup in self.exporter.lookups(result.problem):
-                    self._withdrawn_by_key.setdefault(lookup.key, []).append(result)
-        by_lookup: dict[Lookup, list[StoredResult]] = defaultdict(list)
+                keys = [lookup.key for lookup in self.exporter.lookups(result.problem)]
+                # Without its own row, a problem could get the quarantined kernel from another's.
+                keys += self.exporter.later_keys(result.problem) if result.standing == "quarantined" else []
+                for key in keys:
+                    self._withdrawn_by_key.setdefault(key, []).append(result)
+        lookups: dict[str, Lookup] = {}
+        by_key: dict[str, list[StoredResult]] = defaultdict(list)
         for result in sorted(map(_lt_only, current), key=lambda result: _by_size(result.problem)):
             try:
                 for lookup in self.exporter.lookups(result.problem):
-                    by_lookup[lookup].append(result)
+                    lookups[lookup.key] = lookup
+                    by_key[lookup.key].append(result)
             except NoRow as why:
                 self._omit(result, why.reason, str(why))
-        for lookup, results in by_lookup.items():
-            self._choose_row(lookup, results)
-        for key, row in self.exporter.merged_rows.items():
-            if row.problem and row.solution and key not in self.rows and key not in self.removed:
-                self._check_merged_row(key, row.problem, row.solution)
+        for key, results in by_key.items():
+            self._choose_row(lookups[key], results)
+        self._review_merged_rows()
 
     def _choose_row(self, lookup: Lookup, results: list[StoredResult]) -> None:
         # Problems that share a key get one row. The most called one decides, even if its default won.
@@ -61,39 +63,68 @@ class RowSelector:
             self.rows[lookup.key] = self._pick(lookup, first, others)
         except NoRow as why:
             self._omit(first, why.reason, str(why))
+            merged = self.exporter.merged_rows.get(lookup.key)
             if why.reason == "default_won":
                 self._remove(lookup.key, "the default won")
+            elif (
+                why.reason != "unverified"
+                and merged
+                and merged.solution
+                and offers_any(first, [merged.solution])
+            ):
+                self._remove(lookup.key, "this export refuses it")  # an earlier one may have written it
         outcome = "whose row serves both" if lookup.key in self.rows else "and neither gets a row"
         for other in others:
             self._omit(other, "collision", f"it collides on the format's key with {first.problem}, {outcome}")
 
     def _pick(self, lookup: Lookup, stored: Result, others: Sequence[StoredResult]) -> Result:
-        """`stored` with its fastest solution that fits the tool's workspace. Raises NoRow."""
+        """`stored` with the fastest of its solutions that the tool can use. Raises NoRow for the fastest."""
         if not self._trusted(stored):
             raise NoRow(
                 "unverified", "its numbers were not checked; tune it again, or allow unverified results"
             )
-        pick, room = stored.within(lookup.workspace_bytes), format_bytes(lookup.workspace_bytes)
-        if pick is None:
-            needed = format_bytes(stored.solution.workspace_bytes)
-            raise NoRow("workspace", f"it needs {needed} of workspace, and nothing checked fits in {room}")
-        if pick.is_default:
-            within = "" if pick is stored else f" within {room} of workspace"
-            raise NoRow("default_won", f"the library's default won{within}")
+        row_bytes = self.exporter.workspace(stored.problem).row_bytes
+        room, refusals = format_bytes(max(row_bytes, 0)), []
+        for pick in (each for each in choices_of(stored) if each.solution.workspace_bytes <= row_bytes):
+            if pick.is_default:
+                within = "" if pick is stored else f" within {room} of workspace"
+                refusals.append(NoRow("default_won", f"the library's default won{within}"))
+                break
+            try:
+                self._require_usable(lookup, pick, stored, others)
+            except NoRow as why:
+                refusals.append(why)
+            else:
+                return pick
+        if refusals:
+            raise refusals[0]
+        needed = format_bytes(stored.solution.workspace_bytes)
+        raise NoRow("workspace", f"it needs {needed} of workspace, and nothing checked fits in {room}")
+
+    def _require_usable(
+        self, lookup: Lookup, pick: Result, stored: Result, others: Sequence[StoredResult]
+    ) -> None:
         _require_identifier(pick)
         merged = self.exporter.merged_rows.get(lookup.key)
         if merged and merged.other_library and not self.options.replace:
             raise NoRow(
                 "other_library", f"kept the file's row for {merged.other_library}, which we did not time"
             )
-        self.exporter.check_row(lookup, pick, stored)
+        workspace = self.exporter.workspace(stored.problem)
+        if pick is not stored and not beats_default(pick, stored, workspace.default_bytes):
+            room = format_bytes(workspace.row_bytes)
+            raise NoRow("workspace", f"nothing within {room} of workspace beats the tool's own default")
+        self.exporter.check_row(lookup, pick.solution)
         self._require_no_fault(lookup, pick.solution, others)
-        served = [pick.problem]
-        if lookup.plain_problem:
-            served += [lookup.plain_problem, *(other.problem for other in others)]
-        for problem in {problem.key: problem for problem in served}.values():
-            self._require_fit(pick, problem, lookup.workspace_bytes)
-        return pick
+        known = [stored.problem, lookup.plain_problem, *(other.problem for other in others)]
+        if self.checks:
+            self.checks.require_runs_as_timed(stored.problem, pick.solution)
+            served = [*known, *self.exporter.also_served(lookup.plain_problem)]
+            self.checks.require_right(
+                stored, pick.solution, list({each.key: each for each in served}.values())
+            )
+        elif not self.exporter.falls_back:
+            _require_alike(stored.problem, known)
 
     def _require_no_fault(self, lookup: Lookup, solution: Solution, others: Sequence[StoredResult]) -> None:
         """Refuse a kernel that failed for another problem with this key. The library would accept it."""
@@ -110,33 +141,32 @@ class RowSelector:
         if failed_for:
             raise NoRow("unfit", f"its row would also serve {failed_for[0]}, where this solution failed")
 
-    def _require_fit(self, pick: Result, problem: Problem, workspace_bytes: int) -> None:
-        also = f"its row would also serve {problem}"
-        if why := self._why_refused(problem, lambda plan: confirm(plan, pick.solution, workspace_bytes)):
-            raise NoRow("unfit", why if problem.key == pick.problem.key else f"{also}: {why}")
-        if self.library is None and not equal_apart_from(pick.problem, problem, _NEVER_DECIDE_SUPPORT):
-            raise NoRow("unfit", f"{also}; export on the target's own GPU, where that can be checked")
-
-    def _check_merged_row(self, key: str, problem: Problem, solution: Solution) -> None:
+    def _review_merged_rows(self) -> None:
         """The merged file may be an earlier export, made before a quarantine or for another build."""
+        kept = 0
+        for key, row in self.exporter.merged_rows.items():
+            if row.problem and row.solution and key not in self.rows and key not in self.removed:
+                self._review_merged_row(key, row.problem, row.solution)
+                kept += key not in self.removed
+        if kept:
+            unknown = "their output was not checked" if self.checks else "no GPU here could confirm them"
+            self.warnings.append(f"of the file's rows for the Lt library, kept {kept:,}; {unknown}")
+
+    def _review_merged_row(self, key: str, problem: Problem, solution: Solution) -> None:
         if any(offers_any(result, [solution]) for result in self._withdrawn_by_key.get(key, ())):
             self._remove(key, "its result was withdrawn")
-        # A file's row has no kernel name to confirm, so ask only whether the library supports it.
-        elif why := self._why_refused(problem, lambda plan: plan.rebuild(solution, _ANY_WORKSPACE_BYTES)):
-            self.warnings.append(
-                f"kept the file's row for {problem}, but it is unfit here: {why} (--overwrite drops it)"
-            )
-
-    def _why_refused(self, problem: Problem, ask: Callable[[Plan], object]) -> str | None:
-        """The library's objection, if it has one. None if this machine has no library to ask."""
-        if self.library is None:
-            return None
-        try:
-            with closing(self.library.plan(problem)) as plan:
-                ask(plan)
-        except (Unfit, Untunable) as error:
-            return str(error)
-        return None
+        elif self.checks:
+            try:
+                # A file's row has no name to recognise, so the library can only say whether it fits.
+                with suppress(Untunable):
+                    self.checks.needed_bytes(problem, solution)
+            except Unfit as error:
+                if not self.exporter.falls_back:
+                    self._remove(key, str(error))
+                    return
+                self.warnings.append(
+                    f"kept the file's row for {problem}, but it is unfit here: {error} (--overwrite drops it)"
+                )
 
     def _remove(self, key: str, why: str) -> None:
         merged = self.exporter.merged_rows.get(key)
@@ -161,6 +191,16 @@ def _require_identifier(pick: Result) -> None:
     needed = "config" if pick.target.backend == "cublaslt" else "index"
     if getattr(pick.solution, needed) is None:
         raise NoRow("unfit", f"its solution has no {needed}, so the file cannot name it")
+
+
+def _require_alike(tuned: Problem, served: Iterable[Problem]) -> None:
+    """With no library to ask, a kernel is only known to support what it was tuned for."""
+    for problem in served:
+        if not equal_apart_from(tuned, problem, _NEVER_DECIDE_SUPPORT):
+            raise NoRow(
+                "unfit",
+                f"its row would also serve {problem}; export on the target's own GPU, which can check that",
+            )
 
 
 def _by_size(problem: Problem) -> tuple[int, int, int, str]:

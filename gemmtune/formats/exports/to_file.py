@@ -13,7 +13,7 @@ from gemmtune.atomic import write_atomically
 from gemmtune.formats.exports.exporter import ExportOptions, NotExportable, UnsuitableFile, UsersFile
 from gemmtune.formats.exports.exporting import export, format_named
 from gemmtune.formats.exports.jsonl import holds_records
-from gemmtune.formats.exports.local import choose_export_target, open_gpu_library
+from gemmtune.formats.exports.local import choose_export_target, open_gpu
 from gemmtune.formats.exports.pytorch import ask_installed_pytorch
 from gemmtune.formats.exports.report import Export
 from gemmtune.model.store import Store
@@ -27,7 +27,7 @@ _SQLITE_SIGNATURE = b"SQLite format 3"
 class FileExport:
     """What to export, and where. With no `output` the file goes to standard output.
 
-    With `needs_gpu`, a machine that has no GPU must name its target, and so accept unconfirmed rows.
+    With `needs_gpu`, a machine that has no GPU must name its target.
     """
 
     format: str
@@ -63,24 +63,26 @@ def export_to_file(store: Store, request: FileExport, options: ExportOptions) ->
 
 
 def _export_here(store: Store, request: FileExport, options: ExportOptions) -> Export | Iterator[str]:
-    """Export with this machine's GPU library, PyTorch, environment and files."""
-    with open_gpu_library(request.device, must_work=not request.target) as (library, gpu_index):
-        if library is None and request.needs_gpu and not request.target:
+    """Export with this machine's GPU, PyTorch, environment and files."""
+    with open_gpu(request.device, must_work=not request.target) as gpu:
+        if gpu is None and request.needs_gpu and not request.target:
             raise NotExportable(
                 "this machine shows no GPU whose library could confirm the rows; run the export where the "
                 "application runs, or choose with --target"
             )
         backends = format_named(request.format).backends
-        target = choose_export_target(store.targets.all(), request.target, library, backends)
+        target = choose_export_target(
+            store.targets.all(), request.target, gpu.target if gpu else None, backends
+        )
         options = replace(
             options,
             merge=_read(request.merge) if request.merge else None,
             like=[_read(path) for path in request.like],
             environ=os.environ,
-            ask_pytorch=partial(ask_installed_pytorch, gpu_index),
+            ask_pytorch=partial(ask_installed_pytorch, gpu.device.index if gpu else 0),
         )
         try:
-            return export(store, request.format, target, options, library)
+            return export(store, request.format, target, options, gpu)
         except UnsuitableFile as error:
             if request.merge is None or request.merge != request.output:
                 raise

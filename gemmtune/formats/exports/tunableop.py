@@ -1,18 +1,29 @@
-"""PyTorch's TunableOp results. PyTorch looks rows up by exact text, and raises at one that does not fit."""
+"""PyTorch's TunableOp results, which it looks up by exact text.
+
+At a row that does not fit, PyTorch skips the GEMM without an error and leaves the output unwritten.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from math import ceil
 
-from gemmtune.formats.exports.exporter import ExportOptions, Lookup, MergedRow, NoRow, UsersFile, parse_back
+from gemmtune.formats.exports.exporter import (
+    ExportOptions,
+    Lookup,
+    MergedRow,
+    NoRow,
+    UsersFile,
+    Workspace,
+    parse_back,
+)
 from gemmtune.formats.exports.pytorch import (
     other_installed_release,
     pytorch_version,
     validators_for,
-    workspace_bytes,
 )
+from gemmtune.formats.exports.pytorch_workspace import PytorchWorkspace
+from gemmtune.formats.exports.variants import with_epilogues, with_other_batch_strides, with_padded_columns
 from gemmtune.formats.readers.tunableop import (
     CONFIG_WORDS,
     TYPE_NAMES,
@@ -22,9 +33,10 @@ from gemmtune.formats.readers.tunableop import (
     parse_solution,
     parse_validator,
 )
-from gemmtune.model import ITEM_BYTES, Problem, Result, Target
+from gemmtune.model import ITEM_BYTES, Problem, Result, Solution, Target
+from gemmtune.model.checks import with_other_scalars
 from gemmtune.model.dtypes import is_fp8
-from gemmtune.units import counted, format_bytes
+from gemmtune.units import counted
 
 # The fields of a problem that may vary under one key.
 _NOT_IN_KEY = {
@@ -35,6 +47,7 @@ _NOT_IN_KEY = {
 }
 _NEVER_IN_KEY = ("alignment", "reduction")
 _NOT_IN_KEY_BEFORE_2_7 = ("lda", "ldb", "ldc", "ldd")
+_SELECTION_VARIABLE = "TENSILE_SOLUTION_SELECTION_METHOD"
 _ARCHS_WITH_TF32 = ("gfx94", "gfx95")
 # hipBLASLt's kernels use 32-bit offsets within a tile. They refuse a larger leading dimension than this,
 # even for a matrix of one column, where it is never used.
@@ -42,9 +55,12 @@ _SAFE_LD_BYTES = 4 << 20
 
 
 class TunableOp:
+    falls_back = False
+
     def __init__(self, target: Target, options: ExportOptions) -> None:
         shown = [row for file in options.files for row in _rows(file)]
         self._on_rocm = target.backend == "hipblaslt"
+        self.takes_only_listed = self._on_rocm
         self._has_tf32 = not self._on_rocm or target.arch.startswith(_ARCHS_WITH_TF32)
         self._validators = validators_for(target, options)
         self._version = pytorch_version(self._validators)
@@ -55,21 +71,16 @@ class TunableOp:
         self._spellings = _spellings(row for row in shown if ("_ld_" in row.params) == self._has_ld)
 
         self._users_rows: dict[str, Row] = {}
-        self.warnings: list[str] = []
+        self._warnings: list[str] = []
         if options.ask_pytorch and (installed := other_installed_release(self._validators)):
             theirs = self._validators["PT_VERSION"]
-            self.warnings.append(f"the file is for PyTorch {theirs}; the {installed} here would ignore it")
+            self._warnings.append(f"the file is for PyTorch {theirs}; the {installed} here would ignore it")
         if options.merge:
             self._keep_rows_of(options.merge)
         self.merged_rows = {key: _merged_row(row) for key, row in self._users_rows.items()}
 
-        usual_bytes = workspace_bytes(target, self._version, options.environ)
-        self._workspace_bytes = options.workspace_or(usual_bytes)
-        if self._workspace_bytes > usual_bytes:
-            self.warnings.append(
-                f"PyTorch allows {format_bytes(usual_bytes)} of workspace and raises beyond that: "
-                f"run it with {target.backend.upper()}_WORKSPACE_SIZE={ceil(self._workspace_bytes / 1024)}"
-            )
+        self._workspace = PytorchWorkspace(target, self._version, options)
+        self._selection = options.environ.get(_SELECTION_VARIABLE) if self._on_rocm else None
 
     def lookups(self, problem: Problem) -> list[Lookup]:
         kind = self._kind(problem)
@@ -79,19 +90,34 @@ class TunableOp:
             not_in_key += _NOT_IN_KEY_BEFORE_2_7 + ("epilogue", "bias_type") * (kind == "ScaledGemm")
         parsed = parse_back(lambda: parse_problem(op, params), problem, not_in_key)
         spellings = {f"{op},{params}": parsed, **self._spellings.get(parsed.key, {})}
-        # On ROCm, PyTorch accepts a kernel only if it needs strictly less than the workspace.
-        room_bytes = self._workspace_bytes - int(self._on_rocm)
-        return [Lookup(key, room_bytes, plain_problem) for key, plain_problem in spellings.items()]
+        return [Lookup(key, plain_problem) for key, plain_problem in spellings.items()]
 
-    def check_row(self, lookup: Lookup, pick: Result, stored: Result) -> None:
-        if self._on_rocm and lookup.plain_problem and _has_huge_unused_ld(lookup.plain_problem):
+    def later_keys(self, problem: Problem) -> list[str]:
+        return []
+
+    def also_served(self, plain_problem: Problem) -> list[Problem]:
+        served = [*with_other_scalars(plain_problem), *with_other_batch_strides(plain_problem)]
+        if is_fp8(plain_problem.a_type):
+            served += [] if self._has_ld else with_epilogues(plain_problem, "bias")
+        elif plain_problem.has_bias:
+            served += with_epilogues(plain_problem, "relu_bias", "gelu_bias")
+        return served if self._has_ld else [*served, with_padded_columns(plain_problem, "abcd")]
+
+    def workspace(self, problem: Problem) -> Workspace:
+        return self._workspace.of(problem)
+
+    def check_row(self, lookup: Lookup, solution: Solution) -> None:
+        if self._on_rocm and _has_huge_unused_ld(lookup.plain_problem):
             raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
-        # On NVIDIA, PyTorch's default without a bias is cuBLAS, which gets more workspace than a row does.
-        # A kernel that was picked for the small workspace must still beat that default.
-        has_less_workspace = not self._on_rocm and not pick.problem.has_bias and pick is not stored
-        if has_less_workspace and pick.time_us * (1 + pick.spread) >= stored.default_time_us:
-            room = format_bytes(lookup.workspace_bytes)
-            raise NoRow("workspace", f"nothing within {room} of workspace beats PyTorch's own default")
+
+    def warnings(self, rows: Mapping[str, Result]) -> list[str]:
+        warnings = [*self._warnings, *self._workspace.warnings(pick.solution for pick in rows.values())]
+        if rows and self._selection:
+            warnings.append(
+                f"run the application with {_SELECTION_VARIABLE}={self._selection} too: it decides which "
+                "kernels PyTorch knows, and up to 2.13 PyTorch raises at a row that names another"
+            )
+        return warnings
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         choices = {key: _choice(row.solution, row.time_ms) for key, row in self._users_rows.items()}
@@ -113,7 +139,7 @@ class TunableOp:
         for row in chosen:
             self._users_rows.setdefault(_key(row), row)  # as in PyTorch, the first wins
         if useless := len(file.lines) - validators - len(chosen):
-            self.warnings.append(f"dropped {counted(useless, 'line')} of {file.name} that chose no kernel")
+            self._warnings.append(f"dropped {counted(useless, 'line')} of {file.name} that chose no kernel")
 
     def _kind(self, problem: Problem) -> str:
         if problem.c != problem.d:
