@@ -38,7 +38,7 @@ class LimitedRequest(Request):
             raise HttpError(400, "the connection closed before the body ended; send it again") from error
 
     async def json(self) -> Any:
-        body = (await self.body()).removeprefix(b"\xef\xbb\xbf")
+        body = without_byte_order_mark(await self.body())
         _check_structure(body)
         try:
             return from_json(body)
@@ -56,6 +56,10 @@ class LimitedRequest(Request):
         if size_bytes > self._max_bytes:
             limit = format_bytes(self._max_bytes)
             raise HttpError(413, f"the body is larger than {limit}; send it in parts", field="body")
+
+
+def without_byte_order_mark(body: bytes) -> bytes:
+    return body.removeprefix(b"\xef\xbb\xbf")
 
 
 def _check_structure(body: bytes) -> None:

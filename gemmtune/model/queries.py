@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from gemmtune.model.dtypes import is_generic_fp8, parse_dtype, uses_fnuz
 from gemmtune.model.jobs import Job, JobState
 from gemmtune.model.listing import MAX_PAGE, Item, Page, ResultFilter
 from gemmtune.model.store import JobStore, ResultStore, TargetStore
@@ -24,6 +25,16 @@ class ShapeMatches:
 def named_target(targets: TargetStore, name: str | None) -> Target | None:
     """The target that an optional filter names. Matched here, because a 0.1 service knows only ids."""
     return match_target(targets.all(), name) if name else None
+
+
+def with_dtype_as_meant(where: ResultFilter, spelling: str | None, targets: TargetStore) -> ResultFilter:
+    """`fp8` selects FNUZ if that is what the filter's target uses, or without one, every GPU in the store."""
+    if not is_generic_fp8(spelling):
+        return where
+    named = named_target(targets, where.target)
+    meant = [named] if named else [each for each in targets.all() if each.backend != "cpu"]
+    fnuz = bool(meant) and all(uses_fnuz(each.arch) for each in meant)
+    return where.model_copy(update={"dtype": parse_dtype(spelling, fnuz=fnuz)})
 
 
 def find_results(results: ResultStore, where: ResultFilter) -> Iterator[StoredResult]:

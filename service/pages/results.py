@@ -13,6 +13,7 @@ from gemmtune.cache import Database
 from gemmtune.errors import Refused
 from gemmtune.model import ResultFilter, StoredResult, explain
 from gemmtune.model.listing import MAX_PAGE
+from gemmtune.model.queries import with_dtype_as_meant
 from gemmtune.service.pages import plots
 from gemmtune.service.pages.serving import filled_in, html_page, page_router, root_of, target_choices
 from gemmtune.service.routing import Served
@@ -51,6 +52,7 @@ def list_results(request: Request, service: Served) -> Response:
     form = {"view": view, "targets": target_choices(database.targets.all()), "page_sizes": _PAGE_SIZES}
     try:
         where = ResultFilter(**view.query.model_dump(exclude={"limit"}))
+        where = with_dtype_as_meant(where, typed.get("dtype"), database.targets)
         page = database.results.page(where, cursor=view.cursor, limit=view.query.limit)
     except (ValidationError, Refused) as error:
         sentence = explain(error) if isinstance(error, ValidationError) else str(error)

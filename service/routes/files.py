@@ -49,7 +49,7 @@ class ReadQuery(Value):
     fused: bool | None = None
     table: Label | None = None
     fp8: Label | None = None
-    target: Label | None = Field(default=None, description="Decides the default type and what f8_r means.")
+    target: Label | None = Field(default=None, description="Decides the default type and what fp8 means.")
 
     def options(self, service: ServiceState) -> ReadOptions:
         target = service.resolve_target(self.target) if self.target else None

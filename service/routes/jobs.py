@@ -12,6 +12,7 @@ from gemmtune.model.value import Label
 from gemmtune.model.wire import DemandRequest, Items, JobRequest, WaitSeconds
 from gemmtune.service.routes.paging import Limit, Paging
 from gemmtune.service.routing import Caller, Served, guarded_router, hung_up
+from gemmtune.service.spellings import RawBody, as_meant_for
 
 watching = guarded_router("read", tags=["jobs"])
 submitting = guarded_router("submit", tags=["jobs"])
@@ -27,11 +28,12 @@ class JobQuery(Paging):
 
 
 @submitting.post("/v1/jobs", status_code=202)
-def submit_job(body: JobRequest, service: Served, caller: Caller, response: Response) -> Job:
+def submit_job(body: JobRequest, raw: RawBody, service: Served, caller: Caller, response: Response) -> Job:
     """Tune problems on a target. Those that are cached are done at once, unless `force` is set."""
+    target = service.register_target(body.target)
     job = service.submit(
-        service.register_target(body.target),
-        body.demands,
+        target,
+        as_meant_for(target, body, raw).demands,
         body.settings,
         priority=body.priority,
         force=body.force,
@@ -82,6 +84,7 @@ def most_wanted(service: Served, limit: Limit = 20) -> Items[Wanted]:
 
 
 @counting.post("/v1/demand", status_code=204)
-def record_demand(body: DemandRequest, service: Served) -> None:
+def record_demand(body: DemandRequest, raw: RawBody, service: Served) -> None:
     """Store how often a workload calls each problem."""
-    service.database.demand.record(service.register_target(body.target).id, body.demands)
+    target = service.register_target(body.target)
+    service.database.demand.record(target.id, as_meant_for(target, body, raw).demands)

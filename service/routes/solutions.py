@@ -4,10 +4,11 @@ import logging
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Request
 
 from gemmtune.model import Guess, Guidance, Page, Result, ResultFilter, StoredResult
 from gemmtune.model.history import is_in_future
+from gemmtune.model.queries import with_dtype_as_meant
 from gemmtune.model.wire import (
     Added,
     Current,
@@ -21,6 +22,7 @@ from gemmtune.model.wire import (
 )
 from gemmtune.service.routes.paging import Limit, Paging
 from gemmtune.service.routing import Caller, JsonLines, Known, Served, guarded_router
+from gemmtune.service.spellings import RawBody, as_meant_for
 from gemmtune.units import to_us
 
 reading = guarded_router("read", tags=["results"])
@@ -37,9 +39,12 @@ class ResultQuery(Paging, ResultFilter):
 
 
 @reading.get("/v1/solutions")
-def list_solutions(query: Annotated[ResultQuery, Query()], service: Served) -> Page[StoredResult]:
+def list_solutions(
+    query: Annotated[ResultQuery, Query()], request: Request, service: Served
+) -> Page[StoredResult]:
     """Current results without their bulky evidence, unchecked ones included."""
     where = ResultFilter(**query.model_dump(include=set(ResultFilter.model_fields)))
+    where = with_dtype_as_meant(where, request.query_params.get("dtype"), service.database.targets)
     return service.database.results.page(where, cursor=query.cursor, limit=query.limit)
 
 
@@ -57,15 +62,18 @@ def history_of_solution(id: str, service: Served) -> Items[StoredResult]:
 
 
 @reading.post("/v1/history")
-def history_of_problem(body: ProblemRequest, service: Served) -> Items[StoredResult]:
+def history_of_problem(body: ProblemRequest, raw: RawBody, service: Served) -> Items[StoredResult]:
     """Every result for a problem, newest first."""
-    return Items(items=service.database.results.history(service.resolve_target(body.target).id, body.problem))
+    target = service.resolve_target(body.target)
+    return Items(items=service.database.results.history(target.id, as_meant_for(target, body, raw).problem))
 
 
 @reading.post("/v1/lookup")
-def look_up(body: LookupRequest, service: Served) -> Items[Result | None]:
+def look_up(body: LookupRequest, raw: RawBody, service: Served) -> Items[Result | None]:
     """Each problem's current result, or null. This counts nothing and queues nothing."""
     target_id = service.target_id(body.target)
+    known = next((each for each in service.database.targets.all() if each.id == target_id), None)
+    body = as_meant_for(known, body, raw)
     found = service.database.results.lookup(
         target_id, body.problems, workspace_bytes=body.workspace_bytes, allow_unverified=body.allow_unverified
     )

@@ -11,6 +11,7 @@ from gemmtune.service.features import declared_by, for_own_problem
 from gemmtune.service.response_cache import CachedHit, Generation
 from gemmtune.service.routing import RawJsonRoute, guarded_router, hung_up, state_of
 from gemmtune.service.solver import Inquiry, Solver
+from gemmtune.service.spellings import as_meant_for
 from gemmtune.service.state import ServiceState
 
 # Every sensible request is smaller; padded ones must not push the others out of memory.
@@ -39,8 +40,10 @@ ROUTERS = [single, batch]
 async def solve(body: SolveRequest, request: Request) -> Response:
     """A problem's solution: 200 with a result, 202 with the job that tunes it, or 404 saying why not."""
     generation = state_of(request).responses.generation
-    inquiry = Inquiry(body.problem, body.problem.key)
-    target = await _solve([inquiry], body, request, generation)
+    target = await _target(state_of(request), generation, body.target)
+    problem = as_meant_for(target, body, await request.body()).problem
+    inquiry = Inquiry(problem, problem.key)
+    await _solve([inquiry], target, body, request)
     if inquiry.result_json:
         hit = CachedHit(target.id, inquiry.key, await request.body(), inquiry.answer_json().encode())
         if len(hit.request) <= _MAX_CACHED_REQUEST_BYTES:
@@ -55,19 +58,18 @@ async def solve(body: SolveRequest, request: Request) -> Response:
 @batch.post("/v1/solve/batch", response_model=Answers)
 async def solve_batch(body: BatchRequest, request: Request) -> Response:
     """An answer for each problem, in order. With `calls`, this is also how a client reports its misses."""
-    inquiries = [Inquiry(problem, problem.key, calls) for problem, calls in body.counted]
-    await _solve(inquiries, body, request, state_of(request).responses.generation)
+    service = state_of(request)
+    target = await _target(service, service.responses.generation, body.target)
+    counted = as_meant_for(target, body, await request.body()).counted
+    inquiries = [Inquiry(problem, problem.key, calls) for problem, calls in counted]
+    await _solve(inquiries, target, body, request)
     return _json(f'{{"answers":[{",".join(each.answer_json() for each in inquiries)}]}}')
 
 
-async def _solve(
-    inquiries: list[Inquiry], options: SolveOptions, request: Request, generation: Generation
-) -> Target:
+async def _solve(inquiries: list[Inquiry], target: Target, options: SolveOptions, request: Request) -> None:
     service = state_of(request)
-    target = await _target(service, generation, options.target)
     known = for_own_problem(declared_by(request))
     await Solver(service, target, options, request.user, known).solve(inquiries, partial(hung_up, request))
-    return target
 
 
 async def _target(service: ServiceState, generation: Generation, wanted: Target | str | None) -> Target:

@@ -166,3 +166,8 @@ def test_a_failed_launch_says_whether_memory_ran_out(library, status, kind):
     with closing(library.plan(small())) as plan, lt_fails("matmul", status), pytest.raises(kind) as caught:
         plan.default(0).launch(256, 256, 256, 256, 0, 0, 0)
     assert caught.type is kind
+
+
+def test_fnuz_is_told_what_to_write(library):
+    with pytest.raises(Untunable, match="an NVIDIA GPU has no FNUZ fp8; use f8e4m3 in place of f8e4m3fnuz"):
+        library.plan(small(dtype="f8e4m3fnuz"))

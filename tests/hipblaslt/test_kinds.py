@@ -54,6 +54,11 @@ def test_a_kind_without_kernels_is_a_permanent_outcome(tuner, kind):
     assert caught.value.permanent
 
 
+def test_fnuz_on_a_gpu_without_it_is_told_what_to_write(tuner):
+    with pytest.raises(Untunable, match="gfx1201 has no FNUZ fp8; use f8e5m2 in place of f8e5m2fnuz"):
+        tuner.tune(small(dtype="f8e5m2fnuz"), EXHAUSTIVE)
+
+
 def kinds_with_kernels():
     found = set()
     with closing(open_library(Device("hip"))) as library:

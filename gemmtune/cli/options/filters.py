@@ -7,7 +7,7 @@ from typer import Option
 
 from gemmtune.cli.options.common import TargetOption
 from gemmtune.model import ResultFilter
-from gemmtune.model.queries import named_target
+from gemmtune.model.queries import named_target, with_dtype_as_meant
 from gemmtune.model.store import Store
 
 
@@ -22,9 +22,10 @@ class ShapeFilterOptions:
     def where(self, store: Store, **more: object) -> ResultFilter:
         target = named_target(store.targets, self.target)
         trans = self.trans and self.trans.upper()
-        return ResultFilter.model_validate(
+        where = ResultFilter.model_validate(
             {"target": target and target.id, "dtype": self.dtype, "trans": trans, **more}
         )
+        return with_dtype_as_meant(where, self.dtype, store.targets)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,10 @@ from typer import Argument, BadParameter, Option
 
 from gemmtune.cli.output import note
 from gemmtune.formats.readers import ReadOptions, Workload, read_workload
+from gemmtune.formats.readers.fields import resolve_type
+from gemmtune.formats.readers.parsed import Reading
 from gemmtune.model import Target, explain
+from gemmtune.model.dtypes import is_generic_fp8
 from gemmtune.model.schedule import by_importance
 from gemmtune.units import counted
 from gemmtune.worker.overrides import override_fields
@@ -37,7 +40,7 @@ Fp8Option = Annotated[
     _option(
         "fp8",
         "fnuz|ocp",
-        "What f8_r means where neither the file nor the GPU says: fnuz on gfx942, otherwise ocp.",
+        "What fp8, f8, bf8 and float8 mean. Default: fnuz on gfx942, otherwise ocp.",
     ),
 ]
 
@@ -84,15 +87,17 @@ class InputOptions:
     table: TableOption = None
     fp8: Fp8Option = None
 
-    def read(self, target: Target | None = None) -> Workload:
-        """Says on stderr what was assumed or left out."""
+    def for_reading(self, target: Target | None) -> ReadOptions:
         given = {name: value for name, value in asdict(self).items() if value is not None}
-        sources = given.pop("sources")
+        del given["sources"]
         try:
-            options = ReadOptions.model_validate({**given, "target": target})
+            return ReadOptions.model_validate({**given, "target": target})
         except ValidationError as error:
             raise BadParameter(f"--{explain(error)}") from None
-        workload = read_workload(*sources, options=options)
+
+    def read(self, target: Target | None = None) -> Workload:
+        """Says on stderr what was assumed or left out."""
+        workload = read_workload(*self.sources, options=self.for_reading(target))
         for line in workload.report():
             note(line)
         return workload
@@ -148,7 +153,10 @@ class WorkloadOptions:
         """With the problem options applied, and the most important problems first."""
         dtype = self.inputs.dtype or ("f32" if self.problem.tf32 else None)
         workload = replace(self.inputs, dtype=dtype).read(target)
-        demands = by_importance(override_fields(workload.demands, self.problem.fields))
+        fields = self.problem.fields
+        if (out_dtype := self.problem.out_dtype) and is_generic_fp8(out_dtype):
+            fields["d_type"] = resolve_type(out_dtype, None, Reading(self.inputs.for_reading(target)))
+        demands = by_importance(override_fields(workload.demands, fields))
         if empty := sum(demand.problem.is_empty for demand in demands):
             note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
         return replace(workload, demands=tuple(demands))

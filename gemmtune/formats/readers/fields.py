@@ -9,7 +9,8 @@ from typing import Any
 from gemmtune.formats.readers.cells import cell_text, element_type, is_set, parse_bool, parse_float, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.parsed import Reading
-from gemmtune.model import DType, Problem
+from gemmtune.model import DType, Problem, parse_dtype
+from gemmtune.model.dtypes import is_generic_fp8
 
 Fields = dict[str, str]
 
@@ -112,7 +113,7 @@ def build_problem(fields: Fields, reading: Reading) -> Problem:
     values |= {name: parse_int(name, fields[name]) for name in _INTEGERS if name in fields}
     values |= {name: parse_float(name, fields[name]) for name in ("alpha", "beta") if name in fields}
     values |= {name: _scale_mode(fields[name]) for name in ("scale_a", "scale_b") if name in fields}
-    values |= _transposes(fields, reading) | _epilogue(fields)
+    values |= _transposes(fields, reading) | _epilogue(fields, reading)
     if "in_place" in fields:
         values["in_place"] = parse_bool("in_place", fields["in_place"])
     if "batch_mode" in fields:
@@ -147,7 +148,7 @@ def _types(fields: Fields, reading: Reading) -> dict[str, Any]:
     compute = fields.get("compute_type", "").lower().replace("_pedantic", "")
     if _TF32.fullmatch(spelled.get("dtype", "")):
         spelled["dtype"], compute = "f32", "tf32"
-    types = {name: _resolve(spelling, fields.get("arch"), reading) for name, spelling in spelled.items()}
+    types = {name: resolve_type(spelling, fields.get("arch"), reading) for name, spelling in spelled.items()}
     for side in "ab":
         narrowed = fields.get(f"compute_input_type_{side}", "").lower()
         if narrowed.endswith("_r") and narrowed != spelled.get(f"{side}_type", spelled.get("dtype")):
@@ -163,14 +164,14 @@ def _types(fields: Fields, reading: Reading) -> dict[str, Any]:
     return {**types, "compute_type": compute or None}
 
 
-def _resolve(spelling: str, arch: str | None, reading: Reading) -> DType:
-    # AMD's libraries print these two for both encodings.
-    if spelling in ("f8_r", "bf8_r") and reading.is_fnuz(arch):
-        spelling = spelling.replace("_r", "_fnuz_r")
+def resolve_type(spelling: str, arch: str | None, reading: Reading) -> DType:
+    """`arch` is the architecture that the file names, if any."""
+    if is_generic_fp8(spelling):
+        return parse_dtype(spelling, fnuz=reading.is_fnuz(spelling, arch))
     return element_type(spelling.replace("_ocp", ""))
 
 
-def _epilogue(fields: Fields) -> dict[str, Any]:
+def _epilogue(fields: Fields, reading: Reading) -> dict[str, Any]:
     words = {word for name in ("epilogue", "activation") for word in fields.get(name, "").lower().split("_")}
     bias = "bias" in words or parse_bool("bias", fields.get("bias", "no"))
     activations = sorted(words - {"", "none", "default", "epilogue", "bias"})
@@ -180,7 +181,8 @@ def _epilogue(fields: Fields) -> dict[str, Any]:
     # hipBLASLt prints a bias type even with no bias, and a placeholder if the bias has D's type.
     bias_type = fields.get("bias_type", "default").lower()
     is_given = bias and not re.search("default|invalid|non-supported", bias_type)
-    return {"epilogue": epilogue, "bias_type": element_type(bias_type) if is_given else None}
+    resolved = resolve_type(bias_type, fields.get("arch"), reading) if is_given else None
+    return {"epilogue": epilogue, "bias_type": resolved}
 
 
 def _scale_mode(value: str) -> str:

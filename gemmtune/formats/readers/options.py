@@ -6,11 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from gemmtune.model import DType, Target, Value, parse_dtype
+from gemmtune.model.dtypes import is_generic_fp8
 from gemmtune.model.value import INT32_MAX
 
 MAX_TOKEN_COUNTS = 10_000
 # The batch sizes for which vLLM and SGLang capture graphs.
 GRAPH_TOKENS = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
+# Users and PyTorch name tf32 as if it were a type.
+TypeOption = DType | Literal["tf32", "fp8", "bf8"]
 
 _TOKEN_RANGE = re.compile(r"(\d{1,10})(?:(?:-|\.\.|:)(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
 
@@ -36,8 +39,10 @@ def _token_range(item: str) -> range:
     return range(first, last + 1, step)
 
 
-def parse_type(spelling: object) -> DType | Literal["tf32"]:
-    """An element type, or `tf32`, which users and PyTorch name as if it were one."""
+def parse_type(spelling: object) -> TypeOption:
+    """An element type, `tf32`, or an fp8 type whose encoding is still to be decided."""
+    if is_generic_fp8(spelling):
+        return "fp8" if parse_dtype(spelling) == "f8e4m3" else "bf8"
     return "tf32" if str(spelling).strip().lower() in ("tf32", "xf32", "xf32_r") else parse_dtype(spelling)
 
 
@@ -48,7 +53,7 @@ def _lower(value: Any) -> Any:
 class ReadOptions(Value):
     """Every field but `target` also takes the text that a user would type."""
 
-    dtype: Annotated[DType | Literal["tf32"], BeforeValidator(parse_type)] | None = Field(
+    dtype: Annotated[TypeOption, BeforeValidator(parse_type)] | None = Field(
         default=None, description="For inputs that name no type, and in place of a model config's."
     )
     trans: Literal["NN", "NT", "TN", "TT"] = Field(default="NN", description="For inputs that name none.")
@@ -61,12 +66,12 @@ class ReadOptions(Value):
         default=None, description="Whose M and N a table has, where its columns do not show it."
     )
     fp8: Annotated[Literal["fnuz", "ocp"], BeforeValidator(_lower)] | None = Field(
-        default=None, description="What f8_r means where neither the file nor the target says."
+        default=None, description="What fp8, bf8 and the like mean. Default: as on the target."
     )
     target: Target | None = Field(default=None, description="What the workload is for, if that is known.")
 
     @property
-    def default_dtype(self) -> DType | Literal["tf32"]:
+    def default_dtype(self) -> TypeOption:
         return self.dtype or ("f32" if self.target and self.target.backend == "cpu" else "bf16")
 
     @field_validator("tokens", mode="before")

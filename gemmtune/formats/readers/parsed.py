@@ -8,6 +8,7 @@ from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.options import ReadOptions
 from gemmtune.formats.readers.workload import SkipKind, Winner
 from gemmtune.model import Problem, explain
+from gemmtune.model.dtypes import uses_fnuz
 
 # One log can show a call as a bench line, a profile line and a trace. Each view is counted separately, and
 # the largest count is used. `timings` are rows for further kernels of one call. `layers` come from a model
@@ -15,7 +16,6 @@ from gemmtune.model import Problem, explain
 View = Literal["calls", "profile", "trace", "table", "timings", "layers"]
 
 _MAX_NOTES = 50
-_FNUZ_ARCHITECTURES = ("gfx940", "gfx941", "gfx942")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,15 +71,19 @@ class Reading:
             self.note(f"no type is given, so {self.options.default_dtype} is assumed; --dtype sets another")
         return self.options.default_dtype
 
-    def is_fnuz(self, file_arch: str | None = None) -> bool:
-        """Whether `f8_r` means FNUZ, not OCP. The file decides first, then the target, then `--fp8`."""
+    def is_fnuz(self, spelling: str, file_arch: str | None = None) -> bool:
+        """Whether a generic fp8 spelling means FNUZ. The file decides, else `--fp8`, else the target.
+
+        `f8_r` is what AMD's libraries print for their GPU's own encoding, so there the target goes first.
+        """
         target, asked = self.options.target, self.options.fp8
-        arch = file_arch or (target.arch if target and target.backend != "cpu" else None)
+        target_decides = not asked or spelling.endswith("_r")
+        arch = file_arch or (target.arch if target and target.backend != "cpu" and target_decides else None)
         if arch is None:
             if asked is None:
                 self.note("fp8 is taken as OCP; if it is from a gfx942 (MI300, MI325), add --fp8 fnuz")
             return asked == "fnuz"
-        fnuz = arch.lower().startswith(_FNUZ_ARCHITECTURES)
+        fnuz = uses_fnuz(arch)
         if asked and fnuz != (asked == "fnuz"):
             self.note(f"--fp8 {asked} is not used, as the architecture {arch[:40]} decides")
         return fnuz
