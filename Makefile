@@ -9,7 +9,7 @@ CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(C
 FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
 FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 
-.PHONY: run test lint rig hardware-report dev
+.PHONY: run test lint rig rig-sid rig-experimental rig-mi300x rig-migraphx hardware-report dev
 
 run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
@@ -23,9 +23,16 @@ lint: dev  ## mypy needs PyTorch in the environment
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-rig:  ## Two real hipBLASLt builds over a stand-in runtime; needs Debian
-	tests/rig/setup.sh .rig/sid sid
-	tests/rig/setup.sh .rig/experimental experimental
+rig: rig-mi300x rig-migraphx  ## Two real hipBLASLt builds and MIGraphX over a stand-in runtime; needs Debian
+
+rig-sid rig-experimental: rig-%:
+	tests/rig/setup.sh .rig/$* $*
+
+rig-mi300x: rig-experimental
+	tests/rig/mi300x.sh .rig/mi300x .rig/experimental
+
+rig-migraphx: rig-sid
+	tests/consumers/build_migraphx.sh .rig/migraphx .rig/sid
 
 hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis, psutil and PyTorch for the GPU
 	$(PYTHON) -m benchmarks.hardware_report

@@ -186,6 +186,13 @@ hipError_t hipFree(void* pointer) {
     return hipSuccess;
 }
 
+hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* pointer) {
+    std::lock_guard guard(lock);
+    *attributes = {};
+    attributes->type = device_block(Range::of(pointer, 0)) ? hipMemoryTypeDevice : hipMemoryTypeUnregistered;
+    return hipSuccess;
+}
+
 hipError_t hipMemGetInfo(size_t* available, size_t* total) {
     std::lock_guard guard(lock);
     *available = free_bytes();

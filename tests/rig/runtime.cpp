@@ -276,4 +276,8 @@ hipError_t hipExtModuleLaunchKernel(hipFunction_t function, uint32_t x, uint32_t
     submit(stream, kernel(function->name, uint64_t(x / local_x) * (y / local_y) * (z / local_z)));
     return stop ? hipEventRecord(stop, stream) : hipSuccess;
 }
+
+// MIGraphX declares the same function with C++ linkage.
+[[gnu::alias("hipExtModuleLaunchKernel")]] decltype(hipExtModuleLaunchKernel)
+    _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j;
 }

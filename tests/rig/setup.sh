@@ -4,42 +4,16 @@
 # Needs Debian 12 or later on x86-64, with apt, g++, binutils and python3.
 # Afterwards: ROCM_PATH=DIR for gemmtune, and DIR/bin/hipblaslt-bench.
 # Run again, it only recompiles the stand-in, and only if its sources have changed.
-set -euo pipefail
-export LC_ALL=C
-here=$(dirname "$(realpath "$0")")
+source "$(dirname "$0")/debian.sh"
 suite=${2:-sid}
-sys=sys/usr/lib/x86_64-linux-gnu
 bench=sys/usr/libexec/rocm/libhipblaslt1-bench/hipblaslt-bench
 
-give_up() {
-    echo "cannot build the hipBLASLt rig ($suite): $*" >&2
-    exit 1
-}
-
-# With a private apt state, from the mirror that this machine already uses.
 download() {
-    local release mirror name apt deb
-    release=$(. /etc/os-release && echo "${VERSION_CODENAME:-}")
-    mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
-        "Release: $release" "Component: main" | sed -n 1p)}
-    [ -n "$mirror" ] || give_up "apt's configuration names no Debian mirror; set DEBIAN_MIRROR"
-    rm -rf apt bin lib sys
-    mkdir -p apt/lists/partial apt/cache apt/debs bin lib sys
-    for name in $(printf '%s\n' sid "$suite" | sort -u); do
-        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $name main"
-    done >apt/sources.list
-    apt=(apt-get -qq -oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=/dev/null
-         -oDir::State::Lists="$PWD/apt/lists" -oDir::State::status=/dev/null -oDir::Cache="$PWD/apt/cache"
-         -oAcquire::Languages=none)
-    "${apt[@]}" update --error-on=any || give_up "the mirror does not serve that suite; set DEBIAN_MIRROR"
-    (
-        cd apt/debs
-        "${apt[@]}" download {libhipblaslt1,libhipblaslt1-bench,libhipblaslt-dev,libamdhip64-dev}/"$suite" \
-            {libhipblas-common-dev,libc6,libstdc++6,libgcc-s1,libomp5}/sid
-    ) || give_up "its packages could not be downloaded; Debian may have moved hipBLASLt out of that suite"
-    for deb in apt/debs/*.deb; do dpkg-deb -x "$deb" sys; done
-    dpkg-deb -f apt/debs/libhipblaslt1_*.deb Version >DOWNLOADED
-    rm -r apt
+    list_packages sid "$suite"
+    unpack_packages {libhipblaslt1,libhipblaslt1-bench,libhipblaslt-dev,libamdhip64-dev}/"$suite" \
+        {libhipblas-common-dev,libc6,libstdc++6,libgcc-s1,libomp5}/sid
+    mkdir -p bin lib
+    version_of libhipblaslt1 >DOWNLOADED
 }
 
 # The library asks for two symbol versions newer than Debian 12's, each for one trivial symbol.
@@ -91,21 +65,19 @@ SH
 for tool in apt-get dpkg-deb flock g++ python3 readelf; do
     command -v $tool >/dev/null || give_up "$tool is not installed"
 done
-mkdir -p "$1"
-cd "$1"
-exec 9<. && flock 9
+work_in "$1"
 [ -n "$(ls -A)" ] || echo "$suite" >SUITE
 [ "$(cat SUITE 2>/dev/null)" = "$suite" ] || give_up "$PWD holds something else; name an empty folder"
 
 [ -s DOWNLOADED ] || download
-sources=$({ cat "$here"/*.{cpp,h,map,sh}; g++ -march=native -Q --help=target; } | sha256sum)
+sources=$({ cat "$here"/{*.cpp,*.h,*.map,setup.sh}; g++ -march=native -Q --help=target; } | sha256sum)
 if [ "$(cat SOURCES 2>/dev/null)" != "$sources" ]; then
     adapt_library
     compile
     wrap_bench
     python3 -c 'import ctypes; ctypes.CDLL("lib/libhipblaslt.so")' && bin/hipblaslt-bench >/dev/null ||
         give_up "this build of hipBLASLt needs more than the stand-in has; add the symbol named above"
-    echo "$sources" >SOURCES
-    cp DOWNLOADED VERSION  # written last: its presence marks a finished rig
+    cp DOWNLOADED VERSION
+    echo "$sources" >SOURCES  # written last: its presence marks a finished part
 fi
 echo "hipBLASLt $(cat VERSION) is ready: export ROCM_PATH=$PWD"

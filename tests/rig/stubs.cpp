@@ -21,6 +21,13 @@ int rsmi_dev_gpu_clk_freq_get() { return 2; }  // "not supported"
 int rsmi_dev_gpu_metrics_info_get() { return 2; }
 int rsmi_status_string(int, const char** text) { *text = "stand-in"; return 0; }
 
+// MIGraphX pins host memory and orders its streams. Here all memory is the host's, and all work is in order.
+hipError_t hipHostRegister(void*, size_t, unsigned) { return hipSuccess; }
+hipError_t hipHostUnregister(void*) { return hipSuccess; }
+hipError_t hipHostGetDevicePointer(void** device, void* host, unsigned) { *device = host; return hipSuccess; }
+hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t, unsigned) { return hipSuccess; }
+hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned) { return hipEventCreate(event); }
+
 // The two symbols that libhipblaslt wants and Debian 12 lacks (see setup.sh).
 long plain_strtol(const char*, char**, int) __asm__("strtol");
 long __isoc23_strtol(const char* text, char** end, int base) { return plain_strtol(text, end, base); }

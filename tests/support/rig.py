@@ -1,4 +1,5 @@
 """The real hipBLASLt over a stand-in HIP runtime: `rig` is Debian sid's, and `newer_rig` experimental's.
+`mi300x_rig` is the newer one posing as an MI300X.
 
 A process can hold only one library and one architecture, so tests never load it themselves.
 """
@@ -7,7 +8,7 @@ import os
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
@@ -32,9 +33,11 @@ class Launch(NamedTuple):
 @dataclass(frozen=True)
 class Rig:
     path: Path
+    usual_settings: dict = field(default_factory=dict)
 
     def variables(self, **settings):
         """`arch="gfx1201"` sets FAKEHIP_ARCH, and so on. Upper-case names are passed as they are."""
+        settings = {**self.usual_settings, **settings}
         named = {name if name.isupper() else f"FAKEHIP_{name.upper()}": settings[name] for name in settings}
         return {name: str(value) for name, value in {"ROCM_PATH": self.path, **named}.items()}
 
@@ -80,12 +83,17 @@ def _set_variables(variables):
     os.environ.update(variables)
 
 
+def built_folder(name, part="rig"):
+    """A folder that `make rig-NAME` has finished."""
+    if not (_RIGS / name / "SOURCES").exists():
+        lacking(part, f"{_RIGS / name} is not built: run `make rig-{name}`")
+    return _RIGS / name
+
+
 def _find(suite):
     if not find_spec("rocm"):
         lacking("rig", "hip-python is not installed: install gemmtune with its `rocm` extra")
-    if not (_RIGS / suite / "VERSION").exists():
-        lacking("rig", f"the hipBLASLt rig is not built: run tests/rig/setup.sh .rig/{suite} {suite}")
-    return Rig(_RIGS / suite)
+    return Rig(built_folder(suite))
 
 
 @pytest.fixture(scope="session")
@@ -96,3 +104,9 @@ def rig():
 @pytest.fixture(scope="session")
 def newer_rig():
     return _find("experimental")
+
+
+@pytest.fixture(scope="session")
+def mi300x_rig(newer_rig):
+    device = {"name": "AMD Instinct MI300X", "arch": "gfx942:sramecc+:xnack-", "cus": 304}
+    return Rig(newer_rig.path, {**device, "HIPBLASLT_TENSILE_LIBPATH": built_folder("mi300x") / "library"})
