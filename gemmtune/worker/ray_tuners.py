@@ -21,7 +21,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable
 from gemmtune.model import Guidance, Problem, Result, Settings, Target
-from gemmtune.tuner.devices import find_devices
+from gemmtune.tuner.devices import Device, find_devices
 from gemmtune.tuner.tuner import Tuner
 
 _CONNECT_S = 5
@@ -56,8 +56,8 @@ def ray_tuners(address: str, device: str) -> Iterator[list["_RayTuner"]]:
 
 
 class _Actor:
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, *, on_cpu: bool) -> None:
+        self._on_cpu = on_cpu
         self._tuner: Tuner | None = None
 
     def target(self) -> Target:
@@ -69,8 +69,24 @@ class _Actor:
     def _opened(self) -> Tuner:
         # An error in __init__ would reach the user as a dead actor and a traceback.
         if self._tuner is None:
-            self._tuner = Tuner(find_devices(self._device)[0])
+            self._tuner = Tuner(Device("cpu") if self._on_cpu else _own_gpu())
         return self._tuner
+
+
+def _own_gpu() -> Device:
+    """The GPU that Ray gave this actor. Ray hides the others, unless RAY_EXPERIMENTAL_NOSET_* is set."""
+    visible = find_devices("all")
+    if len(visible) == 1:
+        return find_devices("gpu:0")[0]  # which refuses a machine that has only its CPU
+    # This is its position among the GPUs that the node started with. The public `get_accelerator_ids` gives
+    # either that or the entry there in a *_VISIBLE_DEVICES list, and does not say which.
+    [(position, _)] = ray.get_runtime_context().worker.core_worker.resource_ids()["GPU"]
+    if position >= len(visible):
+        raise DeviceUnavailable(
+            f"Ray counts more GPUs on {socket.gethostname()} than the {len(visible)} that are visible there; "
+            "correct --num-gpus of `ray start`"
+        )
+    return visible[int(position)]
 
 
 class _Pool:
@@ -165,15 +181,15 @@ def _place_actors(*, on_cpu: bool) -> list[Handle]:
     actor = ray.remote(max_restarts=-1)(_Actor)
     if not on_cpu and ray.cluster_resources().get("GPU"):
         free = max(1, int(ray.available_resources().get("GPU", 0)))
-        # Ray shows an actor only its own GPU.
-        return [actor.options(num_gpus=1, num_cpus=0).remote("gpu:0") for _ in range(free)]
+        return [actor.options(num_gpus=1, num_cpus=0).remote(on_cpu=False) for _ in range(free)]
     if not on_cpu:
         log.warning("the Ray cluster has no GPU, so this run tunes its CPUs")
     # The CPU backend times threads, so it takes a whole node.
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     cores = [node["Resources"].get("CPU") for node in nodes if node["Alive"]]
     return [
-        actor.options(num_cpus=count).remote("cpu") for count in sorted(filter(None, cores), reverse=True)
+        actor.options(num_cpus=count).remote(on_cpu=True)
+        for count in sorted(filter(None, cores), reverse=True)
     ]
 
 

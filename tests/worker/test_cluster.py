@@ -9,11 +9,12 @@ import psutil
 import pytest
 
 from gemmtune.cache import Database
-from gemmtune.model import Problem, Settings
+from gemmtune.model import Guidance, Problem, Settings
 from gemmtune.model.schedule import Effort
 from gemmtune.worker.run import Run
 from tests.support import lacking
 from tests.support.cli import run_gemmtune
+from tests.support.rig import read_launches
 from tests.support.waiting import eventually, is_gone, is_tuner
 from tests.worker.scripted import demands
 
@@ -101,6 +102,31 @@ def test_the_command_tunes_on_the_clusters_gpus(cluster, rig, monkeypatch):
             "tune", "256x16x256", "256x32x256", "--ray", cluster.address, "--budget", "0.1", "--json"
         )
     assert [result["target"]["backend"] for result in tuned.objects] == ["hipblaslt"] * 2
+
+
+@pytest.mark.parametrize(
+    ("visible", "num_gpus", "used"),
+    [
+        # With no GPU driver, Ray reads CUDA's variable. Its ids are "3" and "1" here, and "0" to "2" below.
+        ({"HIP_VISIBLE_DEVICES": "3,1", "CUDA_VISIBLE_DEVICES": "3,1"}, 2, {1, 3}),
+        ({"HIP_VISIBLE_DEVICES": "1,2"}, 3, {1, 2}),
+    ],
+    ids=["ids from the list", "ids by position, and one too many"],
+)
+def test_actors_that_see_several_gpus_each_use_their_own(
+    cluster, rig, monkeypatch, tmp_path, caplog, visible, num_gpus, used
+):
+    from gemmtune.worker.ray_tuners import ray_tuners
+
+    for vendor in ("HIP", "ROCR", "CUDA"):  # as in vLLM's images
+        monkeypatch.setenv(f"RAY_EXPERIMENTAL_NOSET_{vendor}_VISIBLE_DEVICES", "1")
+    rig.use(monkeypatch, devices=4, log=tmp_path / "launches", **visible)
+    with nodes(cluster, 1, num_cpus=0, num_gpus=num_gpus), ray_tuners(cluster.address, "auto") as tuners:
+        for tuner in tuners:  # each takes the actor that has been idle longest
+            tuner.tune(Problem(m=64, n=16, k=64, dtype="f16"), QUICK, Guidance())
+    assert {launch.device for launch in read_launches(tmp_path / "launches")} == used
+    assert len(tuners) == len(used)
+    assert ("Ray counts more GPUs" in caplog.text) == (num_gpus > len(used))
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once(cli):
