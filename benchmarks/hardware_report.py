@@ -10,6 +10,7 @@ from pathlib import Path
 _STEPS = (
     "gemmtune doctor",
     "pytest tests/hardware --tb=short",
+    "benchmarks.candidate_cost",
     "benchmarks.kinds",
     "benchmarks.gpu recorded held-out",
     "benchmarks.gpu bf16_TN_4096_128_4096 --exhaustive",

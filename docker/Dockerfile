@@ -5,7 +5,7 @@
 #   docker build -f docker/Dockerfile --target cuda -t gemmtune/cuda:0.1.0 --build-arg CUDA_IMAGE=your/app .
 #
 # A result holds for one build of the GPU library, so a worker's base must be your application's image.
-# It needs Python 3.11 or later with pip, installed where any user can read it.
+# It needs Python with pip, installed where any user can read it. Before 3.11, a second Python is added.
 ARG PYTHON_IMAGE=python:3.12-slim
 ARG ROCM_IMAGE=rocm/pytorch:rocm7.1.1_ubuntu24.04_py3.12_pytorch_release_2.9.1
 ARG CUDA_IMAGE=pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
