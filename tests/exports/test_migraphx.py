@@ -36,11 +36,24 @@ def cache(*results, merge=None):
 
 
 def test_a_key_lists_the_inputs_the_placeholder_workspace_and_the_output_twice():
-    assert cache(won(LAYER)) == [[key(), 7]]
+    assert cache(won(LAYER))[0] == [key(), 7]
 
 
 def test_beta_adds_c_to_the_key():
-    assert cache(won(LAYER.replace(beta=1.0))) == [[key(with_c=True), 7]]
+    assert cache(won(LAYER.replace(beta=1.0)))[0] == [key(with_c=True), 7]
+
+
+def test_without_a_captured_key_a_batch_gets_one_for_each_way_to_split_it():
+    keys = [key for key, _ in cache(won(LAYER.replace(batch=6)))]
+    assert [key["problem"][0]["lens"][:-2] for key in keys] == [[6], [1, 6], [2, 3], [3, 2], [6, 1]]
+
+
+def test_rows_without_a_captured_key_come_with_a_warning_each_time():
+    first = exported("migraphx", won(LAYER))
+    again = exported("migraphx", won(LAYER), merge=first.text)
+    assert "no key was captured for 1 problem" in first.warnings[0]
+    assert again.warnings == first.warnings
+    assert exported("migraphx", won(LAYER), like=[json.dumps([[key(rank=3), 0]])]).warnings == ()
 
 
 def test_the_users_own_key_is_filled_in_and_other_entries_stay():
@@ -55,13 +68,13 @@ def test_a_rocblas_entry_stays_and_shows_the_rank_of_ours():
 
 def test_a_new_key_has_the_fields_of_the_users_release():
     other = [key(with_c=True, dyn_strides=[]), 3]
-    assert cache(won(LAYER), merge=[other]) == [other, [key(dyn_strides=[]), 7]]
+    assert cache(won(LAYER), merge=[other])[:2] == [other, [key(dyn_strides=[]), 7]]
 
 
 def test_a_cache_divided_by_device_changes_only_in_the_targets_part():
     other, ours = ({"gfx_name": "gfx942", "cu_count": count} for count in (80, 304))
     merged = cache(won(LAYER), merge=[[other, [[key(), 3]]], [ours, [MLIR]]])
-    assert merged == [[other, [[key(), 3]]], [ours, [MLIR, [key(), 7]]]]
+    assert merged == [[other, [[key(), 3]]], [ours, [MLIR, *cache(won(LAYER))]]]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from gemmtune.formats.exports import NotExportable
 from gemmtune.model import Solution
 from tests.exports.samples import (
     MIB,
+    amd_target,
     exported,
     fallback,
     like_for,
@@ -96,6 +97,13 @@ def test_a_files_own_rows_that_nothing_confirmed_are_counted_in_a_warning():
     assert export.warnings == (
         "of the file's rows for the Lt library, kept 1; no GPU here could confirm them",
     )
+
+
+@pytest.mark.parametrize("name", AMD_FORMATS)
+def test_the_application_is_told_of_the_variables_that_its_kernels_were_tuned_with(name):
+    stream_k = amd_target(build_digest="0123abcd TENSILE_SOLUTION_SELECTION_METHOD=2")
+    warnings = exported(name, won(target=stream_k), like=like_for(name)).warnings
+    assert any("with TENSILE_SOLUTION_SELECTION_METHOD=2 too" in warning for warning in warnings)
 
 
 def test_of_problems_that_collide_the_most_called_gets_the_row_and_the_other_is_reported():

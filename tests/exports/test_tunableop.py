@@ -152,11 +152,6 @@ def test_on_nvidia_a_row_gets_no_more_than_cublas_is_configured_with():
     assert "CUBLAS_WORKSPACE_CONFIG" in made.warnings[0]
 
 
-def test_the_application_is_told_to_select_kernels_as_the_export_did():
-    made = export(won(), environ={"TENSILE_SOLUTION_SELECTION_METHOD": "2"})
-    assert "with TENSILE_SOLUTION_SELECTION_METHOD=2 too" in made.warnings[0]
-
-
 @pytest.mark.parametrize(
     ("version", "needed", "written"),
     [("2.9.1", 76 * MIB - 1, 1), ("2.9.1", 76 * MIB, 0), ("2.5.1", 31 * MIB, 1), ("2.5.1", 33 * MIB, 0)],

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import ClassVar
 
 from gemmtune.formats.exports.exporter import (
     UNLIMITED_BYTES,
@@ -51,7 +52,7 @@ class _Table:
 
 
 class Aiter:
-    falls_back = False
+    falls_back: ClassVar[bool] = False
     takes_only_listed = False
 
     def __init__(self, target: Target, options: ExportOptions) -> None:

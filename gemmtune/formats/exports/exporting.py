@@ -1,5 +1,6 @@
 """The export formats, and making the text of a file in one of them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -134,6 +135,16 @@ def _export_rows(store: Store, name: str, target: Target, options: ExportOptions
         kept=len(exporter.merged_rows) - replaced - len(selector.removed),
         replaced=replaced,
         left_out=tuple(dict.fromkeys(selector.left_out)),
-        warnings=(*exporter.warnings(selector.rows), *selector.warnings),
+        warnings=(*exporter.warnings(selector.rows), *_variables_to_set(target), *selector.warnings),
         text=exporter.render(selector.rows, selector.removed),
     )
+
+
+def _variables_to_set(target: Target) -> list[str]:
+    """A target's digest names the variables that it was tuned with. No file can record them."""
+    if variables := " ".join(re.findall(r"TENSILE_\w+=\S*", target.build_digest)):
+        return [
+            f"run the application with {variables} too, and no other such variable: they decide which "
+            "kernels hipBLASLt lists, and how it runs them"
+        ]
+    return []

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from gemmtune.formats.exports.exporter import (
     UNLIMITED_BYTES,
@@ -16,23 +16,20 @@ from gemmtune.formats.exports.exporter import (
     Workspace,
     parse_back,
 )
-from gemmtune.formats.readers.migraphx import TYPE_NAMES, parse_key, sections
-from gemmtune.model import Matrix, Problem, Result, Solution, Target
+from gemmtune.formats.exports.migraphx_keys import WORKSPACE_BYTES, WORKSPACE_SHAPE, Json, ordinary_keys
+from gemmtune.formats.readers.migraphx import parse_key, sections
+from gemmtune.model import Problem, Result, Solution, Target
+from gemmtune.units import counted
 
-Json = dict[str, Any]
-
-# MIGraphX's keys include a workspace, which at the time of the look-up is always this size.
-_WORKSPACE_BYTES = 256 << 20
-_WORKSPACE = {"type": "uint8_type", "lens": [_WORKSPACE_BYTES], "strides": [1]}
 _NOT_IN_KEY = ("alpha", "alignment", "reduction")
 
 
 class Migraphx:
-    falls_back = False
+    falls_back: ClassVar[bool] = False
     takes_only_listed = False
 
     def __init__(self, target: Target, options: ExportOptions) -> None:
-        self._workspace_bytes = options.workspace_up_to(_WORKSPACE_BYTES)
+        self._workspace_bytes = options.workspace_up_to(WORKSPACE_BYTES)
         caches = [_read_cache(file, target) for file in options.files]
         self._document: list[Any] = []
         self._pairs = self._document
@@ -51,10 +48,10 @@ class Migraphx:
     def lookups(self, problem: Problem) -> list[Lookup]:
         if problem.compute_type not in ("f32", "i32"):
             raise NoRow("no_key", "MIGraphX always computes in f32, or in i32 for integers")
-        key = self._default_key(problem)
-        parsed = parse_back(lambda: parse_key(key), problem, _NOT_IN_KEY)
-        # A key holds the rank of the model's tensors, which a Problem lacks. So prefer the user's keys.
-        spellings = self._spellings.get(parsed.key) or {_canonical(key): parsed}
+        keys = list(ordinary_keys(problem, self._shape_extras))
+        parsed = parse_back(lambda: parse_key(keys[0]), problem, _NOT_IN_KEY)
+        # The user's keys show the tensors that the model really has.
+        spellings = self._spellings.get(parsed.key) or dict.fromkeys(map(_canonical, keys), parsed)
         return [Lookup(text, plain_problem) for text, plain_problem in spellings.items()]
 
     def later_keys(self, problem: Problem) -> list[str]:
@@ -66,7 +63,7 @@ class Migraphx:
     def workspace(self, problem: Problem) -> Workspace:
         # MIGraphX sets the library no limit, and allocates what the kernel then asks for.
         return Workspace(
-            most_bytes=_WORKSPACE_BYTES,
+            most_bytes=WORKSPACE_BYTES,
             row_bytes=self._workspace_bytes,
             offered_bytes=UNLIMITED_BYTES,
             default_bytes=UNLIMITED_BYTES,
@@ -77,7 +74,20 @@ class Migraphx:
             raise NoRow("unfit", "its index is 0, which to MIGraphX means no choice")
 
     def warnings(self, rows: Mapping[str, Result]) -> list[str]:
-        return []
+        problems = {pick.problem for pick in rows.values()}
+        # By the rows and not by the user's keys, which may be those of an earlier export.
+        uncaptured = sum(
+            all(_canonical(key) in rows for key in ordinary_keys(problem, self._shape_extras))
+            for problem in problems
+        )
+        if not uncaptured:
+            return []
+        return [
+            f"no key was captured for {counted(uncaptured, 'problem')}, so the rows are for ordinary tensors "
+            "of rank 2 to 4. MIGraphX will not find them for a higher rank, for most sliced or permuted "
+            "batches, or for an input such as [8, 64, K] that was tuned as 512 tokens and not as a batch. "
+            "To be sure, pass a cache that MIGraphX wrote with --like"
+        ]
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         pairs = {_canonical(key): [key, solution] for key, solution in self._pairs}
@@ -88,29 +98,12 @@ class Migraphx:
     def _learn_spelling(self, key: Json) -> None:
         parse_key(key)
         shapes = list(key["problem"])
-        self._shape_extras = {name: [] for name in shapes[0] if name not in _WORKSPACE}
+        self._shape_extras = {name: [] for name in shapes[0] if name not in WORKSPACE_SHAPE}
         if key["name"] == "rocblas":  # the same GEMM, as it is looked up once hipBLASLt is the provider
-            shapes.insert(-2, _WORKSPACE | self._shape_extras)
+            shapes.insert(-2, WORKSPACE_SHAPE | self._shape_extras)
         ours = {"name": "hipblaslt", "problem": shapes}
         problem = parse_key(ours)
         self._spellings[problem.key][_canonical(ours)] = problem
-
-    def _default_key(self, problem: Problem) -> Json:
-        inputs = [_shape(problem.b, problem.trans_b), _shape(problem.a, problem.trans_a)]
-        if problem.beta:
-            inputs.append(_shape(problem.c, "N"))
-        shapes = [*inputs, _WORKSPACE, _shape(problem.d, "N"), _shape(problem.d, "N")]
-        return {"name": "hipblaslt", "problem": [shape | self._shape_extras for shape in shapes]}
-
-
-def _shape(matrix: Matrix, trans: str) -> Json:
-    """Read row-major, a column-major matrix is its own transpose."""
-    lens, strides = [matrix.cols, matrix.rows], [matrix.ld, 1]
-    if trans == "T":
-        lens, strides = lens[::-1], strides[::-1]
-    if matrix.batch > 1:
-        lens, strides = [matrix.batch, *lens], [matrix.stride, *strides]
-    return {"type": TYPE_NAMES[matrix.dtype], "lens": lens, "strides": strides}
 
 
 def _canonical(key: Json) -> str:

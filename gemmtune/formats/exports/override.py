@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from typing import ClassVar
 
 from gemmtune.formats.exports.exporter import (
     ExportOptions,
@@ -40,7 +41,7 @@ _VERSION_1_0 = 100_000
 
 
 class Override:
-    falls_back = True
+    falls_back: ClassVar[bool] = True
     takes_only_listed = False
 
     def __init__(self, target: Target, options: ExportOptions) -> None:

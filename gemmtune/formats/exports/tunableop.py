@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import ClassVar
 
 from gemmtune.formats.exports.exporter import (
     ExportOptions,
@@ -47,7 +48,6 @@ _NOT_IN_KEY = {
 }
 _NEVER_IN_KEY = ("alignment", "reduction")
 _NOT_IN_KEY_BEFORE_2_7 = ("lda", "ldb", "ldc", "ldd")
-_SELECTION_VARIABLE = "TENSILE_SOLUTION_SELECTION_METHOD"
 _ARCHS_WITH_TF32 = ("gfx94", "gfx95")
 # hipBLASLt's kernels use 32-bit offsets within a tile. They refuse a larger leading dimension than this,
 # even for a matrix of one column, where it is never used.
@@ -55,7 +55,7 @@ _SAFE_LD_BYTES = 4 << 20
 
 
 class TunableOp:
-    falls_back = False
+    falls_back: ClassVar[bool] = False
 
     def __init__(self, target: Target, options: ExportOptions) -> None:
         shown = [row for file in options.files for row in _rows(file)]
@@ -80,7 +80,6 @@ class TunableOp:
         self.merged_rows = {key: _merged_row(row) for key, row in self._users_rows.items()}
 
         self._workspace = PytorchWorkspace(target, self._version, options)
-        self._selection = options.environ.get(_SELECTION_VARIABLE) if self._on_rocm else None
 
     def lookups(self, problem: Problem) -> list[Lookup]:
         kind = self._kind(problem)
@@ -111,13 +110,7 @@ class TunableOp:
             raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
 
     def warnings(self, rows: Mapping[str, Result]) -> list[str]:
-        warnings = [*self._warnings, *self._workspace.warnings(pick.solution for pick in rows.values())]
-        if rows and self._selection:
-            warnings.append(
-                f"run the application with {_SELECTION_VARIABLE}={self._selection} too: it decides which "
-                "kernels PyTorch knows, and up to 2.13 PyTorch raises at a row that names another"
-            )
-        return warnings
+        return [*self._warnings, *self._workspace.warnings(pick.solution for pick in rows.values())]
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         choices = {key: _choice(row.solution, row.time_ms) for key, row in self._users_rows.items()}
