@@ -1,6 +1,8 @@
 import copy
 import json
 import pickle
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -16,6 +18,8 @@ from tests.support import lacking
 if find_spec("torch"):
     import torch
     from torch import nn
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
     from torch.nn import functional
     from torch.testing import assert_close
 
@@ -82,7 +86,9 @@ def test_the_recording_is_a_workload_that_the_command_line_reads(model, cli, tmp
 
 def test_every_kind_of_product_is_recorded_with_its_layout():
     a, b, batch = torch.randn(16, 32), torch.randn(32, 48), torch.randn(2, 16, 16)
-    fp8, scale = torch.float8_e4m3fn, torch.tensor(1.0)
+    # Without values, since older releases of PyTorch have no fp8 product on the CPU.
+    a8, b8 = (torch.empty(rows, 32, dtype=torch.float8_e4m3fn, device="meta") for rows in (16, 48))
+    scale = torch.tensor(1.0, device="meta")
 
     def products():
         torch.mm(torch.randn(16, 40)[:, :32], b)
@@ -90,7 +96,7 @@ def test_every_kind_of_product_is_recorded_with_its_layout():
         torch.addmm(torch.randn(16, 48), a, b, alpha=2, beta=3)
         torch.einsum("bij,bkj->bik", batch, batch)
         torch._int_mm(a.to(torch.int8), b.to(torch.int8))
-        torch._scaled_mm(a.to(fp8), torch.randn(48, 32).to(fp8).t(), scale, scale, out_dtype=torch.bfloat16)
+        torch._scaled_mm(a8, b8.t(), scale, scale, out_dtype=torch.bfloat16)
         torch.mm(a[:0], b)
 
     with torch.inference_mode():
@@ -232,11 +238,34 @@ def test_the_compiler_sees_an_untuned_layer_as_pytorchs_own(model, tune):
 
     def keep(graph, inputs):
         graphs.append(graph.code)
-        return graph
+        return make_boxed_func(graph)
 
-    torch.compile(gt.enable(model), fullgraph=True, backend=keep)(x)
+    torch.compile(gt.enable(model), fullgraph=True, backend=aot_autograd(fw_compiler=keep))(x)
     assert graphs[0].count("ops.gemmtune.product") == 1
-    assert "gemmtune" not in torch.export.export(model, (x,), strict=True).graph_module.code
+    for strict in (True, False):
+        assert "gemmtune" not in torch.export.export(model, (x,), strict=strict).graph_module.code
+
+
+def test_dynamic_sizes_are_compiled_once(model, tune, launched):
+    tune(lambda: model(torch.randn(5, 12)))
+    compiled = torch.compile(gt.enable(model), fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for tokens in (3, 5, 6):
+            compiled(torch.randn(tokens, 12))
+    assert launched == [TUNED] * 2
+
+
+def test_it_imports_and_compiles_without_the_function_that_pytorch_2_8_added():
+    code = """
+import sys, pytest, torch._dynamo
+from torch.fx.experimental import symbolic_shapes
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.delattr(symbolic_shapes, "has_static_value", raising=False)
+    import gemmtune.integrations.torch
+sys.exit(pytest.main([sys.argv[1], "-k", "compiled_once or compiler_sees", "-p", "no:cacheprovider"]))
+"""
+    subprocess.run([sys.executable, "-c", code, __file__], check=True)
 
 
 def test_enabling_keeps_the_model_as_it_is_and_can_be_undone(model, tune, launched):

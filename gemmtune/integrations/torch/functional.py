@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
-from torch.fx.experimental.symbolic_shapes import has_static_value
 from torch.utils._device import DeviceContext
 
 from gemmtune.client.prepared import beats_default
 from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.eager import multiply
 from gemmtune.integrations.torch.products import PYTORCH, Layout, describe, output_shape
+from gemmtune.integrations.torch.versions import has_static_value, is_exporting, seeing_static_sizes
 
 _C: Any = torch._C
 # Any other subclass may override the product, so it goes to PyTorch.
@@ -147,6 +147,7 @@ def _(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
 _opaque_product.register_autograd(_gradients, setup_context=_save_operands)
 
 
+@seeing_static_sizes
 def _traced(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     """The compiler cannot fuse or optimise our operator, so use it only where a tuned kernel may run."""
     tensors = [x for x in (a, b, bias) if x is not None]
@@ -170,7 +171,7 @@ def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
     a, b, *bias = layouts = [Layout(*x) for x in tensors]
     # An exported graph must run without gemmtune. Ask here: in traced code, PyTorch 2.11's `is_exporting`
     # is always true.
-    client = None if torch.compiler.is_exporting() else client_for(a.device)
+    client = None if is_exporting() else client_for(a.device)
     if client is None:
         return False
     if any(None in (*x.shape, *x.strides) for x in layouts):
