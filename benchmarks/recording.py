@@ -65,9 +65,13 @@ class Recording:
             grid, [each.config for each in heuristic if each.config], [], exhaustive=exhaustive
         )
 
-    def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
+    def screen(
+        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
+    ) -> Screened:
         if _key(solution) not in self._times_us:
             raise Rejected("unsupported", "it is not in the recording")
+        if limit_bytes is not None and self._workspaces[_key(solution)] > limit_bytes:
+            raise Rejected("workspace", "it needs more")
         if solution.lossy_reduction and not allow_lossy:
             raise Rejected("lossy_reduction", "it sums in the output type")
         self._now_s += _SCREEN_S
@@ -79,7 +83,7 @@ class Recording:
         self._now_s += _SAMPLE_S
         return self.recorded_us(solution) * self._rng.gauss(1, _NOISE)
 
-    def check(self, solution: Solution) -> Checked:
+    def check(self, solution: Solution, other_scalars: bool) -> Checked:
         raise NotImplementedError("a recording holds no outputs; tune it with verify=False")
 
     def _solution(self, key: Key) -> Solution:

@@ -29,7 +29,10 @@ def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
         query.join_from(results, problems).where(has_key), {"target": target.id, "keys": [problem.key]}
     )
     avoid = _distinct(quarantined_solutions(map(HistoryRow, history)))
-    incumbent = next(_solutions(row.brief for row in history if row.current), None)
+    current = [row.brief for row in history if row.current]
+    incumbent = next(_solutions(current), None)
+    choices = (choice for brief in current for choice in json.loads(brief).get("alternatives", ()))
+    alternatives, _ = parse_each(Solution, (choice["solution"] for choice in choices))
     known = [*avoid, *filter(None, [incumbent])]
     hints = _distinct(
         solution
@@ -37,7 +40,7 @@ def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
         for solution in source(sql, target, problem)
         if not any(map(solution.matches, known))
     )
-    return Guidance(hints=hints, incumbent=incumbent, avoid=avoid)
+    return Guidance(hints=hints, incumbent=incumbent, alternatives=tuple(alternatives), avoid=avoid)
 
 
 def _distinct(solutions: Iterable[Solution]) -> tuple[Solution, ...]:

@@ -38,6 +38,10 @@ class Untunable(GemmtuneError):
         return self.reason not in ("out_of_memory", "device_lost")
 
 
+class WrongIncumbent(Untunable):
+    """There is no new result, and the current one has failed the check, so it must be taken out of use."""
+
+
 class Unfit(GemmtuneError):
     """The loaded library does not confirm a solution for a problem."""
 

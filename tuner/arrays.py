@@ -25,6 +25,13 @@ def is_integer(dtype: DType) -> bool:
     return dtype in ("i8", "i32")
 
 
+def significant_bits(dtype: DType) -> int:
+    """Every whole number below two to this power is exact in the type."""
+    if is_integer(dtype):
+        return np.iinfo(NUMPY_TYPES[dtype]).bits - 1
+    return int(ml_dtypes.finfo(NUMPY_TYPES[dtype]).nmant) + 1  # type: ignore[no-untyped-call]
+
+
 def activate(epilogue: str, values: Any) -> Any:
     """The epilogue's activation; GELU in the tanh form that both libraries use."""
     if epilogue.startswith("relu"):

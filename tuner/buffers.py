@@ -20,6 +20,7 @@ GUARD_BYTES = 1 << 16
 SPARE = -1  # the copy of A for untimed launches, so that they bring no timed copy into the cache
 _MOST_COPIES = 256
 _PAGE_BYTES = 512
+_READ_BYTES = 4 << 20
 _HEADROOM_BYTES = 256 << 20  # for code objects and graphs
 
 
@@ -53,9 +54,11 @@ class Buffers:
             self.close()
             raise
 
-    def launch(self, kernel: Kernel, copy: int, workspace_bytes: int) -> None:
+    def launch(self, kernel: Kernel, copy: int, workspace_bytes: int, *, in_place: bool = False) -> None:
+        """With `in_place`, D is passed as C even if the problem has a C of its own."""
         a, b, c, d = self._arguments[SPARE if copy == SPARE else copy % self.copies]
-        kernel.launch(a, b, c, d, self.regions["workspace"].pointer, workspace_bytes, self._stream)
+        workspace = self.regions["workspace"].pointer
+        kernel.launch(a, b, d if in_place else c, d, workspace, workspace_bytes, self._stream)
 
     def vectors(self) -> dict[str, int]:
         """For `Plan.set_vectors`."""
@@ -79,6 +82,18 @@ class Buffers:
             self._runtime.copy(region.pointer + filled, region.pointer, more, self._stream)
             filled += more
         self._runtime.synchronize(self._stream)
+
+    def holds(self, region: Region, pattern: NDArray[Any]) -> bool:
+        """Whether a region is still what `tile` made of this pattern."""
+        repeats = math.ceil(min(region.size_bytes, _READ_BYTES) / pattern.nbytes)
+        expected = pattern.tobytes() * repeats
+        seen = bytearray(len(expected))
+        for start in range(0, region.size_bytes, len(expected)):
+            del seen[region.size_bytes - start :]
+            self.read(region.pointer + start, np.frombuffer(seen, np.uint8))
+            if not expected.startswith(seen):
+                return False
+        return True
 
     def fill(self, region: Region, byte: int) -> None:
         if region.size_bytes:

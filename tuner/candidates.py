@@ -15,6 +15,8 @@ _SAMPLE_S_PER_LAUNCH_US = 1.2e-6
 _SHORTEST_SAMPLE_S = 0.0013
 # The most of the budget that one check counts for. Reading back a huge output then leaves time to confirm.
 _CHECK_SHARE = 0.05
+# Likewise for loading a kernel, which can mean reading a file of many others from a slow disk.
+_LOADING_SHARE = 0.01
 
 
 class Candidates:
@@ -24,7 +26,7 @@ class Candidates:
         self._runner, self.budget = runner, budget
         self._quarantined = quarantined
         self._readings: dict[Hashable, Screened | None] = {}
-        self._checks: dict[Solution, Checked | None] = {}
+        self._checks: dict[tuple[Solution, bool], Checked | None] = {}
         self.screened_us: dict[Solution, float] = {}
         self.samples_us: Samples = {}
         self.rejections: dict[Solution, Rejection] = {}
@@ -33,21 +35,40 @@ class Candidates:
         self.restarts = 0
         self.checking_s = 0.0
 
-    def screen(self, proposal: Solution, *, lossy: bool = False) -> Screened | None:
-        if (key := _reading_key(proposal)) in self._readings:
+    def screen(
+        self, proposal: Solution, *, lossy: bool = False, limit_bytes: int | None = None
+    ) -> Screened | None:
+        """With `limit_bytes`, as the kernel runs when it is offered only that much workspace."""
+        key = _reading_key(proposal, None)
+        if limit_bytes is not None:
+            known = self._readings.get(key)
+            if known is None or known.solution.workspace_bytes > limit_bytes:
+                key = _reading_key(proposal, limit_bytes)
+        if key in self._readings:
             return self._readings[key]
         if proposal in self.rejections:
             return None
         lossy |= self.allow_lossy
-        reading = self._attempt(proposal, lambda: self._runner.screen(proposal, self.best_us, lossy))
+        reading = self._attempt(
+            proposal, lambda: self._runner.screen(proposal, self.best_us, lossy, limit_bytes)
+        )
         # A proposal that the library refused may only have described its kernel wrongly, as a hint from
         # another build does. That kernel has not been tried.
         if reading or self.rejections[proposal].reason != "unsupported":
             self._readings[key] = reading
         if reading:
-            self._readings.setdefault(_reading_key(reading.solution), reading)
+            self._readings.setdefault(_reading_key(reading.solution, limit_bytes), reading)
             self.screened_us.setdefault(reading.solution, reading.time_us)
             self.best_us = min(reading.time_us, self.best_us or reading.time_us)
+            self.budget.refund(reading.loading_s, beyond_s=_LOADING_SHARE * self.budget.limit_s)
+        return reading
+
+    def screen_with_less(self, solution: Solution, limit_bytes: int) -> Screened | None:
+        """A kernel that needs more workspace than this. A Stream-K kernel can do without; others cannot."""
+        without = solution.model_copy(update={"workspace_bytes": 0})
+        reading = self.screen(without, limit_bytes=limit_bytes)
+        if without in self.rejections and self.rejections[without].reason == "workspace":
+            del self.rejections[without]  # it is no news
         return reading
 
     def time_us(self, solution: Solution) -> float | None:
@@ -55,14 +76,16 @@ class Candidates:
             return None
         return self._attempt(solution, lambda: self._runner.time_us(solution))
 
-    def check(self, solution: Solution) -> Checked | None:
-        if solution not in self._checks and solution not in self.rejections:
+    def check(self, solution: Solution, *, other_scalars: bool) -> Checked | None:
+        done = self._checks.get((solution, True)) or self._checks.get((solution, other_scalars))
+        if done is None and solution not in self.rejections:
             budget = self.budget
             began_s, spent_before_s = budget.elapsed_s, budget.spent_s
-            self._checks[solution] = self._attempt(solution, lambda: self._runner.check(solution))
+            done = self._attempt(solution, lambda: self._runner.check(solution, other_scalars))
+            self._checks[solution, other_scalars] = done
             self.checking_s += budget.elapsed_s - began_s
             budget.refund(budget.spent_s - spent_before_s, beyond_s=_CHECK_SHARE * budget.limit_s)
-        return None if solution in self.rejections else self._checks[solution]
+        return None if solution in self.rejections else done
 
     def sample_s(self, time_us: float) -> float:
         """About how long it takes to get one sample of a kernel that runs for `time_us`."""
@@ -90,6 +113,6 @@ class Candidates:
             return None
 
 
-def _reading_key(solution: Solution) -> Hashable:
+def _reading_key(solution: Solution, limit_bytes: int | None) -> Hashable:
     """Each index of a kernel is timed: hipBLASLt launches a custom kernel differently under each of them."""
-    return solution.kernel, solution.index
+    return solution.kernel, solution.index, limit_bytes

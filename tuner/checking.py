@@ -1,4 +1,4 @@
-"""Running a kernel once on known inputs, and examining everything that it wrote."""
+"""Running a kernel on known inputs, and examining everything that it wrote."""
 
 import math
 from collections.abc import Iterator
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from gemmtune.model import Matrix, Problem
 from gemmtune.tuner.arrays import NUMPY_TYPES
-from gemmtune.tuner.backends.protocols import Kernel
+from gemmtune.tuner.backends.protocols import Kernel, Plan
 from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region, label
+from gemmtune.tuner.check_inputs import Inputs, all_inputs, whole_steps
 from gemmtune.tuner.reference import Reference
 from gemmtune.tuner.runner import Checked, Rejected
 
@@ -39,59 +40,103 @@ class _Errors:
 
 
 class Checker:
+    """Its methods raise Rejected, and leave their own patterns in the inputs."""
+
     def __init__(self, problem: Problem, buffers: Buffers) -> None:
         self._buffers = buffers
-        self._reference = Reference(problem, buffers.operands)
-        self._output = buffers.operands["d"].layout
+        self._matrices = {
+            name: each.layout for name, each in buffers.operands.items() if each.role == "matrix"
+        }
+        self._references = [Reference(each, self._matrices) for each in all_inputs(problem, self._matrices)]
+        self._output = self._matrices["d"]
         self._steps = (self._output.stride, self._output.ld, 1)
         self._type = NUMPY_TYPES[self._output.dtype]
         self._bits = np.dtype(f"u{self._type.itemsize}")
-        poison = np.full(self._type.itemsize, _POISON, np.uint8)
-        in_place = problem.in_place and problem.beta
-        self._initial_d = (self._reference.pattern("c") if in_place else poison).view(self._bits)
         self._host = np.empty(min(self._output.span, _PIECE_ELEMENTS + GUARD_BYTES), self._bits)
 
-    def check(self, kernel: Kernel, workspace_bytes: int) -> Checked:
-        """Raises Rejected. Overwrites the inputs."""
-        guards = self._prepare(workspace_bytes)
-        self._buffers.launch(kernel, 0, workspace_bytes)
-        seen = np.empty(GUARD_BYTES, np.uint8)
+    def check(self, plan: Plan, kernel: Kernel, workspace_bytes: int) -> Checked:
+        """A kernel of the problem's own plan, whose scalars are left as `scalars_for_checking` gives them."""
+        on_fractions, *exact = self._references
+        try:
+            errors = self._launch_and_compare(plan, kernel, workspace_bytes, on_fractions)
+            self._require_unchanged_inputs(on_fractions.inputs)
+            for reference in exact:
+                self._launch_and_compare(plan, kernel, workspace_bytes, reference)
+        finally:
+            plan.set_scalars(on_fractions.inputs.problem.alpha, on_fractions.inputs.problem.beta)
+        rms = math.sqrt(errors.squares / errors.elements) or 1.0
+        solution = kernel.solution.model_copy(update={"workspace_bytes": workspace_bytes})
+        return Checked(solution, errors.worst / rms, errors.allowed / rms)
+
+    def check_variant(self, variant: Problem, plan: Plan, kernel: Kernel, workspace_bytes: int) -> None:
+        """One launch for the problem with another alpha and beta, and with C in D's place."""
+        reference = Reference(whole_steps(variant, self._matrices, "a"), self._matrices)
+        try:
+            self._launch_and_compare(plan, kernel, workspace_bytes, reference)
+        except Rejected as rejected:
+            scalars = f"with alpha {variant.alpha:g} and beta {variant.beta:g}"
+            raise Rejected(rejected.reason, f"{scalars}, {rejected.detail}") from rejected
+
+    def _launch_and_compare(
+        self, plan: Plan, kernel: Kernel, workspace_bytes: int, reference: Reference
+    ) -> _Errors:
+        problem = reference.inputs.problem
+        initial_d = self._initial_d(reference.inputs)
+        guards = self._prepare(reference.inputs, initial_d, workspace_bytes)
+        plan.set_scalars(problem.alpha, problem.beta)
+        self._buffers.launch(kernel, 0, workspace_bytes, in_place=problem.in_place)
         for place, guard in guards.items():
-            self._buffers.read(guard.pointer, seen)
-            if (seen != _GUARD).any():
+            if not self._buffers.holds(guard, np.array([_GUARD], np.uint8)):
                 raise Rejected("wrong_result", f"it wrote outside its buffers, {place}")
         errors = _Errors()
         pieces = list(_pieces(self._output))
         ends = [*map(self._offset, pieces[1:]), self._output.span]
         for piece, end in zip(pieces, ends, strict=True):
-            self._compare(piece, self._fetch(piece, end), errors, lossy=kernel.solution.lossy_reduction)
-        rms = math.sqrt(errors.squares / errors.elements) or 1.0
-        solution = kernel.solution.model_copy(update={"workspace_bytes": workspace_bytes})
-        return Checked(solution, errors.worst / rms, errors.allowed / rms)
+            block = self._fetch(piece, end, initial_d)
+            self._compare(reference, piece, block, errors, lossy=kernel.solution.lossy_reduction)
+        return errors
 
-    def _prepare(self, workspace_bytes: int) -> dict[str, Region]:
+    def _initial_d(self, inputs: Inputs) -> NDArray[Any]:
+        """What D repeats before the launch, as bits."""
+        if inputs.problem.in_place and inputs.problem.beta:
+            return inputs.patterns["c"].astype(self._type).view(self._bits)
+        return np.full(self._type.itemsize, _POISON, np.uint8).view(self._bits)
+
+    def _input_patterns(self, inputs: Inputs) -> dict[str, NDArray[Any]]:
+        """By region, in its own type."""
+        return {
+            name: inputs.patterns[name].astype(NUMPY_TYPES[spec.layout.dtype])
+            for name, spec in self._buffers.operands.items()
+            if name in self._buffers.regions and not spec.is_written
+        }
+
+    def _prepare(self, inputs: Inputs, initial_d: NDArray[Any], workspace_bytes: int) -> dict[str, Region]:
         """Write the inputs, poison the output and workspace, and return the guard bands by their place."""
-        buffers = self._buffers
+        buffers, patterns = self._buffers, self._input_patterns(inputs) | {"d": initial_d}
         regions = buffers.regions | {
             "workspace": Region(buffers.regions["workspace"].pointer, workspace_bytes)
         }
         guards = {}
         for name, region in regions.items():
-            if spec := buffers.operands.get(name):
-                buffers.tile(region, self._initial_d if spec.is_written else self._reference.pattern(name))
+            if name in patterns:
+                buffers.tile(region, patterns[name])
             else:
                 buffers.fill(region, _POISON)
-            place = label(name) if len(name) == 1 else f"the {name}"
-            guards[f"before {place}"] = Region(region.pointer - GUARD_BYTES, GUARD_BYTES)
-            guards[f"after {place}"] = Region(region.pointer + region.size_bytes, GUARD_BYTES)
+            guards[f"before {_place(name)}"] = Region(region.pointer - GUARD_BYTES, GUARD_BYTES)
+            guards[f"after {_place(name)}"] = Region(region.pointer + region.size_bytes, GUARD_BYTES)
         for guard in guards.values():
             buffers.fill(guard, _GUARD)
         return guards
 
+    def _require_unchanged_inputs(self, inputs: Inputs) -> None:
+        for name, pattern in self._input_patterns(inputs).items():
+            if not self._buffers.holds(self._buffers.regions[name], pattern):
+                raise Rejected("wrong_result", f"it wrote to an input, {_place(name)}")
+
     def _offset(self, piece: Piece) -> int:
         return sum(index * step for index, step in zip(piece.first, self._steps, strict=True))
 
-    def _fetch(self, piece: Piece, end: int) -> NDArray[Any]:
+    def _fetch(self, piece: Piece, end: int, initial_d: NDArray[Any]) -> NDArray[Any]:
         """A piece's elements as bits. Raises Rejected if the padding in or after it was written to."""
         start = self._offset(piece)
         memory = self._host[: end - start]
@@ -99,22 +144,24 @@ class Checker:
         strides = [step * self._bits.itemsize for step in self._steps]
         block = as_strided(memory, piece.shape, strides)
         if block.size < memory.size:
-            repeats = math.ceil(memory.size / len(self._initial_d))
-            untouched = np.tile(np.roll(self._initial_d, -start), repeats)[: memory.size]
+            repeats = math.ceil(memory.size / len(initial_d))
+            untouched = np.tile(np.roll(initial_d, -start), repeats)[: memory.size]
             as_strided(untouched, piece.shape, strides)[...] = block
             if not np.array_equal(memory, untouched):
                 raise Rejected("wrong_result", "it wrote outside its buffers, into the padding of D")
         return block
 
-    def _compare(self, piece: Piece, block: NDArray[Any], errors: _Errors, *, lossy: bool) -> None:
+    def _compare(
+        self, reference: Reference, piece: Piece, block: NDArray[Any], errors: _Errors, *, lossy: bool
+    ) -> None:
         # A right output is periodic. If this one repeats bit for bit, comparing one period covers it all.
-        columns, rows = self._reference.column_period, self._reference.row_period
+        columns, rows = reference.column_period, reference.row_period
         if np.array_equal(block[:, columns:], block[:, :-columns]):
             block = block[:, :columns]
         if np.array_equal(block[:, :, rows:], block[:, :, :-rows]):
             block = block[:, :, :rows]
         indices = [first + np.arange(size) for first, size in zip(piece.first, block.shape, strict=True)]
-        expected, allowed = self._reference.expected(*indices, lossy=lossy)
+        expected, allowed = reference.expected(*indices, lossy=lossy)
         with np.errstate(invalid="ignore"):
             got = np.ascontiguousarray(block).view(self._type).astype(np.float64)
             distance = np.abs(got - expected)
@@ -129,6 +176,10 @@ class Checker:
         errors.allowed = max(errors.allowed, float(allowed.max()))
         errors.squares += float(np.square(expected).sum())
         errors.elements += expected.size
+
+
+def _place(region: str) -> str:
+    return label(region) if len(region) == 1 else f"the {region}"
 
 
 def _pieces(matrix: Matrix) -> Iterator[Piece]:

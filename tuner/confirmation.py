@@ -4,7 +4,8 @@ Nothing may run or be exported without this: hipBLASLt launches any index that i
 build's. Nothing is launched here.
 """
 
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gemmtune.errors import LibraryError, Unfit, Untunable
@@ -20,6 +21,18 @@ class Validity(NamedTuple):
     detail: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class _Limited:
+    solution: Solution
+    kernel: Kernel
+    limit_bytes: int
+
+    def launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
+        self.kernel.launch(a, b, c, d, workspace, min(workspace_bytes, self.limit_bytes), stream)
+
+
 def confirm(plan: Plan, solution: Solution, workspace_bytes: int) -> Kernel:
     """The kernel of a stored solution, if the plan's provider recognises and supports it. Raises Unfit.
 
@@ -30,6 +43,23 @@ def confirm(plan: Plan, solution: Solution, workspace_bytes: int) -> Kernel:
     if solution.index is not None and not solution.name:
         raise Unfit("unknown", f"{solution} is stored without a name, so it cannot be recognised")
     return plan.rebuild(solution, workspace_bytes)
+
+
+def as_timed(plan: Plan, kernel: Kernel, timed: Solution) -> Kernel:
+    """`kernel`, held to the workspace that it had when it was timed and checked as `timed`.
+
+    A Stream-K kernel divides its work in one way if the workspace is large enough, and in another if not.
+    """
+    if kernel.solution.workspace_bytes > timed.workspace_bytes:
+        with suppress(Unfit):
+            return within(plan, timed, timed.workspace_bytes)
+    return kernel
+
+
+def within(plan: Plan, solution: Solution, limit_bytes: int) -> Kernel:
+    """A kernel that is never offered more than this much workspace. Raises Unfit."""
+    kernel = plan.rebuild(solution, limit_bytes)
+    return _Limited(kernel.solution, kernel, limit_bytes)
 
 
 def examine(library: Library, result: Result) -> Validity:

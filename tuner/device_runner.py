@@ -1,17 +1,19 @@
 """The Runner on a real device, in the process that owns it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 
-from gemmtune.errors import LibraryError, OutOfMemory, Unfit
+from gemmtune.errors import LibraryError, OutOfMemory, Unfit, Untunable
 from gemmtune.model import Problem, Solution
+from gemmtune.model.checks import with_other_scalars
 from gemmtune.model.solution import LT
-from gemmtune.tuner.backends.protocols import Kernel
+from gemmtune.tuner.backends.protocols import Kernel, Plan
 from gemmtune.tuner.buffers import Buffers
+from gemmtune.tuner.check_inputs import scalars_for_checking
 from gemmtune.tuner.checking import Checker
+from gemmtune.tuner.confirmation import as_timed, within
 from gemmtune.tuner.providers import Providers
-from gemmtune.tuner.reference import scalars_for_checking
 from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
 from gemmtune.tuner.timing import Stopwatch, Timer
@@ -45,30 +47,39 @@ class DeviceRunner:
         own_hints = [hint for hint in hints if hint.provider == LT]
         return self._plans[LT].space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
 
-    def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
+    def screen(
+        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None = None
+    ) -> Screened:
         self._restore_random_inputs()
         with self._rejecting():
-            kernel = self._rebuild(solution)
+            plan = self._plan(solution)
+            if limit_bytes is None:
+                kernel = plan.rebuild(solution, self._workspace_bytes)
+            else:
+                kernel = within(plan, solution, limit_bytes)
             if kernel.solution.lossy_reduction and not allow_lossy:
                 raise Rejected("lossy_reduction", "it sums split K in low precision or with atomics")
-            return Screened(kernel.solution, self._timer.screen_us(kernel, best_us))
+            return Screened(kernel.solution, *self._timer.screen(kernel, best_us))
 
     def time_us(self, solution: Solution) -> float:
         self._restore_random_inputs()
         with self._rejecting():
             return self._timer.sample_us(self._finalist(solution))
 
-    def check(self, solution: Solution) -> Checked:
+    def check(self, solution: Solution, other_scalars: bool = False) -> Checked:
         self._inputs_are_random = False  # the checker writes its own patterns over them
         with self._rejecting():
-            kernel = self._finalist(solution)
+            plan, kernel = self._plan(solution), self._finalist(solution)
             try:
-                return self._checker.check(kernel, kernel.solution.workspace_bytes)
+                checked = self._checker.check(plan, kernel, kernel.solution.workspace_bytes)
             except (Rejected, LibraryError):
                 # It may need more workspace than it reports. If it passes with all of it, that is stored.
                 if kernel.solution.workspace_bytes == self._workspace_bytes:
                     raise
-                return self._checker.check(kernel, self._workspace_bytes)
+                checked = self._checker.check(plan, kernel, self._workspace_bytes)
+            for variant in with_other_scalars(self._problem) if other_scalars else ():
+                self._check_variant(variant, checked.solution)
+            return checked
 
     def close(self) -> None:
         self._resources.close()
@@ -77,15 +88,25 @@ class DeviceRunner:
     def _checker(self) -> Checker:
         return Checker(self._problem, self._buffers)
 
-    def _rebuild(self, solution: Solution) -> Kernel:
+    def _check_variant(self, variant: Problem, solution: Solution) -> None:
+        # Where the library says that it does not support the variant, no export will claim otherwise.
+        with suppress(Unfit, Untunable), closing(self._providers.plan(solution.provider, variant)) as plan:
+            plan.set_vectors(self._buffers.vectors())
+            kernel = plan.rebuild(solution, solution.workspace_bytes)
+            self._checker.check_variant(variant, plan, kernel, solution.workspace_bytes)
+
+    def _plan(self, solution: Solution) -> Plan:
         if solution.provider not in self._plans:
             plan = self._plans[solution.provider] = self._providers.plan(solution.provider, self._problem)
             plan.set_vectors(self._buffers.vectors())
-        return self._plans[solution.provider].rebuild(solution, self._workspace_bytes)
+        return self._plans[solution.provider]
 
     def _finalist(self, solution: Solution) -> Kernel:
         if solution not in self._finalists:
-            self._finalists[solution] = self._rebuild(solution)
+            plan = self._plan(solution)
+            self._finalists[solution] = as_timed(
+                plan, plan.rebuild(solution, self._workspace_bytes), solution
+            )
         return self._finalists[solution]
 
     def _close_plans(self) -> None:

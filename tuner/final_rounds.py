@@ -6,8 +6,9 @@ from random import Random
 from statistics import median
 
 from gemmtune.model import Choice, Solution
-from gemmtune.tuner.candidates import Candidates
-from gemmtune.tuner.race import FEWEST_DECISIVE_ROUNDS, beats, run_rounds, spread, unique
+from gemmtune.tuner.candidates import Candidates, Samples
+from gemmtune.tuner.race import FEWEST_DECISIVE_ROUNDS, beats, is_ahead, run_rounds, spread, unique
+from gemmtune.tuner.runner import Checked
 
 _CONFIRMING_ROUNDS = 21
 _MOST_WRONG = 24  # candidates that may fail their check before the search for a right one ends
@@ -18,24 +19,38 @@ _OVERRUN_SHARE = 0.08  # of the budget, by which it may be exceeded to get enoug
 class FinalRounds:
     def __init__(self, candidates: Candidates, rng: Random, *, verify: bool) -> None:
         self._candidates, self._rng, self._verify = candidates, rng, verify
+        self.undecided_limits: set[int] = set()  # those for which the budget left too few rounds
 
-    def first_right(self, ranking: Iterable[Solution], limit_bytes: int) -> Solution | None:
-        fitting = (solution for solution in ranking if solution.workspace_bytes <= limit_bytes)
-        return next((each for each in islice(fitting, _MOST_WRONG) if self._passes(each, limit_bytes)), None)
+    def first_right(
+        self, ranking: Iterable[Solution], limit_bytes: int, default: Solution
+    ) -> Solution | None:
+        fitting = islice((each for each in ranking if each.workspace_bytes <= limit_bytes), _MOST_WRONG)
+        return next((each for each in fitting if self._passes(each, limit_bytes, default)), None)
 
     def choose(
-        self, limit_bytes: int, default: Solution, challengers: Sequence[Solution | None]
+        self,
+        limit_bytes: int,
+        default: Solution,
+        incumbent: Solution | None,
+        challengers: Sequence[Solution | None],
     ) -> Choice | None:
-        """The default wins, unless a challenger beats both it and the winner so far."""
-        entrants = unique(filter(None, [default, *challengers]))
-        samples = self._confirming_rounds([each for each in entrants if self._passes(each, limit_bytes)])
+        """The default wins, unless the incumbent is still ahead, or a challenger beats both."""
+        entrants = unique(filter(None, [default, incumbent, *challengers]))
+        entrants = [each for each in entrants if self._passes(each, limit_bytes, default)]
+        at_stake = incumbent != default and incumbent in entrants
+        samples = self._confirming_rounds(entrants, must_decide=at_stake)
         if not samples:
             return None
         winner = baseline = next(iter(samples))
+        # The incumbent has proved itself before, so one unlucky round in a hurried search must not undo that.
+        if incumbent in samples and is_ahead(samples[incumbent], samples[baseline]):
+            winner = incumbent
         for challenger in samples:
             if all(beats(samples[challenger], samples[rival]) for rival in (baseline, winner)):
                 winner = challenger
-        checked = self._candidates.check(winner) if self._verify else None
+        if len(samples) > 1 and len(samples[baseline]) < FEWEST_DECISIVE_ROUNDS:
+            self.undecided_limits.add(limit_bytes)
+        checked = self._check(winner, default) if self._verify else None
         return Choice(
             workspace_limit_bytes=limit_bytes,
             solution=checked.solution if checked else winner,
@@ -48,15 +63,19 @@ class FinalRounds:
             tolerance=checked.tolerance if checked else None,
         )
 
-    def _passes(self, solution: Solution, limit_bytes: int) -> bool:
+    def _passes(self, solution: Solution, limit_bytes: int, default: Solution) -> bool:
         if solution in self._candidates.rejections or solution.workspace_bytes > limit_bytes:
             return False
         if not self._verify:
             return True
-        checked = self._candidates.check(solution)
+        checked = self._check(solution, default)
         return checked is not None and checked.solution.workspace_bytes <= limit_bytes
 
-    def _confirming_rounds(self, entrants: Sequence[Solution]) -> dict[Solution, list[float]]:
+    def _check(self, solution: Solution, default: Solution) -> Checked | None:
+        """The default is never exported, so it serves no other alpha or beta through us."""
+        return self._candidates.check(solution, other_scalars=solution != default)
+
+    def _confirming_rounds(self, entrants: Sequence[Solution], *, must_decide: bool) -> Samples:
         """Fresh rounds. The race's own times flatter its leader, which was chosen partly for being lucky."""
         candidates, budget = self._candidates, self._candidates.budget
         allowed_s = max(budget.left_s, 0) + _OVERRUN_SHARE * budget.limit_s
@@ -65,7 +84,7 @@ class FinalRounds:
             candidates,
             entrants,
             self._rng,
-            least=FEWEST_DECISIVE_ROUNDS if decisive else 1,
+            least=FEWEST_DECISIVE_ROUNDS if decisive or must_decide else 1,
             most=_CONFIRMING_ROUNDS,
             until_s=(1 - _RESERVED_SHARE) * budget.limit_s,
         )

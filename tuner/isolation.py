@@ -12,6 +12,7 @@ from typing import Any, Literal, cast
 
 from gemmtune.errors import DeviceUnavailable, LibraryError, OutOfMemory, Untunable
 from gemmtune.model import Problem, Solution, Target
+from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
@@ -145,12 +146,10 @@ class IsolatedRunner:
     """A Runner in the child. A candidate that crashes or hangs it is rejected, and a new child takes over."""
 
     def __init__(
-        self, supervisor: Supervisor, problem: Problem, workspace_bytes: int, hang_timeout_s: float
+        self, supervisor: Supervisor, problem: Problem, workspace_bytes: int, deadlines: Deadlines
     ) -> None:
         self._supervisor, self._problem, self._workspace_bytes = supervisor, problem, workspace_bytes
-        self._hang_timeout_s = hang_timeout_s
-        # Until something has been timed, allow for a launch at a slow CPU's speed.
-        self._launch_s = problem.flops / 1e11
+        self._deadlines = deadlines
         self._open()
 
     def default(self, workspace_bytes: int) -> Solution:
@@ -159,18 +158,20 @@ class IsolatedRunner:
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
         return cast(Space, self._call_or_give_up("space", hints, exhaustive))
 
-    def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
-        if best_us is not None:
-            self._launch_s = best_us / 1e6
-        return cast(Screened, self._call_or_reject("screen", solution, best_us, allow_lossy))
+    def screen(
+        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
+    ) -> Screened:
+        arguments = (solution, best_us, allow_lossy, limit_bytes)
+        reading: Screened = self._call_or_reject("screen", *arguments, timeout_s=self._deadlines.timing_s)
+        self._deadlines.learn(reading.time_us)
+        return reading
 
     def time_us(self, solution: Solution) -> float:
-        return cast(float, self._call_or_reject("time_us", solution))
+        return cast(float, self._call_or_reject("time_us", solution, timeout_s=self._deadlines.timing_s))
 
-    def check(self, solution: Solution) -> Checked:
-        # The host reads the output back and compares it, which is slow for a large problem.
-        host_s = self._problem.traffic_bytes / 1e7 + self._problem.flops / 1e9
-        return cast(Checked, self._call_or_reject("check", solution, extra_s=min(host_s, 3600)))
+    def check(self, solution: Solution, other_scalars: bool) -> Checked:
+        timeout_s = self._deadlines.check_s
+        return cast(Checked, self._call_or_reject("check", solution, other_scalars, timeout_s=timeout_s))
 
     def _open(self) -> None:
         self._child = self._supervisor.child()
@@ -183,10 +184,11 @@ class IsolatedRunner:
             why = "tuning was stopped" if self._supervisor.aborted else f"the library failed: {lost}"
             raise Untunable("device_lost", f"{self._problem}: {why}") from lost
 
-    def _call_or_reject(self, method: str, *arguments: object, extra_s: float = 0) -> Any:
+    def _call_or_reject(self, method: str, *arguments: object, timeout_s: float) -> Any:
         try:
-            timeout_s = self._hang_timeout_s + 100 * self._launch_s + extra_s
             return self._child.call(method, *arguments, timeout_s=timeout_s)
         except ChildLost as lost:
+            if lost.reason == "hung" and self._deadlines.may_be_just_slow:
+                raise self._deadlines.too_slow(str(lost)) from lost
             self._open()
             raise Rejected(lost.reason, str(lost)) from lost

@@ -106,6 +106,10 @@ def beats(challenger_us: Sequence[float], rival_us: Sequence[float]) -> bool:
     return bool(chance <= _CHANCE_OF_LUCK) and median(challenger_us) < median(rival_us)
 
 
+def is_ahead(samples_us: Sequence[float], rival_us: Sequence[float]) -> bool:
+    return median(samples_us) * _SMALLEST_GAIN < median(rival_us)
+
+
 def spread(samples_us: Sequence[float]) -> float:
     """The interquartile range over the median."""
     if len(samples_us) < 2:

@@ -25,6 +25,7 @@ class Rejected(Exception):
 class Screened:
     solution: Solution  # as the library describes it
     time_us: float
+    loading_s: float = 0.0  # what its first launch spent on loading code
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +43,16 @@ class Runner(Protocol):
 
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space: ...
 
-    def screen(self, solution: Solution, best_us: float | None, allow_lossy: bool) -> Screened:
-        """A quick, rough time. It stops early for a kernel that is far slower than `best_us`."""
+    def screen(
+        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
+    ) -> Screened:
+        """A quick, rough time. It stops early for a kernel that is far slower than `best_us`.
+
+        With `limit_bytes` the kernel is offered only that much workspace, now and in later calls.
+        """
 
     def time_us(self, solution: Solution) -> float:
         """One precise sample. Comparable with other samples, not with screening."""
 
-    def check(self, solution: Solution) -> Checked:
-        """Compare the whole output with a reference."""
+    def check(self, solution: Solution, other_scalars: bool) -> Checked:
+        """Compare the whole output with a reference; with `other_scalars`, for other alphas and betas too."""

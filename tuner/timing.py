@@ -51,28 +51,19 @@ class Timer:
         self._copies = count()
         self._launch_us = 0.0
         self._lead_in: int | None = None
+        self._last_once: int | None = None
         self._graphs: dict[Solution, int] = {}
 
-    def screen_us(self, kernel: Kernel, best_us: float | None) -> float:
-        """Up to three readings, each slower and more precise than the last, while the kernel could win."""
-        hopeless_us = _HOPELESS_RATIO * (best_us or math.inf) + _REPLAY_COST_US
-        # The first launch loads the kernel. A capture may forbid that, so it is launched directly, and the
-        # loading inflates the upper bound, so the lower one is used.
-        least_us, _ = self._stopwatch.bounds_us(lambda: self._launch(kernel, islice(self._copies, 1)))
-        if least_us > hopeless_us or (best_us and least_us > max(_LONG_LAUNCH_US, best_us / 2)):
-            return least_us
-        rough_us = self._once_us(kernel, 1, lead_in=False)
-        if not self._launch_us:
-            self._calibrate(kernel, rough_us)
-        if rough_us > hopeless_us or self._lead_in is None:
-            return rough_us
-        return self._once_us(
-            kernel, min(_MOST_SCREEN_CALLS, math.ceil(_SCREEN_US / self._launch_us)), lead_in=True
-        )
+    def screen(self, kernel: Kernel, best_us: float | None) -> tuple[float, float]:
+        """A rough time in microseconds, and the seconds that it took to load the kernel."""
+        # The first launch loads the kernel, which inflates the upper bound. A capture may forbid loading.
+        least_us, most_us = self._launch_bounds_us(kernel)
+        time_us = self._screen_us(kernel, least_us, best_us)
+        return time_us, max(0.0, most_us - least_us - time_us) / 1e6
 
     def sample_us(self, kernel: Kernel) -> float:
         if not self._launch_us:
-            self.screen_us(kernel, None)
+            self.screen(kernel, None)
         calls = self._sample_calls()
         if kernel.solution not in self._graphs:
             if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
@@ -81,12 +72,31 @@ class Timer:
         return self._replay_us(self._graphs[kernel.solution], lead_in=True) / calls
 
     def close(self) -> None:
-        for graph in (*self._graphs.values(), self._lead_in):
+        for graph in (*self._graphs.values(), self._lead_in, self._last_once):
             if graph is not None:
                 self._runtime.destroy_graph(graph)
 
-    def _calibrate(self, kernel: Kernel, rough_us: float) -> None:
-        self._launch_us = rough_us
+    def _screen_us(self, kernel: Kernel, first_us: float, best_us: float | None) -> float:
+        """Up to two more readings while the kernel could win. Only the last pays for a graph."""
+        hopeless_us = _HOPELESS_RATIO * (best_us or math.inf) + _REPLAY_COST_US
+        if first_us > hopeless_us or (best_us and first_us > max(_LONG_LAUNCH_US, best_us / 2)):
+            return first_us
+        if not self._launch_us:
+            self._calibrate(kernel)
+            if self._lead_in is None:
+                return self._launch_us
+        else:
+            least_us, most_us = self._launch_bounds_us(kernel)
+            if least_us > hopeless_us or self._lead_in is None:
+                return most_us
+        calls = min(_MOST_SCREEN_CALLS, math.ceil(_SCREEN_US / self._launch_us))
+        return self._once_us(kernel, calls, lead_in=True)
+
+    def _launch_bounds_us(self, kernel: Kernel) -> tuple[float, float]:
+        return self._stopwatch.bounds_us(lambda: self._launch(kernel, islice(self._copies, 1)))
+
+    def _calibrate(self, kernel: Kernel) -> None:
+        self._launch_us = rough_us = self._once_us(kernel, 1, lead_in=False)
         if rough_us < _LONG_LAUNCH_US:
             calls = min(
                 _MOST_SCREEN_CALLS, math.ceil(_LEAD_IN_US / max(rough_us / 4, rough_us - _REPLAY_COST_US))
@@ -101,11 +111,14 @@ class Timer:
         return max(1, min(whole_rotations, int(_LONGEST_SAMPLE_US / self._launch_us), _MOST_SAMPLE_CALLS))
 
     def _once_us(self, kernel: Kernel, calls: int, *, lead_in: bool) -> float:
-        graph = self._capture(kernel, islice(self._copies, calls))
+        # Each graph is destroyed one reading late. HIP holds it for a moment after its replay, and if HIP's
+        # own thread is the last to let go, destroying it there can deadlock.
+        previous, self._last_once = self._last_once, self._capture(kernel, islice(self._copies, calls))
         try:
-            return self._replay_us(graph, lead_in=lead_in) / calls
+            return self._replay_us(self._last_once, lead_in=lead_in) / calls
         finally:
-            self._runtime.destroy_graph(graph)
+            if previous is not None:
+                self._runtime.destroy_graph(previous)
 
     def _launch(self, kernel: Kernel, copies: Iterable[int]) -> None:
         for copy in copies:

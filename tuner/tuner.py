@@ -1,6 +1,7 @@
 """Tuning one problem at a time on one device, in a child process that is kept between problems."""
 
 import getpass
+import math
 import socket
 import time
 from random import Random
@@ -10,6 +11,7 @@ from gemmtune import __version__
 from gemmtune.errors import Untunable
 from gemmtune.model import Guidance, Problem, Rejection, Result, Settings, Solution, Target
 from gemmtune.tuner.budget import Budget
+from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.isolation import IsolatedRunner, Supervisor
 from gemmtune.tuner.runner import Rejected
@@ -38,11 +40,11 @@ class Tuner:
         budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
         self._supervisor.aborted = False
         try:
-            runner = IsolatedRunner(
-                self._supervisor, problem, settings.workspace_on(self.target), self._hang_timeout_s
-            )
+            deadlines = Deadlines(problem, self.target, budget.limit_s, self._hang_timeout_s)
+            runner = IsolatedRunner(self._supervisor, problem, settings.workspace_on(self.target), deadlines)
+            deadlines.require_feasible()
             search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
-            result = search.run(guidance.hints, guidance.incumbent)
+            result = search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
         finally:
             self._supervisor.release()
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
@@ -54,7 +56,9 @@ class Tuner:
         """
         self._supervisor.aborted = False
         try:
-            IsolatedRunner(self._supervisor, problem, workspace_bytes, self._hang_timeout_s).check(solution)
+            deadlines = Deadlines(problem, self.target, math.inf, self._hang_timeout_s)
+            runner = IsolatedRunner(self._supervisor, problem, workspace_bytes, deadlines)
+            runner.check(solution, other_scalars=False)
         except Rejected as rejected:
             return rejected.of(solution)
         finally:

@@ -14,7 +14,7 @@ from gemmtune.cli.options.workload import WorkloadOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.run_display import run_with_progress
 from gemmtune.cli.tables import print_results
-from gemmtune.model.result import NOISY_SPREAD
+from gemmtune.model.result import CUT_SHORT, NOISY_SPREAD
 from gemmtune.units import counted, ratio
 from gemmtune.worker.outcome import Solved, gain
 from gemmtune.worker.run import Run
@@ -68,4 +68,9 @@ def _print_summary(solved: Sequence[Solved]) -> None:
             note(
                 f"The times of {counted(len(noisy), 'problem')} were noisy (by {worst.spread:.0%} for "
                 f"{worst.problem}). If the device was busy, tune again with --force when it is idle."
+            )
+        if hurried := [entry.result for entry in entries if entry.result.was_cut_short]:
+            note(
+                f"{CUT_SHORT} for {counted(len(hurried), 'problem')}, such as {hurried[0].problem}. "
+                "A larger --budget may find faster kernels."
             )

@@ -13,7 +13,7 @@ from gemmtune.client.stats import WarningLog
 from gemmtune.errors import LibraryError, Unfit
 from gemmtune.model import Problem, Result, Solution
 from gemmtune.tuner.backends.protocols import Kernel, Plan
-from gemmtune.tuner.confirmation import confirm
+from gemmtune.tuner.confirmation import as_timed, confirm
 
 if TYPE_CHECKING:
     from gemmtune.client.stream_contexts import StreamContext
@@ -92,7 +92,7 @@ class PreparedGemm:
         fitting = result.within(self._context.workspace_bytes) or result
         best = result.best
         try:
-            confirmed = self._confirm(best.solution if best else fitting.solution)
+            confirmed = self._confirm(best.solution if best else fitting.solution, result)
         except Unfit as error:
             self._fall_back(result, error.reason, error)
         except LibraryError as error:
@@ -120,7 +120,7 @@ class PreparedGemm:
         self.version = None
         self._drop_kernel()
 
-    def _confirm(self, solution: Solution) -> Solution:
+    def _confirm(self, solution: Solution, result: Result) -> Solution:
         allowed_bytes = self._context.workspace_bytes
         # The stored figure was seen in the tuner's check, and can be more than the library reports.
         if solution.workspace_bytes > allowed_bytes:
@@ -129,6 +129,8 @@ class PreparedGemm:
             )
         self._plan = self._context.providers.plan(solution.provider, self._problem)
         self._kernel = confirm(self._plan, solution, allowed_bytes)
+        if result.borrowed_from_n is None:
+            self._kernel = as_timed(self._plan, self._kernel, solution)
         return self._kernel.solution
 
     def _fall_back(self, result: Result, reason: str, why: object) -> None:

@@ -15,10 +15,10 @@ def with_other_scalars(problem: Problem) -> list[Problem]:
     """
     if ITEM_BYTES[problem.a_type] == 1 or problem.c_type != problem.d_type:
         return []  # no such tool passes scalars with these
-    betas = (0, 1, 2) if problem.epilogue == "none" else (0,)
+    scalars = [(1, 0), (2, 0), (1, 1), (2, 2)] if problem.epilogue == "none" else [(1, 0), (2, 0)]
     in_place = problem.replace(in_place=True, ldc=problem.ldd, stride_c=problem.stride_d)
-    variants = (in_place.replace(alpha=alpha, beta=beta) for alpha in (1, 2) for beta in betas)
-    return [each for each in {each.key: each for each in variants}.values() if each.key != problem.key]
+    variants = (in_place.replace(alpha=alpha, beta=beta) for alpha, beta in scalars)
+    return [each for each in variants if each.key != problem.key]
 
 
 def was_checked_for(result: Result, problem: Problem) -> bool:

@@ -5,7 +5,7 @@ from pydantic import Field
 from gemmtune.model.problem import Problem
 from gemmtune.model.solution import Solution
 from gemmtune.model.target import Backend
-from gemmtune.model.value import Label, Value
+from gemmtune.model.value import Label, Value, optional
 
 
 class Guess(Value):
@@ -22,4 +22,5 @@ class Guidance(Value):
 
     hints: tuple[Solution, ...] = Field(default=(), description="Best first; some are another library's.")
     incumbent: Solution | None = Field(default=None, description="The current winner, to be raced again.")
+    alternatives: tuple[Solution, ...] = optional((), "Its picks for smaller workspaces, likewise.")
     avoid: tuple[Solution, ...] = Field(default=(), description="Quarantined for this problem.")

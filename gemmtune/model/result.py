@@ -12,6 +12,8 @@ from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional, 
 
 # Times that vary by more than this suggest that the device is shared.
 NOISY_SPREAD = 0.05
+# How the note begins that says so.
+CUT_SHORT = "The budget cut the search short"
 # What PyTorch allows cuBLASLt for a linear layer with a bias, and for fp8.
 SMALL_WORKSPACE_BYTES = 1 << 20
 # PyTorch's own limits, so that a winner fits when it is exported there.
@@ -123,6 +125,10 @@ class Result(Value):
         """Every solution that a client may run from this result."""
         choices = (*self.alternatives, *filter(None, [self.best]))
         return (self.solution, *(choice.solution for choice in choices))
+
+    @property
+    def was_cut_short(self) -> bool:
+        return any(note.startswith(CUT_SHORT) for note in self.notes)
 
     def within(self, workspace_bytes: int | None) -> Self | None:
         """This result as a consumer with that much workspace should see it; None if no Lt solution fits."""

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from gemmtune.model.checks import needs_new_check
 from gemmtune.model.dtypes import ITEM_BYTES
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result, Settings
@@ -54,7 +55,7 @@ def is_cached(result: Result, wanted: Settings) -> bool:
     """Whether a stored result makes tuning with these settings needless."""
     searched = result.settings.model_copy(update={"verify": result.verified})
     fits = result.within(wanted.workspace_on(result.target)) is not None
-    return fits and searched.covers(wanted, result.target)
+    return fits and searched.covers(wanted, result.target) and not (wanted.verify and needs_new_check(result))
 
 
 class Schedule:

@@ -9,8 +9,8 @@ from statistics import median
 from threading import Condition
 from typing import Protocol
 
-from gemmtune.errors import DeviceUnavailable, Untunable
-from gemmtune.model import Demand, Settings, Solution, Target
+from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable, WrongIncumbent
+from gemmtune.model import Demand, Problem, Settings, Solution, Target
 from gemmtune.model.retry import final_reason, is_permanent, is_worth_retrying, next_rest_s
 from gemmtune.model.schedule import Effort, Schedule
 from gemmtune.model.store import Store
@@ -201,11 +201,26 @@ class Run:
         problem, began = demand.problem, time.monotonic()
         known = self._ask_store(lambda: self._store.results.guidance(tuner.target, problem))
         hints = (*self._guesses.get((tuner.target.backend, problem.key), ()), *known.hints)
-        result = tuner.tune(problem, settings, known.model_copy(update={"hints": hints}))
+        try:
+            result = tuner.tune(problem, settings, known.model_copy(update={"hints": hints}))
+        except WrongIncumbent as error:
+            outcome = self._quarantine_current(tuner.target, problem)
+            raise Untunable(error.reason, f"{error}, {outcome}") from error
         stored = self._ask_store(lambda: self._store.results.add(result))
         with self._changed:
             self._paces.append((time.monotonic() - began) / settings.budget_s)
         return Solved(demand, result, "tuned" if stored.current else "outranked")
+
+    def _quarantine_current(self, target: Target, problem: Problem) -> str:
+        """Returns the end of a sentence that tells the user what was done."""
+        try:
+            for current in filter(
+                None, self._store.results.lookup(target.id, [problem], allow_unverified=True)
+            ):
+                self._store.results.quarantine(current.id, "it failed the numeric check")
+        except GemmtuneError as error:
+            return f"and is still served, as it could not be quarantined ({error}); use `gemmtune quarantine`"
+        return "and is now quarantined"
 
     def _retry_or_fail(
         self, tuner: DeviceTuner, demand: Demand, error: Exception, *, permanent: bool

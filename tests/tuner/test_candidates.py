@@ -15,7 +15,7 @@ class Refusing:
     def __init__(self, refused=None, reason="unsupported"):
         self.refused, self.reason, self.asked = refused, reason, []
 
-    def screen(self, solution, best_us, allow_lossy):
+    def screen(self, solution, best_us, allow_lossy, limit_bytes):
         self.asked.append(solution)
         if solution == self.refused:
             raise Rejected(self.reason, "no")

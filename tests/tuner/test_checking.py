@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from gemmtune.model import Problem
 from gemmtune.tuner import checking
 from gemmtune.tuner.buffers import Buffers
+from gemmtune.tuner.check_inputs import scalars_for_checking
 from gemmtune.tuner.devices import Device, open_library
-from gemmtune.tuner.reference import scalars_for_checking
 from gemmtune.tuner.runner import Rejected
 
 CPU = open_library(Device("cpu"))
@@ -31,9 +31,11 @@ def check(problem, *, computed=None, spoil=lambda d: None):
     """Check a kernel for `problem` that really computes it with the changes in `computed`."""
     alpha, beta = scalars_for_checking(problem)
     plan = CPU.plan(problem.replace(**{"alpha": alpha, "beta": beta} | (computed or {})))
+    # The checker sets each launch's alpha and beta, unless this kernel is to have its own.
+    scalars = CPU.plan(problem) if {"alpha", "beta"} & set(computed or ()) else plan
     with closing(Buffers(CPU.runtime, 0, problem, 0)) as buffers:
         plan.set_vectors(buffers.vectors())
-        return checking.Checker(problem, buffers).check(Spoiled(plan.default(0), spoil), 0)
+        return checking.Checker(problem, buffers).check(scalars, Spoiled(plan.default(0), spoil), 0)
 
 
 def poke(offset, value):

@@ -36,7 +36,9 @@ class Scripted:
         self.hints = hints
         return ListedSpace(self.times_us)
 
-    def screen(self, solution, best_us, allow_lossy):
+    def screen(self, solution, best_us, allow_lossy, limit_bytes):
+        if limit_bytes is not None and solution not in self.times_us:
+            raise Rejected("workspace", "it needs more")
         self.screens[solution] += 1
         if solution.index in self.crashing:
             self.now_s += 30
@@ -49,16 +51,18 @@ class Scripted:
         self.now_s += max(0.001, self.times_us[solution] / 1e6)
         return self.times_us[solution] * self.rng.lognormvariate(0, self.noise)
 
-    def check(self, solution):
+    def check(self, solution, other_scalars):
         self.checks.append(solution)
         if solution.index in self.wrong:
             raise Rejected("wrong_result", "D[0, 0] is off")
         return Checked(solution, 1e-3, 1e-2)
 
-    def tune(self, problem=LAYER, hints=(), incumbent=None, avoid=(), **settings):
+    def tune(self, problem=LAYER, hints=(), incumbent=None, avoid=(), alternatives=(), **settings):
         settings = Settings(**settings)
         budget = Budget(None if settings.exhaustive else settings.budget_s, lambda: self.now_s)
-        return Search(self, problem, MI300X, settings, budget, self.rng, avoid).run(hints, incumbent)
+        return Search(self, problem, MI300X, settings, budget, self.rng, avoid).run(
+            hints, incumbent, alternatives
+        )
 
 
 def kernels(*times_us):
@@ -212,7 +216,7 @@ def test_the_budget_holds_however_long_a_launch_is(launch_us):
     improving[kernel(3000)] = 2 * launch_us
     result = Scripted(improving).tune(budget_s=2)
     assert result.tuning_s <= 2 + max(0.2, launch_us / 1e6)
-    assert (result.candidates_timed <= 2) == any("no time to try" in note for note in result.notes)
+    assert (result.candidates_timed < 20) == any("timed only" in note for note in result.notes)
 
 
 def test_an_exhaustive_search_times_everything():
