@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, CursorResult, Executable, exc, text
 
-from gemmtune.cache import migrations
+from gemmtune.cache import migrations, network_disks
 from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, GemmtuneError
 from gemmtune.model.features import Features
@@ -100,6 +100,7 @@ class Sql:
         if getattr(error.orig, "sqlite_errorname", None) in _DAMAGED:
             return DatabaseUnusable(
                 f"{self.location} is damaged or not a database ({cause}); restore it or name another file"
+                + self._network_note()
             )
         if (
             isinstance(error, exc.OperationalError | exc.InterfaceError)
@@ -113,7 +114,12 @@ class Sql:
             )
             return DatabaseUnavailable(
                 f"the database {self.location} is unavailable ({cause}); check that {check}"
+                + self._network_note()
             )
         if self._format is None:
             return DatabaseUnusable(f"cannot set up {self.location} ({cause}); check its URL and privileges")
         return None
+
+    def _network_note(self) -> str:
+        warning = network_disks.network_warning(self.location)
+        return f". Also, {warning}: {network_disks.ADVICE}" if warning else ""

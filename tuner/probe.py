@@ -26,10 +26,10 @@ _DRIVER_ADVICE = (
 
 
 class Finding(Value):
-    """One check. `missing` is for something optional; `failed` for something present that does not work."""
+    """One check. `warning`: it works, at a risk. `missing`: it is optional. `failed`: present but broken."""
 
     check: str
-    status: Literal["ok", "missing", "failed"]
+    status: Literal["ok", "warning", "missing", "failed"]
     detail: str
     advice: str = Field(default="", serialization_alias="cure")  # its released name in `doctor --json`
     target: Target | None = None

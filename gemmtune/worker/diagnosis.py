@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from gemmtune import __version__
+from gemmtune.cache import network_disks
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Target, TargetSummary
 from gemmtune.model.store import Store
@@ -59,13 +60,20 @@ def _check_store(open_store: OpenStore, store_kind: str, here: Sequence[Target])
         with open_store() as store:
             summaries = [summary for summary in store.targets.summaries() if summary.results]
             total = counted(sum(summary.results for summary in summaries), "result")
-            yield Finding(check=store_kind, status="ok", detail=f"{store.location}, with {total}")
+            yield _check_location(store_kind, store.location, f"{store.location}, with {total}")
     except (GemmtuneError, OSError) as error:
         yield Finding(check=store_kind, status="failed", detail=str(error))
         return
     gpus = [target for target in here if target.backend != "cpu"]
     for target in gpus or here:
         yield _check_results(target, summaries)
+
+
+def _check_location(store_kind: str, location: str, detail: str) -> Finding:
+    if warning := network_disks.network_warning(location):
+        detail += f"; {warning}"
+        return Finding(check=store_kind, status="warning", detail=detail, advice=network_disks.ADVICE)
+    return Finding(check=store_kind, status="ok", detail=detail)
 
 
 def _check_results(target: Target, summaries: Sequence[TargetSummary]) -> Finding:
