@@ -9,7 +9,8 @@ CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(C
 FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
 FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 
-.PHONY: run test lint rig rig-sid rig-experimental rig-mi300x rig-migraphx hardware-report dev
+.PHONY: run test lint rig test-tunableop hardware-report dev
+.PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
 
 run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
@@ -33,6 +34,12 @@ rig-mi300x: rig-experimental
 
 rig-migraphx: rig-sid
 	tests/consumers/build_migraphx.sh .rig/migraphx .rig/sid
+
+rig-tunableop: rig-mi300x
+	tests/consumers/build_tunableop.sh .rig/tunableop .rig/experimental
+
+test-tunableop: dev rig-tunableop  ## PyTorch's own TunableOp code loads an export; downloads PyTorch for CUDA, over 5 GB
+	GEMMTUNE_TEST_REQUIRE=rig,tunableop $(BIN)/python -m pytest tests/consumers/test_tunableop.py $(ARGS)
 
 hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis, psutil and PyTorch for the GPU
 	$(PYTHON) -m benchmarks.hardware_report

@@ -3,14 +3,15 @@
 import pytest
 
 from tests.support.cli import run_gemmtune
+from tests.support.rig import gemms_of
 from tests.support.rig_migraphx import Product
 
 PRODUCTS = [
-    Product((128, 256), (256, 192)),
-    Product((1, 256), (256, 192)),
+    Product((1, 128, 256), (256, 192)),
+    Product((1, 1, 256), (256, 192)),
     Product((64, 256), (192, 256), trans_weight=True),
     Product((32, 256), (192, 256), c=(32, 192), trans_weight=True),
-    Product((4, 96, 256), (4, 256, 64)),
+    Product((1, 8, 64, 128), (1, 8, 128, 64)),
     Product((2, 40, 256), (256, 128)),
 ]
 
@@ -21,16 +22,10 @@ def gemmtune(migraphx, tmp_path):
     return lambda *arguments: run_gemmtune(*arguments, env=environment)
 
 
-def assert_winners_ran(run, results):
-    assert sum(not result["is_default"] for result in results) > len(results) / 2
-    assert run.indices == sorted(result["solution"]["index"] for result in results)
-    # The stand-in's time is a hash of the kernel and its grid, so it identifies what was launched.
-    assert run.virtual_us == pytest.approx(sum(result["time_us"] for result in results), abs=0.02)
-
-
 def test_a_captured_model_runs_the_winners(migraphx, gemmtune, tmp_path):
     captured, exported = tmp_path / "captured.json", tmp_path / "exported.json"
     migraphx.capture(PRODUCTS, captured)
     results = gemmtune("tune", captured, "--exhaustive", "--json").objects
     gemmtune("export", "--format", "migraphx", "--like", captured, "-o", exported)
-    assert_winners_ran(migraphx.run(PRODUCTS, exported), results)
+    assert not any(result["is_default"] for result in results)
+    assert migraphx.run(PRODUCTS, exported) == gemms_of(results)

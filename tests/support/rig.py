@@ -5,6 +5,7 @@ A process can hold only one library and one architecture, so tests never load it
 """
 
 import os
+import re
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -28,6 +29,11 @@ class Launch(NamedTuple):
     work_groups: int
     virtual_ns: int
     device: int
+
+
+class Gemms(NamedTuple):
+    indices: list[int]  # sorted; the solution that hipBLASLt logged for each call
+    virtual_us: float  # of all their kernels
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,28 @@ def read_launches(log):
     """The launches in the file named by the setting `log`."""
     rows = [line.split("\t") for line in log.read_text().splitlines()] if log.exists() else []
     return [Launch(kernel, *map(int, numbers)) for kernel, *numbers in rows]
+
+
+class GemmLogs:
+    """Shows which GEMMs another program runs on the rig, if it is started with `settings`."""
+
+    def __init__(self, folder):
+        self._calls, self._launches = folder / "calls.log", folder / "launches.tsv"
+        self._calls.write_text("")
+        self._launches.write_text("")
+        self.settings = {"HIPBLASLT_LOG_MASK": 32, "HIPBLASLT_LOG_FILE": self._calls, "log": self._launches}
+
+    def read(self):
+        indices = sorted(map(int, re.findall(r"--solution_index (\d+)", self._calls.read_text())))
+        kernels = [launch for launch in read_launches(self._launches) if launch.kernel.startswith("Cijk")]
+        return Gemms(indices, sum(launch.virtual_ns for launch in kernels) / 1000)
+
+
+def gemms_of(results):
+    """What running each of the results from `tune --json` once gives."""
+    # The stand-in's time is a hash of the kernel and its grid, so it identifies what was launched.
+    virtual_us = pytest.approx(sum(result["time_us"] for result in results), abs=0.002 * len(results))
+    return Gemms(sorted(result["solution"]["index"] for result in results), virtual_us)
 
 
 def read_trace(trace):

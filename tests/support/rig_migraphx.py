@@ -1,6 +1,5 @@
 """The real MIGraphX driver on the rig, and models for it."""
 
-import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.rig import Rig, built_folder, read_launches
+from tests.support.rig import GemmLogs, Rig, built_folder
 
 
 class Product(NamedTuple):
@@ -18,11 +17,6 @@ class Product(NamedTuple):
     weight: tuple[int, ...]
     c: tuple[int, ...] | None = None
     trans_weight: bool = False
-
-
-class Run(NamedTuple):
-    indices: list[int]  # sorted; the solution that hipBLASLt logged for each product
-    virtual_us: float  # of all hipBLASLt's kernels
 
 
 @dataclass(frozen=True)
@@ -37,14 +31,9 @@ class Migraphx:
 
     def run(self, products, cache, **settings):
         """Compile the products with `cache`, and run each once."""
-        calls, launches = self.folder / "calls.log", self.folder / "launches.tsv"
-        launches.unlink(missing_ok=True)
-        self._drive(
-            "run", products, cache, HIPBLASLT_LOG_MASK=32, HIPBLASLT_LOG_FILE=calls, log=launches, **settings
-        )
-        indices = sorted(map(int, re.findall(r"--solution_index (\d+)", calls.read_text())))
-        kernels = [launch for launch in read_launches(launches) if launch.kernel.startswith("Cijk")]
-        return Run(indices, sum(launch.virtual_ns for launch in kernels) / 1000)
+        logs = GemmLogs(self.folder)
+        self._drive("run", products, cache, **logs.settings, **settings)
+        return logs.read()
 
     def _drive(self, verb, products, cache, **settings):
         model = self.folder / "model.onnx"
