@@ -83,6 +83,10 @@ class Recording:
         self._now_s += _SAMPLE_S
         return self.recorded_us(solution) * self._rng.gauss(1, _NOISE)
 
+    def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
+        self._now_s += warm_up_s
+        return [self.time_us(solution) for solution in order]
+
     def check(self, solution: Solution, other_scalars: bool) -> Checked:
         raise NotImplementedError("a recording holds no outputs; tune it with verify=False")
 

@@ -15,8 +15,8 @@ _SAMPLE_S_PER_LAUNCH_US = 1.2e-6
 _SHORTEST_SAMPLE_S = 0.0013
 # The most of the budget that one check counts for. Reading back a huge output then leaves time to confirm.
 _CHECK_SHARE = 0.05
-# Likewise for loading a kernel, which can mean reading a file of many others from a slow disk.
-_LOADING_SHARE = 0.01
+# Loading one kernel takes less than this. A longer load has read a file of many, and the rest does not count.
+_USUAL_LOADING_S = 0.02
 
 
 class Candidates:
@@ -60,7 +60,7 @@ class Candidates:
             self._readings.setdefault(_reading_key(reading.solution, limit_bytes), reading)
             self.screened_us.setdefault(reading.solution, reading.time_us)
             self.best_us = min(reading.time_us, self.best_us or reading.time_us)
-            self.budget.refund(reading.loading_s, beyond_s=_LOADING_SHARE * self.budget.limit_s)
+            self.budget.refund(reading.loading_s, beyond_s=_USUAL_LOADING_S)
         return reading
 
     def screen_with_less(self, solution: Solution, limit_bytes: int) -> Screened | None:
@@ -75,6 +75,11 @@ class Candidates:
         if solution in self.rejections:
             return None
         return self._attempt(solution, lambda: self._runner.time_us(solution))
+
+    def times_under_load_us(
+        self, order: Sequence[Solution], warm_up_s: float, *, suspect: Solution
+    ) -> list[float] | None:
+        return self._attempt(suspect, lambda: self._runner.times_under_load_us(order, warm_up_s))
 
     def check(self, solution: Solution, *, other_scalars: bool) -> Checked | None:
         done = self._checks.get((solution, True)) or self._checks.get((solution, other_scalars))

@@ -17,7 +17,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gemmtune.model import DType, Matrix, Problem
+from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
 from gemmtune.tuner.arrays import is_integer, significant_bits
 
 Floats = NDArray[np.float64]
@@ -54,11 +54,14 @@ def all_inputs(problem: Problem, matrices: Mapping[str, Matrix]) -> list[Inputs]
     # Libraries have separate code for a beta of 1. An activation changes only negative values.
     beta_one = problem.replace(beta=1) if problem.beta else problem
     negative = [] if problem.epilogue in ("none", "bias") else [whole_steps(problem, matrices, "a", sign=-1)]
+    # An output of one byte leaves so few levels that a run of terms often sums to zero.
+    tail = [whole_steps(problem, matrices, "a", lone_end=True)] if ITEM_BYTES[problem.d_type] == 1 else []
     return [
         fractions(problem, matrices),
         whole_steps(problem, matrices, "a"),
         whole_steps(beta_one, matrices, "b"),
         *negative,
+        *tail,
     ]
 
 
@@ -91,7 +94,12 @@ def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
 
 
 def whole_steps(
-    problem: Problem, matrices: Mapping[str, Matrix], varying: Literal["a", "b"], sign: int = 1
+    problem: Problem,
+    matrices: Mapping[str, Matrix],
+    varying: Literal["a", "b"],
+    *,
+    sign: int = 1,
+    lone_end: bool = False,
 ) -> Inputs:
     """Inputs for which every partial sum and every output is a small whole number of steps.
 
@@ -104,13 +112,14 @@ def whole_steps(
     alpha = 1 if problem.alpha == 1 else 2
     beta = problem.beta if problem.beta in (0, 1) else 2
     scale_mode = getattr(problem, f"scale_{varying}")
-    scale = 1 if scale_mode == "none" else 2
+    scale = 1 if scale_mode == "none" else 4
     step = alpha * scale if is_integer(problem.a_type) else _FLOAT_STEP
 
     def picks(*choices: int) -> Floats:
         return np.array([choices[0], *rng.choices(choices, k=period - 1)], np.float64)
 
-    levels = _levels(_level_count(problem, matrices[varying].dtype), period, problem.k % period, rng)
+    count = _level_count(problem, matrices[varying].dtype)
+    levels = _levels(count, period, problem.k % period, rng, lone_end=lone_end)
     terms = np.zeros(period)
     along_k = np.arange(period) * (steps_along_k(problem, matrices)[varying] % period) % period
     terms[along_k] = np.roll(levels, -1) - levels
@@ -141,13 +150,19 @@ def _level_count(problem: Problem, dtype: DType) -> int:
     return max(_FEWEST_LEVELS, min(_MOST_LEVELS, 1 << max(bits, 0)))
 
 
-def _levels(count: int, period: int, end: int, rng: Random) -> Floats:
-    """A cycle in which neighbours differ, and which is one level higher at `end` than at its start."""
+def _levels(count: int, period: int, end: int, rng: Random, *, lone_end: bool) -> Floats:
+    """A cycle in which neighbours differ, and which is one level higher at `end` than at its start.
+
+    With `lone_end` other places avoid that level, so that no run of terms at the end of K sums to zero.
+    """
     fixed = {0: 0, end: 1, period: 0}
     levels = [0]
     for place in range(1, period):
+        taken = {levels[-1], fixed.get(place + 1, levels[-1])}
+        if lone_end and len(taken | {1}) < count:
+            taken.add(1)
         level = fixed.get(place, levels[-1])
-        while place not in fixed and level in (levels[-1], fixed.get(place + 1)):
+        while place not in fixed and level in taken:
             level = rng.randrange(count)
         levels.append(level)
     return np.array(levels, np.float64)

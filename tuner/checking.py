@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from gemmtune.model import Matrix, Problem
+from gemmtune.model.checks import is_low_precision
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel, Plan
 from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region, label
@@ -91,7 +92,12 @@ class Checker:
         errors = _Errors()
         pieces = list(_pieces(self._output))
         ends = [*map(self._offset, pieces[1:]), self._output.span]
-        for piece, end in zip(pieces, ends, strict=True):
+        places = list(zip(pieces, ends, strict=True))
+        # Reading gigabytes back takes seconds. After a precise launch on fractions has covered every element,
+        # the first, middle and last pieces do: they hold inner tiles and those of every edge.
+        if reference.inputs.is_exact and not is_low_precision(problem, kernel.solution):
+            places = [places[index] for index in sorted({0, len(places) // 2, len(places) - 1})]
+        for piece, end in places:
             block = self._fetch(piece, end, initial_d)
             self._compare(reference, piece, block, errors, lossy=kernel.solution.lossy_reduction)
         return errors

@@ -66,6 +66,11 @@ class DeviceRunner:
         with self._rejecting():
             return self._timer.sample_us(self._finalist(solution))
 
+    def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
+        self._restore_random_inputs()
+        with self._rejecting():
+            return self._timer.samples_under_load_us([self._finalist(each) for each in order], warm_up_s)
+
     def check(self, solution: Solution, other_scalars: bool = False) -> Checked:
         self._inputs_are_random = False  # the checker writes its own patterns over them
         with self._rejecting():

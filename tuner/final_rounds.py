@@ -5,20 +5,29 @@ from itertools import islice
 from random import Random
 from statistics import median
 
-from gemmtune.model import Choice, Solution
+from gemmtune.model import Choice, Problem, Solution
 from gemmtune.tuner.candidates import Candidates, Samples
-from gemmtune.tuner.race import FEWEST_DECISIVE_ROUNDS, beats, is_ahead, run_rounds, spread, unique
+from gemmtune.tuner.race import (
+    CONFIRMING_ROUNDS,
+    FEWEST_DECISIVE_ROUNDS,
+    beats,
+    is_ahead,
+    run_rounds,
+    spread,
+    unique,
+)
 from gemmtune.tuner.runner import Checked
+from gemmtune.tuner.sustained_load import could_lose_under_load, last_that_leads, rounds_under_load
 
-_CONFIRMING_ROUNDS = 21
 _MOST_WRONG = 24  # candidates that may fail their check before the search for a right one ends
 _RESERVED_SHARE = 0.1  # of the budget, left for the picks within smaller workspaces
 _OVERRUN_SHARE = 0.08  # of the budget, by which it may be exceeded to get enough rounds for a decision
 
 
 class FinalRounds:
-    def __init__(self, candidates: Candidates, rng: Random, *, verify: bool) -> None:
-        self._candidates, self._rng, self._verify = candidates, rng, verify
+    def __init__(self, problem: Problem, candidates: Candidates, rng: Random, *, verify: bool) -> None:
+        self._problem, self._candidates, self._rng, self._verify = problem, candidates, rng, verify
+        self.slower_under_load: dict[int, Solution] = {}  # by workspace limit
         self.undecided_limits: set[int] = set()  # those for which the budget left too few rounds
 
     def first_right(
@@ -45,9 +54,11 @@ class FinalRounds:
         # The incumbent has proved itself before, so one unlucky round in a hurried search must not undo that.
         if incumbent in samples and is_ahead(samples[incumbent], samples[baseline]):
             winner = incumbent
+        holder = winner
         for challenger in samples:
             if all(beats(samples[challenger], samples[rival]) for rival in (baseline, winner)):
                 winner = challenger
+        winner = self._confirm_under_load(limit_bytes, unique([baseline, holder, winner]), holder, samples)
         if len(samples) > 1 and len(samples[baseline]) < FEWEST_DECISIVE_ROUNDS:
             self.undecided_limits.add(limit_bytes)
         checked = self._check(winner, default) if self._verify else None
@@ -62,6 +73,29 @@ class FinalRounds:
             error=checked.error if checked else None,
             tolerance=checked.tolerance if checked else None,
         )
+
+    def _confirm_under_load(
+        self, limit_bytes: int, entrants: Sequence[Solution], holder: Solution, samples: Samples
+    ) -> Solution:
+        """Each entrant has displaced the one before. `holder` stays if the last one's gain is not confirmed."""
+        *rivals, winner = entrants
+        winner_us = median(samples[winner])
+        if not any(could_lose_under_load(self._problem, winner_us, median(samples[each])) for each in rivals):
+            return winner
+        if loaded := rounds_under_load(self._candidates, entrants, self._rng, self._allowed_s):
+            if (confirmed := last_that_leads(loaded)) != winner:
+                self.slower_under_load[limit_bytes] = winner
+            return confirmed
+        if winner in self._candidates.rejections:
+            return rivals[-1]
+        if winner != holder:
+            self.undecided_limits.add(limit_bytes)
+        return holder
+
+    @property
+    def _allowed_s(self) -> float:
+        budget = self._candidates.budget
+        return max(budget.left_s, 0) + _OVERRUN_SHARE * budget.limit_s
 
     def _passes(self, solution: Solution, limit_bytes: int, default: Solution) -> bool:
         if solution in self._candidates.rejections or solution.workspace_bytes > limit_bytes:
@@ -78,14 +112,14 @@ class FinalRounds:
     def _confirming_rounds(self, entrants: Sequence[Solution], *, must_decide: bool) -> Samples:
         """Fresh rounds. The race's own times flatter its leader, which was chosen partly for being lucky."""
         candidates, budget = self._candidates, self._candidates.budget
-        allowed_s = max(budget.left_s, 0) + _OVERRUN_SHARE * budget.limit_s
-        decisive = len(entrants) > 1 and FEWEST_DECISIVE_ROUNDS * candidates.round_s(entrants) <= allowed_s
+        needed_s = FEWEST_DECISIVE_ROUNDS * candidates.round_s(entrants)
+        decisive = len(entrants) > 1 and needed_s <= self._allowed_s
         samples = run_rounds(
             candidates,
             entrants,
             self._rng,
             least=FEWEST_DECISIVE_ROUNDS if decisive or must_decide else 1,
-            most=_CONFIRMING_ROUNDS,
+            most=CONFIRMING_ROUNDS,
             until_s=(1 - _RESERVED_SHARE) * budget.limit_s,
         )
         candidates.samples_us |= samples

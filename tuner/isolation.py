@@ -1,6 +1,7 @@
 """The parent's side of the child process: calls with a deadline, and a Runner that survives a crash."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -21,7 +22,7 @@ from gemmtune.tuner.space import Space
 _SETUP_TIMEOUT_S = 300.0
 # The child does not inherit these. With an override file, its picks would be timed as the library's default.
 # With logging, launches would be slower and the user's log would fill up with the tuner's calls.
-_WITHHELD_VARIABLES = ("HIPBLASLT_TUNING_", "HIPBLASLT_LOG_", "CUBLASLT_LOG_")
+_WITHHELD_VARIABLES = re.compile(r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG)_.*|TENSILE_DB")
 
 
 class ChildLost(Exception):
@@ -36,7 +37,7 @@ class Child:
     def __init__(self, device: Device) -> None:
         ours, theirs = socket.socketpair()
         environment = {
-            name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD_VARIABLES)
+            name: value for name, value in os.environ.items() if not _WITHHELD_VARIABLES.fullmatch(name)
         }
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with theirs:
@@ -168,6 +169,10 @@ class IsolatedRunner:
 
     def time_us(self, solution: Solution) -> float:
         return cast(float, self._call_or_reject("time_us", solution, timeout_s=self._deadlines.timing_s))
+
+    def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
+        timeout_s = self._deadlines.timing_s
+        return list(self._call_or_reject("times_under_load_us", order, warm_up_s, timeout_s=timeout_s))
 
     def check(self, solution: Solution, other_scalars: bool) -> Checked:
         timeout_s = self._deadlines.check_s

@@ -23,6 +23,7 @@ from gemmtune.tuner.candidates import Candidates, Samples
 _CHANCE_OF_LUCK = 0.02
 # So it takes at least six rounds: winning them all by luck has a chance of 1 in 64.
 FEWEST_DECISIVE_ROUNDS = 6
+CONFIRMING_ROUNDS = 21  # if the budget allows
 # A round is won only by more than this. Where the operands lie in memory moves a time by about as much.
 _SMALLEST_GAIN = 1.004
 

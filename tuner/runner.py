@@ -54,5 +54,8 @@ class Runner(Protocol):
     def time_us(self, solution: Solution) -> float:
         """One precise sample. Comparable with other samples, not with screening."""
 
+    def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
+        """A sample for each, taken with no pause on a device that has been kept busy for `warm_up_s`."""
+
     def check(self, solution: Solution, other_scalars: bool) -> Checked:
         """Compare the whole output with a reference; with `other_scalars`, for other alphas and betas too."""

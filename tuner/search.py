@@ -47,7 +47,7 @@ class Search:
         self._runner, self._problem, self._target, self._settings = runner, problem, target, settings
         self._budget, self._rng = budget, rng
         self._candidates = Candidates(runner, budget, avoid)
-        self._final_rounds = FinalRounds(self._candidates, rng, verify=settings.verify)
+        self._final_rounds = FinalRounds(problem, self._candidates, rng, verify=settings.verify)
         full_bytes = settings.workspace_on(target)
         self._limits_bytes = [full_bytes, *(size for size in (SMALL_WORKSPACE_BYTES, 0) if size < full_bytes)]
 
@@ -152,6 +152,8 @@ class Search:
         notes = [cut_short] if cut_short else []
         if fault := candidates.rejections.get(default):
             notes.append(f"The library's default was rejected, so no speed-up is claimed: {fault.detail}.")
+        if loser := self._final_rounds.slower_under_load.get(winner.workspace_limit_bytes):
+            notes.append(f"A kernel won in short bursts, but not under sustained load: {loser}.")
         if winner.spread > NOISY_SPREAD:
             notes.append(f"Times varied by {winner.spread:.0%}: something else may be using the device.")
         finalists = (

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from itertools import count, islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count, cycle, islice, pairwise
 
 from gemmtune.model import Solution
 from gemmtune.tuner.backends.protocols import Kernel, Runtime
@@ -39,6 +39,20 @@ class Stopwatch:
         elapsed_us = max(_TICK_US, self.runtime.elapsed_us(self._start, self._stop))
         return elapsed_us - host_us, elapsed_us
 
+    def replays_us(self, graphs: Sequence[int]) -> list[float]:
+        """The time of each, when they run one straight after another."""
+        runtime = self.runtime
+        events = [runtime.create_event() for _ in range(len(graphs) + 1)]
+        try:
+            runtime.record(events[0], self.stream)
+            for graph, event in zip(graphs, events[1:], strict=True):
+                runtime.replay(graph, self.stream)
+                runtime.record(event, self.stream)
+            return [max(_TICK_US, runtime.elapsed_us(start, stop)) for start, stop in pairwise(events)]
+        finally:
+            for event in events:
+                runtime.destroy_event(event)
+
 
 class Timer:
     """Times kernels on one problem. The first one screened sets how many launches make a reading."""
@@ -62,14 +76,15 @@ class Timer:
         return time_us, max(0.0, most_us - least_us - time_us) / 1e6
 
     def sample_us(self, kernel: Kernel) -> float:
-        if not self._launch_us:
-            self.screen(kernel, None)
-        calls = self._sample_calls()
-        if kernel.solution not in self._graphs:
-            if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
-                self._launch(kernel, [SPARE])
-            self._graphs[kernel.solution] = self._capture(kernel, range(calls))
-        return self._replay_us(self._graphs[kernel.solution], lead_in=True) / calls
+        return self._replay_us(self._sample_graph(kernel), lead_in=True) / self._sample_calls()
+
+    def samples_under_load_us(self, kernels: Sequence[Kernel], warm_up_s: float) -> list[float]:
+        """All replays are queued before any is waited for, so that the device never rests."""
+        graphs, calls = [self._sample_graph(kernel) for kernel in kernels], self._sample_calls()
+        warm_ups = math.ceil(warm_up_s * 1e6 / (calls * self._launch_us))
+        for graph in islice(cycle(graphs), warm_ups):
+            self._runtime.replay(graph, self._stream)
+        return [time_us / calls for time_us in self._stopwatch.replays_us(graphs)]
 
     def close(self) -> None:
         for graph in (*self._graphs.values(), self._lead_in, self._last_once):
@@ -103,6 +118,15 @@ class Timer:
             )
             self._lead_in = self._capture(kernel, [SPARE] * calls)
             self._launch_us = self._once_us(kernel, calls, lead_in=True)
+
+    def _sample_graph(self, kernel: Kernel) -> int:
+        if not self._launch_us:
+            self.screen(kernel, None)
+        if kernel.solution not in self._graphs:
+            if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
+                self._launch(kernel, [SPARE])
+            self._graphs[kernel.solution] = self._capture(kernel, range(self._sample_calls()))
+        return self._graphs[kernel.solution]
 
     def _sample_calls(self) -> int:
         """Go through all copies of A equally often, so that each replay finds them out of the cache."""

@@ -3,6 +3,7 @@
 from gemmtune.model.dtypes import ITEM_BYTES
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result
+from gemmtune.model.solution import Solution
 
 # Version 1 was one launch on fractions. It could miss a term where sums or inputs have few bits.
 CHECK_VERSION = 2
@@ -31,7 +32,11 @@ def was_checked_for(result: Result, problem: Problem) -> bool:
 
 def needs_new_check(result: Result) -> bool:
     """Whether it passed only a check that was too weak for its precision. Clients go on running it."""
-    problem = result.problem
+    low_precision = any(is_low_precision(result.problem, solution) for solution in result.offered)
+    return result.verified and result.check_version < CHECK_VERSION and low_precision
+
+
+def is_low_precision(problem: Problem, solution: Solution) -> bool:
+    """Whether a launch on fractions may hide a missing term, as inputs, sums or outputs have few bits."""
     narrow = min(ITEM_BYTES[problem.a_type], ITEM_BYTES[problem.d_type]) == 1 or problem.compute_type == "f16"
-    lossy = any(solution.lossy_reduction for solution in result.offered)
-    return result.verified and result.check_version < CHECK_VERSION and (narrow or lossy)
+    return narrow or solution.lossy_reduction

@@ -41,9 +41,17 @@ def draw_kernel(types, rng):
     epilogues = ["none", "relu"] if is_int8 else ["none", "bias", "relu", "relu_bias", "gelu", "gelu_bias"]
     problem = Problem(
         **fields,
-        m=m, n=n, k=k, trans_a=rng.choice("NT"), trans_b=rng.choice("NT"),
-        alpha=rng.choice([1, 3]), beta=rng.choice([0, 1, 3]), epilogue=rng.choice(epilogues),
-        scale_a=scales, scale_b=scales, in_place="d_type" not in fields and rng.random() < 0.5,
+        m=m,
+        n=n,
+        k=k,
+        trans_a=rng.choice("NT"),
+        trans_b=rng.choice("NT"),
+        alpha=rng.choice([1, 3]),
+        beta=rng.choice([0, 1, 3]),
+        epilogue=rng.choice(epilogues),
+        scale_a=scales,
+        scale_b=scales,
+        in_place="d_type" not in fields and rng.random() < 0.5,
     )
     splits = rng.choice([2] if "e5m2," in types else [2, 3, 7, 16]) if lossy else 0
     return Simulated(problem, splits=splits, interleaved=rng.random() < 0.5 and "e5m2," not in types)

@@ -36,7 +36,7 @@ def test_a_solution_is_timed_and_checked_through_the_provider_that_it_names(runn
     assert runner.screen(EINSUM, None, False).solution == EINSUM
     launches = einsum.launches
     assert runner.check(EINSUM).error < 1e-5
-    assert einsum.launches == launches + 1
+    assert einsum.launches == launches + 3
 
 
 def test_a_solution_of_an_unknown_provider_is_rejected(runner):
