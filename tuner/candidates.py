@@ -15,8 +15,6 @@ _SAMPLE_S_PER_LAUNCH_US = 1.2e-6
 _SHORTEST_SAMPLE_S = 0.0013
 # The most of the budget that one check counts for. Reading back a huge output then leaves time to confirm.
 _CHECK_SHARE = 0.05
-# Loading one kernel takes less than this. A longer load has read a file of many, and the rest does not count.
-_USUAL_LOADING_S = 0.02
 
 
 class Candidates:
@@ -60,7 +58,7 @@ class Candidates:
             self._readings.setdefault(_reading_key(reading.solution, limit_bytes), reading)
             self.screened_us.setdefault(reading.solution, reading.time_us)
             self.best_us = min(reading.time_us, self.best_us or reading.time_us)
-            self.budget.refund(reading.loading_s, beyond_s=_USUAL_LOADING_S)
+            self.budget.refund(reading.slow_loading_s)
         return reading
 
     def screen_with_less(self, solution: Solution, limit_bytes: int) -> Screened | None:

@@ -25,6 +25,9 @@ Floats = NDArray[np.float64]
 _PRIMES = (251, 241, 239, 233, 229, 227, 223, 211, 199, 197, 193, 191, 181, 179, 173, 167, 163, 157, 151, 149)
 # Narrow types get so few bits that their sums are exact in f32, and only the output's rounding is left.
 _FRACTION_BITS: dict[str, int] = {"f64": 52, "f32": 24, "tf32": 9, "f16": 9, "bf16": 8, "i32": 3}
+# With 9 bits A shows a kernel that rounds to bf16. B then gets fewer: tensor cores truncate a sum that is
+# not exact, and over a long K that error would have a right kernel refused.
+_FRACTION_BITS_OF_B = _FRACTION_BITS | {"tf32": 6, "f16": 6, "bf16": 7}
 _BYTE_FRACTION_BITS = 3
 # A kernel may sum every other term, or add its splits in any order. Such sums are up to 16 times as large
 # as those of neighbouring terms. Integer sums are in i32, so only the final value must fit their output.
@@ -69,10 +72,10 @@ def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
     rows, columns = _periods(problem, matrices)
     rng = np.random.default_rng(0)
 
-    def values(dtype: DType, length: int) -> Floats:
+    def values(dtype: DType, length: int, bits_by_kind: Mapping[str, int] = _FRACTION_BITS) -> Floats:
         """Random values and their negatives, so that sums stay small at any K."""
         kind = "tf32" if dtype == "f32" and problem.compute_type == "tf32" else dtype
-        bits = 1 if problem.d_type == "i8" else _FRACTION_BITS.get(kind, _BYTE_FRACTION_BITS)
+        bits = 1 if problem.d_type == "i8" else bits_by_kind.get(kind, _BYTE_FRACTION_BITS)
         half = rng.integers(1, 2**bits, length // 2) * (1.0 if is_integer(dtype) else 2.0 ** -(bits + 1))
         return rng.permutation(np.concatenate([half, -half, [0.0]]))
 
@@ -83,7 +86,7 @@ def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
 
     patterns = {
         "a": values(problem.a_type, rows),
-        "b": values(problem.b_type, columns),
+        "b": values(problem.b_type, columns, _FRACTION_BITS_OF_B),
         "c": values(problem.c_type, columns),
         "bias": values(problem.bias_type or "f32", rows),
         "scale_a": scales(problem.scale_a, rows, 0.75),

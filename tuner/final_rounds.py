@@ -77,7 +77,7 @@ class FinalRounds:
     def _confirm_under_load(
         self, limit_bytes: int, entrants: Sequence[Solution], holder: Solution, samples: Samples
     ) -> Solution:
-        """Each entrant has displaced the one before. `holder` stays if the last one's gain is not confirmed."""
+        """Each entrant has displaced the one before. With no time to confirm the last, `holder` stays."""
         *rivals, winner = entrants
         winner_us = median(samples[winner])
         if not any(could_lose_under_load(self._problem, winner_us, median(samples[each])) for each in rivals):

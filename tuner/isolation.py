@@ -6,13 +6,15 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, Literal, cast
 
 from gemmtune.errors import DeviceUnavailable, LibraryError, OutOfMemory, Untunable
 from gemmtune.model import Problem, Solution, Target
+from gemmtune.tuner.child_memory import Growth, resident_bytes
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.runner import Checked, Rejected, Screened
@@ -35,6 +37,7 @@ class Child:
     """One process on one device, ready for calls once constructed."""
 
     def __init__(self, device: Device) -> None:
+        began_s = time.monotonic()
         ours, theirs = socket.socketpair()
         environment = {
             name: value for name, value in os.environ.items() if not _WITHHELD_VARIABLES.fullmatch(name)
@@ -58,6 +61,11 @@ class Child:
             if isinstance(error, ChildLost):
                 raise DeviceUnavailable(f"{device} could not be opened: {error}") from error
             raise
+        self.growth = Growth(preparing_s=time.monotonic() - began_s)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def alive(self) -> bool:
@@ -106,7 +114,7 @@ class Child:
 
 
 class Supervisor:
-    """Keeps one child running on a device, and replaces it when it is lost."""
+    """Keeps one child running on a device, and replaces it when it is lost or has grown large."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -133,11 +141,20 @@ class Supervisor:
         self.aborted = True
         self._child.kill()
 
-    def release(self) -> None:
-        """Free the device's memory between problems."""
-        if self._child.alive:
-            with suppress(ChildLost, Untunable):
-                self._child.call("close")
+    @contextmanager
+    def for_one_problem(self) -> Iterator[None]:
+        """Has a child running at the start, and frees its memory at the end."""
+        self.aborted = False
+        self.child()
+        began_s = time.monotonic()
+        try:
+            yield
+        finally:
+            if (child := self._child).alive:
+                with suppress(ChildLost, Untunable):
+                    child.call("close")
+                if child.growth.calls_for_new_child(resident_bytes(child.pid), time.monotonic() - began_s):
+                    child.close()
 
     def close(self) -> None:
         self._child.close()
@@ -165,6 +182,7 @@ class IsolatedRunner:
         arguments = (solution, best_us, allow_lossy, limit_bytes)
         reading: Screened = self._call_or_reject("screen", *arguments, timeout_s=self._deadlines.timing_s)
         self._deadlines.learn(reading.time_us)
+        self._child.growth.preparing_s += reading.slow_loading_s
         return reading
 
     def time_us(self, solution: Solution) -> float:

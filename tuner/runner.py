@@ -8,6 +8,9 @@ from gemmtune.model import Rejection, Solution
 from gemmtune.model.result import RejectionReason
 from gemmtune.tuner.space import Space
 
+# Loading one kernel takes less than this. A longer load has read a file of many.
+_USUAL_LOADING_S = 0.02
+
 
 class Rejected(Exception):
     """A candidate cannot win, for the given reason."""
@@ -26,6 +29,10 @@ class Screened:
     solution: Solution  # as the library describes it
     time_us: float
     loading_s: float = 0.0  # what its first launch spent on loading code
+
+    @property
+    def slow_loading_s(self) -> float:
+        return max(0.0, self.loading_s - _USUAL_LOADING_S)
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,16 +37,13 @@ class Tuner:
         if problem.is_empty:
             raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
         settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
-        budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
-        self._supervisor.aborted = False
-        try:
+        with self._supervisor.for_one_problem():
+            budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
             deadlines = Deadlines(problem, self.target, budget.limit_s, self._hang_timeout_s)
             runner = IsolatedRunner(self._supervisor, problem, settings.workspace_on(self.target), deadlines)
             deadlines.require_feasible()
             search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
             result = search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
-        finally:
-            self._supervisor.release()
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
 
     def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
@@ -54,15 +51,13 @@ class Tuner:
 
         Raises Untunable if the check cannot be made, as when the problem does not fit the device.
         """
-        self._supervisor.aborted = False
-        try:
+        with self._supervisor.for_one_problem():
             deadlines = Deadlines(problem, self.target, math.inf, self._hang_timeout_s)
             runner = IsolatedRunner(self._supervisor, problem, workspace_bytes, deadlines)
-            runner.check(solution, other_scalars=False)
-        except Rejected as rejected:
-            return rejected.of(solution)
-        finally:
-            self._supervisor.release()
+            try:
+                runner.check(solution, other_scalars=False)
+            except Rejected as rejected:
+                return rejected.of(solution)
         return None
 
     def abort(self) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
-from gemmtune.errors import DatabaseUnavailable, GemmtuneError, LeaseLost, Refused
+from gemmtune.errors import DatabaseUnavailable, GemmtuneError, LeaseLost, Refused, WrongIncumbent
 from gemmtune.model import Assignment, Result, Worker
 from gemmtune.model.retry import is_permanent, next_rest_s
 from gemmtune.model.store import QueueStore, WorkerStore
@@ -131,7 +131,10 @@ class QueueWorker:
 
     def _fail(self, assignment: Assignment, error: BaseException) -> None:
         permanent = is_permanent(error)
-        reason = (str(error) if isinstance(error, GemmtuneError) else repr(error))[:_MAX_REASON_CHARS]
+        reason = str(error) if isinstance(error, GemmtuneError) else repr(error)
+        if isinstance(error, WrongIncumbent):  # a worker has no right to quarantine
+            reason += ", and is served until an administrator runs `gemmtune quarantine`"
+        reason = reason[:_MAX_REASON_CHARS]
         report = partial(self._queue.fail, assignment.lease, reason, permanent=permanent)
         self._event("failed", logging.WARNING, problem=str(assignment.problem), reason=reason)
         retry_during_outage(report, give_up=self._out_of_time)

@@ -214,10 +214,9 @@ class Run:
     def _quarantine_current(self, target: Target, problem: Problem) -> str:
         """Returns the end of a sentence that tells the user what was done."""
         try:
-            for current in filter(
-                None, self._store.results.lookup(target.id, [problem], allow_unverified=True)
-            ):
-                self._store.results.quarantine(current.id, "it failed the numeric check")
+            for stored in self._store.results.history(target.id, problem):
+                if stored.current:
+                    self._store.results.quarantine(stored.id, "it failed the numeric check")
         except GemmtuneError as error:
             return f"and is still served, as it could not be quarantined ({error}); use `gemmtune quarantine`"
         return "and is now quarantined"

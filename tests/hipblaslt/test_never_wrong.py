@@ -21,6 +21,7 @@ from tests.hipblaslt.common import EXHAUSTIVE, WORKSPACE, honest_result, rejecti
         ("k_tail", {"dtype": "f8e4m3"}, ", not "),
         ("k_tail", {"m": 16, "k": 300_001}, ", not "),
         ("ignores_alpha", {"alpha": 1.001, "beta": 1}, ", not "),
+        ("ignores_alpha", {}, "with alpha 2 and beta 2"),
         ("low_precision=16", {}, ", not "),
         ("overrun=2", {}, "outside its buffers, after D"),
         ("overrun=-2", {}, "outside its buffers, before D"),
@@ -50,6 +51,13 @@ def test_kernels_that_are_all_wrong_in_the_same_way_give_no_result(tuner, inject
     inject("wrong@")
     with pytest.raises(Untunable) as caught:
         tuner.tune(small(), EXHAUSTIVE)
+    assert caught.value.reason == "wrong_result"
+
+
+def test_a_dropped_term_is_caught_though_the_sums_are_in_f16(new_tuner):
+    problem = small(dtype="f16", compute_type="f16", m=128, n=16, k=8192, trans_a="N", trans_b="N")
+    with new_tuner(faults="k_tail@") as tuner, pytest.raises(Untunable) as caught:
+        tuner.tune(problem, Settings(budget_s=0.3))
     assert caught.value.reason == "wrong_result"
 
 

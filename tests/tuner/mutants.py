@@ -13,7 +13,7 @@ from gemmtune.tuner.backends.cpu.runtime import HostRuntime
 from gemmtune.tuner.buffers import Buffers
 from gemmtune.tuner.checking import Checker
 
-_F16_STEP = 16  # with f16 sums, tensor cores round after this many terms
+_STEP = 16  # tensor cores round after this many terms
 
 
 def _has_k(least):
@@ -66,6 +66,7 @@ class Simulated:
     fault: str = ""
     splits: int = 0
     interleaved: bool = False  # each split takes every n-th block of K, not one run of it
+    truncates: bool = False  # as tensor cores do, in the place of rounding their f32 sums
     vectors: dict = field(default_factory=dict)
 
     @property
@@ -138,12 +139,18 @@ class Simulated:
             yield self._sum(a[:, split_of == split], b[split_of == split])
 
     def _sum(self, a, b):
+        if self.truncates:
+            total = 0
+            for start in range(0, len(b), _STEP):
+                fraction, exponent = np.frexp(total + a[:, start : start + _STEP] @ b[start : start + _STEP])
+                total = np.ldexp(np.trunc(fraction * 2**24), exponent - 24)
+            return total
         if self.problem.compute_type != "f16":
             exact = self.problem.compute_type in ("f64", "i32")
             return a @ b if exact else (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float64)
         total = 0
-        for start in range(0, len(b), _F16_STEP):
-            total = _rounded(total + a[:, start : start + _F16_STEP] @ b[start : start + _F16_STEP], "f16")
+        for start in range(0, len(b), _STEP):
+            total = _rounded(total + a[:, start : start + _STEP] @ b[start : start + _STEP], "f16")
         return total
 
     def _in_sum_type(self, values):

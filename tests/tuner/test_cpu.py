@@ -4,17 +4,22 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
 
 from gemmtune.errors import DeviceUnavailable, Unfit, Untunable
 from gemmtune.model import Problem, Settings, Solution
 from gemmtune.tuner import devices
 from gemmtune.tuner.devices import Device, find_devices, open_library
+from gemmtune.tuner.isolation import Child
 from gemmtune.tuner.tuner import Tuner
 
 SMALL = Problem.linear(8, 130, 140, "f32")
+# Its operands take under 100 MB, and a launch takes hours.
+ENDLESS = {"m": 8, "n": 8, "k": 2**20, "batch": 100_000, "stride_a": 0, "stride_b": 0}
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +60,7 @@ def test_a_foreign_solution_is_unfit():
         ({"dtype": "bf16"}, "no_solution", "f32 and f64 only"),
         ({"m": 0}, "empty", "nothing to tune"),
         ({"m": 4_000_000, "n": 4_000_000}, "too_large", r"needs [\d,]+ MiB \(A [\d,]+ MiB"),
+        (ENDLESS, "too_large", "too slow for its budget"),
     ],
 )
 def test_what_cannot_be_tuned_is_explained_and_the_tuner_goes_on(tuner, changes, reason, message):
@@ -114,3 +120,11 @@ def test_a_gpu_that_is_present_but_unusable_never_becomes_the_cpu(monkeypatch, t
         find_devices("auto")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert find_devices("auto") == [Device("cpu")]
+
+
+def test_the_child_does_not_inherit_what_would_log_or_override_its_launches(monkeypatch):
+    withheld = {"TENSILE_DB", "HIPBLASLT_LOG_MASK", "CUBLASLT_LOG_LEVEL", "HIPBLASLT_TUNING_OVERRIDE_FILE"}
+    for name in (*withheld, "TENSILE_DB2"):
+        monkeypatch.setenv(name, "1")
+    with closing(Child(Device("cpu"))) as child:
+        assert psutil.Process(child.pid).environ().keys() & {*withheld, "TENSILE_DB2"} == {"TENSILE_DB2"}

@@ -72,6 +72,10 @@ def test_no_right_kernel_is_refused(types):
         assert checked.error <= checked.tolerance
 
 
+def test_a_kernel_that_truncates_its_sums_is_not_refused_at_a_long_k():
+    assert survives(Simulated(Problem(m=10, n=8, k=500_000, dtype="f16"), truncates=True))
+
+
 @pytest.mark.parametrize("types", TYPES)
 def test_every_mutant_is_caught(types):
     kernels = [draw_kernel(types, Random(f"{types} {seed}")) for seed in range(SEEDS)]

@@ -5,6 +5,7 @@ from threading import Event
 
 from gemmtune.errors import Untunable
 from gemmtune.model import Demand, Problem, Settings, Solution
+from gemmtune.model.checks import CHECK_VERSION
 from tests.factories import MI300X, make_result
 from tests.support.waiting import PATIENCE_S
 
@@ -44,9 +45,8 @@ class ScriptedTuner:
         self.calls.append(Call(problem, settings, guidance.hints, guidance.incumbent))
         self._before(self, problem)
         solution = Solution(index=problem.n, name=f"kernel_{problem.n}")
-        return make_result(
-            problem, self.target, solution=solution, settings=settings, verified=settings.verify
-        )
+        checked = {"verified": settings.verify, "check_version": CHECK_VERSION if settings.verify else 1}
+        return make_result(problem, self.target, solution=solution, settings=settings, **checked)
 
     def abort(self):
         self._aborted.set()

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from gemmtune.cache import Database
-from gemmtune.errors import DatabaseUnavailable, Refused, Untunable
+from gemmtune.errors import DatabaseUnavailable, Refused, Untunable, WrongIncumbent
 from gemmtune.model import Worker
 from gemmtune.worker.queue_worker import QueueWorker
 from tests.factories import MI300X
@@ -136,3 +136,13 @@ def test_a_result_that_the_service_refuses_fails_its_problem_with_that_reason(st
     job = submit(store, 1)
     with working(store, ScriptedTuner()):
         assert "the body is too large" in ending(store, job).error
+
+
+def test_a_current_result_that_proves_wrong_is_reported_with_what_to_do(store, caplog):
+    def refuse(*_):
+        raise WrongIncumbent("wrong_result", "The current result is wrong too")
+
+    job = submit(store, 1)
+    with working(store, ScriptedTuner(before=refuse)):
+        assert ending(store, job).failed == 1
+    assert any("gemmtune quarantine" in getattr(record, "reason", "") for record in caplog.records)
