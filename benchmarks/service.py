@@ -27,6 +27,7 @@ from gemmtune.cache import Database
 from gemmtune.cache.location import make_engine, parse_location
 from gemmtune.cache.schema import problems, results
 from gemmtune.model import Problem, Solution
+from gemmtune.model.checks import CHECK_VERSION
 from gemmtune.model.wire import MAX_BATCH, SolveRequest
 from tests.factories import MI300X, make_result
 from tests.support.database import Cluster
@@ -55,6 +56,7 @@ def fill(location: str, rows: int) -> None:
                 Problem(m=FIRST_M, n=n + 1, k=4096, dtype="bf16"),
                 solution=Solution(index=n, name="Cijk_made_up_" + "x" * 400),  # as long as real names
                 default_time_us=40.0 + n % 37,
+                check_version=CHECK_VERSION,
             )
             for n in range(SIZES)
         )

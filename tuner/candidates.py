@@ -38,6 +38,9 @@ class Candidates:
     ) -> Screened | None:
         """With `limit_bytes`, as the kernel runs when it is offered only that much workspace."""
         key = _reading_key(proposal, None)
+        if lossy and proposal in self.rejections and self.rejections[proposal].reason == "lossy_reduction":
+            del self.rejections[proposal]  # it has turned out to be the default for a smaller workspace
+            self._readings.pop(key, None)
         if limit_bytes is not None:
             known = self._readings.get(key)
             if known is None or known.solution.workspace_bytes > limit_bytes:

@@ -9,7 +9,7 @@ needs rounding, so nothing is allowed.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from random import Random
 from typing import Literal
@@ -17,7 +17,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
+from gemmtune.model import DType, Matrix, Problem
 from gemmtune.tuner.arrays import is_integer, significant_bits
 
 Floats = NDArray[np.float64]
@@ -29,9 +29,9 @@ _FRACTION_BITS: dict[str, int] = {"f64": 52, "f32": 24, "tf32": 9, "f16": 9, "bf
 # not exact, and over a long K that error would have a right kernel refused.
 _FRACTION_BITS_OF_B = _FRACTION_BITS | {"tf32": 6, "f16": 6, "bf16": 7}
 _BYTE_FRACTION_BITS = 3
-# A kernel may sum every other term, or add its splits in any order. Such sums are up to 16 times as large
+# A kernel may sum every other term, or add its splits in any order. Such sums are up to 64 times as large
 # as those of neighbouring terms. Integer sums are in i32, so only the final value must fit their output.
-_SPARE_BITS, _SPARE_INTEGER_BITS = 4, 2
+_SPARE_BITS, _SPARE_INTEGER_BITS = 6, 2
 _FEWEST_LEVELS, _MOST_LEVELS = 3, 128
 _FLOAT_STEP = 0.25  # small enough to land where GELU differs from ReLU
 
@@ -57,15 +57,26 @@ def all_inputs(problem: Problem, matrices: Mapping[str, Matrix]) -> list[Inputs]
     # Libraries have separate code for a beta of 1. An activation changes only negative values.
     beta_one = problem.replace(beta=1) if problem.beta else problem
     negative = [] if problem.epilogue in ("none", "bias") else [whole_steps(problem, matrices, "a", sign=-1)]
-    # An output of one byte leaves so few levels that a run of terms often sums to zero.
-    tail = [whole_steps(problem, matrices, "a", lone_end=True)] if ITEM_BYTES[problem.d_type] == 1 else []
     return [
         fractions(problem, matrices),
         whole_steps(problem, matrices, "a"),
         whole_steps(beta_one, matrices, "b"),
         *negative,
-        *tail,
     ]
+
+
+def low_precision_inputs(problem: Problem, matrices: Mapping[str, Matrix]) -> list[Inputs]:
+    """Further ones for a kernel whose launch on fractions shows little."""
+    # With few levels a run of terms often sums to zero, which would hide a dropped tail of K.
+    tail = whole_steps(problem, matrices, "a", lone_end=True)
+    return [tail, signs(problem, matrices)] if problem.compute_type == "f16" else [tail]
+
+
+def signs(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
+    """Both operands vary, which shows terms that are paired wrongly. The sums need 11 bits, as f16 has."""
+    steps, both = whole_steps(problem, matrices, "a"), fractions(problem, matrices).patterns
+    patterns = {"a": np.sign(both["a"]), "b": np.sign(both["b"]) * steps.patterns["b"][0]}
+    return replace(steps, patterns={**steps.patterns, **patterns})
 
 
 def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from gemmtune.model.checks import is_low_precision
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel, Plan
 from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region, label
-from gemmtune.tuner.check_inputs import Inputs, all_inputs, whole_steps
+from gemmtune.tuner.check_inputs import Inputs, all_inputs, low_precision_inputs, whole_steps
 from gemmtune.tuner.reference import Reference
 from gemmtune.tuner.runner import Checked, Rejected
 
@@ -44,7 +45,7 @@ class Checker:
     """Its methods raise Rejected, and leave their own patterns in the inputs."""
 
     def __init__(self, problem: Problem, buffers: Buffers) -> None:
-        self._buffers = buffers
+        self._problem, self._buffers = problem, buffers
         self._matrices = {
             name: each.layout for name, each in buffers.operands.items() if each.role == "matrix"
         }
@@ -58,9 +59,10 @@ class Checker:
     def check(self, plan: Plan, kernel: Kernel, workspace_bytes: int) -> Checked:
         """A kernel of the problem's own plan, whose scalars are left as `scalars_for_checking` gives them."""
         on_fractions, *exact = self._references
+        if is_low_precision(self._problem, kernel.solution):
+            exact += self._low_precision_references
         try:
             errors = self._launch_and_compare(plan, kernel, workspace_bytes, on_fractions)
-            self._require_unchanged_inputs(on_fractions.inputs)
             for reference in exact:
                 self._launch_and_compare(plan, kernel, workspace_bytes, reference)
         finally:
@@ -78,6 +80,12 @@ class Checker:
             scalars = f"with alpha {variant.alpha:g} and beta {variant.beta:g}"
             raise Rejected(rejected.reason, f"{scalars}, {rejected.detail}") from rejected
 
+    @cached_property
+    def _low_precision_references(self) -> list[Reference]:
+        return [
+            Reference(each, self._matrices) for each in low_precision_inputs(self._problem, self._matrices)
+        ]
+
     def _launch_and_compare(
         self, plan: Plan, kernel: Kernel, workspace_bytes: int, reference: Reference
     ) -> _Errors:
@@ -93,13 +101,17 @@ class Checker:
         pieces = list(_pieces(self._output))
         ends = [*map(self._offset, pieces[1:]), self._output.span]
         places = list(zip(pieces, ends, strict=True))
-        # Reading gigabytes back takes seconds. After a precise launch on fractions has covered every element,
-        # the first, middle and last pieces do: they hold inner tiles and those of every edge.
-        if reference.inputs.is_exact and not is_low_precision(problem, kernel.solution):
+        # Reading gigabytes back takes seconds. Where a precise launch on fractions has run the same code and
+        # covered every element, three pieces do: they hold inner tiles and those of every edge.
+        on_fractions = self._references[0].inputs
+        same_code = _kind_of_scalars(problem) == _kind_of_scalars(on_fractions.problem)
+        if reference.inputs.is_exact and same_code and not is_low_precision(problem, kernel.solution):
             places = [places[index] for index in sorted({0, len(places) // 2, len(places) - 1})]
         for piece, end in places:
             block = self._fetch(piece, end, initial_d)
             self._compare(reference, piece, block, errors, lossy=kernel.solution.lossy_reduction)
+        # C is no larger than D, and the code for a beta of 1 is the likeliest to add into it.
+        self._require_unchanged_inputs(reference.inputs, only_c=reference.inputs.is_exact)
         return errors
 
     def _initial_d(self, inputs: Inputs) -> NDArray[Any]:
@@ -134,9 +146,9 @@ class Checker:
             buffers.fill(guard, _GUARD)
         return guards
 
-    def _require_unchanged_inputs(self, inputs: Inputs) -> None:
+    def _require_unchanged_inputs(self, inputs: Inputs, *, only_c: bool) -> None:
         for name, pattern in self._input_patterns(inputs).items():
-            if not self._buffers.holds(self._buffers.regions[name], pattern):
+            if (name == "c" or not only_c) and not self._buffers.holds(self._buffers.regions[name], pattern):
                 raise Rejected("wrong_result", f"it wrote to an input, {_place(name)}")
 
     def _offset(self, piece: Piece) -> int:
@@ -182,6 +194,11 @@ class Checker:
         errors.allowed = max(errors.allowed, float(allowed.max()))
         errors.squares += float(np.square(expected).sum())
         errors.elements += expected.size
+
+
+def _kind_of_scalars(problem: Problem) -> tuple[bool, ...]:
+    """What a library may have separate code for."""
+    return problem.alpha == 1, problem.beta == 0, problem.beta == 1
 
 
 def _place(region: str) -> str:

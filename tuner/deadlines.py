@@ -3,17 +3,17 @@
 from gemmtune.errors import Untunable
 from gemmtune.model import Problem, Target
 
-# Arithmetic a second, with room on both sides: of a slow device, and of one core or CU of the fastest.
+# Operations a second. No device is slower than the first pair; no core or CU is faster than the second.
 _SLOWEST_CPU_FLOPS, _SLOWEST_GPU_FLOPS = 1e9, 1e11
 _FASTEST_CORE_FLOPS, _FASTEST_CU_FLOPS = 2e11, 1e14
 _LAUNCHES_PER_CALL = 100  # far more than any call makes, since a candidate may be much slower than the best
-# A launch may take this many budgets, and this long at least. A problem needs about eight launches.
+# A launch may take this many budgets, and this long at least. A problem needs ten launches or more.
 _BUDGETS_PER_LAUNCH, _ALWAYS_ALLOWED_S = 5, 2.0
 _LONGEST_CALL_S, _LONGEST_HOST_S = 86_400, 3600
 
 
 class Deadlines:
-    """For one problem. `budget_s` is infinite for an exhaustive search."""
+    """For one problem. `budget_s` is infinite for an exhaustive search. Its methods may raise Untunable."""
 
     def __init__(self, problem: Problem, target: Target, budget_s: float, hang_timeout_s: float) -> None:
         self._problem, self._hang_timeout_s = problem, hang_timeout_s
@@ -23,13 +23,22 @@ class Deadlines:
         self._most_launch_s = problem.flops / (_SLOWEST_CPU_FLOPS if on_cpu else _SLOWEST_GPU_FLOPS)
         self._allowed_launch_s = max(_ALWAYS_ALLOWED_S, _BUDGETS_PER_LAUNCH * budget_s)
         self._best_s: float | None = None
+        self._hangs = 0
 
     def require_feasible(self) -> None:
         if self._least_launch_s > self._allowed_launch_s:
-            raise self.too_slow(f"one launch would take over {self._least_launch_s:.0f} s")
+            raise self._too_slow(f"one launch would take over {self._least_launch_s:.0f} s")
 
     def learn(self, time_us: float) -> None:
         self._best_s = min(time_us / 1e6, self._best_s or time_us / 1e6)
+        if self._best_s > self._allowed_launch_s:
+            raise self._too_slow(f"one launch takes {self._best_s:.1f} s")
+
+    def learn_of_hang(self, detail: str) -> None:
+        """One hang is a kernel's fault. Two before any reading are put down to a large problem's size."""
+        self._hangs += 1
+        if self._hangs > 1 and self._best_s is None and self._most_launch_s > self.timing_s:
+            raise self._too_slow(detail)
 
     @property
     def timing_s(self) -> float:
@@ -42,10 +51,5 @@ class Deadlines:
         host_s = self._problem.traffic_bytes / 1e7 + self._problem.flops / 1e9
         return self.timing_s + min(host_s, _LONGEST_HOST_S)
 
-    @property
-    def may_be_just_slow(self) -> bool:
-        """Whether silence could come from the problem's size, so that other candidates would do no better."""
-        return self._best_s is None and self._most_launch_s > self.timing_s
-
-    def too_slow(self, why: str) -> Untunable:
+    def _too_slow(self, why: str) -> Untunable:
         return Untunable("too_large", f"{self._problem} is too slow for its budget: {why}; raise the budget")

@@ -1,11 +1,13 @@
 """The last stages: only a kernel that is right, and that wins again in fresh rounds, replaces the default."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from random import Random
 from statistics import median
 
 from gemmtune.model import Choice, Problem, Solution
+from gemmtune.tuner import sustained_load
 from gemmtune.tuner.candidates import Candidates, Samples
 from gemmtune.tuner.race import (
     CONFIRMING_ROUNDS,
@@ -17,7 +19,6 @@ from gemmtune.tuner.race import (
     unique,
 )
 from gemmtune.tuner.runner import Checked
-from gemmtune.tuner.sustained_load import could_lose_under_load, last_that_leads, rounds_under_load
 
 _MOST_WRONG = 24  # candidates that may fail their check before the search for a right one ends
 _RESERVED_SHARE = 0.1  # of the budget, left for the picks within smaller workspaces
@@ -77,25 +78,27 @@ class FinalRounds:
     def _confirm_under_load(
         self, limit_bytes: int, entrants: Sequence[Solution], holder: Solution, samples: Samples
     ) -> Solution:
-        """Each entrant has displaced the one before. With no time to confirm the last, `holder` stays."""
+        """Each entrant has displaced the one before. `holder` stays if the last one's gain is in doubt."""
         *rivals, winner = entrants
         winner_us = median(samples[winner])
-        if not any(could_lose_under_load(self._problem, winner_us, median(samples[each])) for each in rivals):
+        gain = min((median(samples[each]) / winner_us for each in rivals), default=math.inf)
+        if not (sustained_load.is_small(gain) and sustained_load.load_matters(self._problem, winner_us)):
             return winner
-        if loaded := rounds_under_load(self._candidates, entrants, self._rng, self._allowed_s):
-            if (confirmed := last_that_leads(loaded)) != winner:
+        if loaded := sustained_load.rounds_under_load(self._candidates, entrants, self._rng, self._allowed_s):
+            if (confirmed := sustained_load.last_that_leads(loaded)) != winner:
                 self.slower_under_load[limit_bytes] = winner
             return confirmed
         if winner in self._candidates.rejections:
             return rivals[-1]
-        if winner != holder:
-            self.undecided_limits.add(limit_bytes)
+        if winner == holder or sustained_load.outlasts_any_shrinkage(gain):
+            return winner
+        self.undecided_limits.add(limit_bytes)
         return holder
 
     @property
     def _allowed_s(self) -> float:
         budget = self._candidates.budget
-        return max(budget.left_s, 0) + _OVERRUN_SHARE * budget.limit_s
+        return budget.left_s + _OVERRUN_SHARE * budget.limit_s
 
     def _passes(self, solution: Solution, limit_bytes: int, default: Solution) -> bool:
         if solution in self._candidates.rejections or solution.workspace_bytes > limit_bytes:
@@ -106,12 +109,18 @@ class FinalRounds:
         return checked is not None and checked.solution.workspace_bytes <= limit_bytes
 
     def _check(self, solution: Solution, default: Solution) -> Checked | None:
-        """The default is never exported, so it serves no other alpha or beta through us."""
+        """`other_scalars` is for exports, whose keys cover them. The default is never exported."""
         return self._candidates.check(solution, other_scalars=solution != default)
 
     def _confirming_rounds(self, entrants: Sequence[Solution], *, must_decide: bool) -> Samples:
         """Fresh rounds. The race's own times flatter its leader, which was chosen partly for being lucky."""
         candidates, budget = self._candidates, self._candidates.budget
+        until_s = (1 - _RESERVED_SHARE) * budget.limit_s
+        if any(
+            sustained_load.load_matters(self._problem, candidates.screened_us.get(each, 0))
+            for each in entrants
+        ):
+            until_s -= sustained_load.least_load_s(candidates, entrants)
         needed_s = FEWEST_DECISIVE_ROUNDS * candidates.round_s(entrants)
         decisive = len(entrants) > 1 and needed_s <= self._allowed_s
         samples = run_rounds(
@@ -120,7 +129,7 @@ class FinalRounds:
             self._rng,
             least=FEWEST_DECISIVE_ROUNDS if decisive or must_decide else 1,
             most=CONFIRMING_ROUNDS,
-            until_s=(1 - _RESERVED_SHARE) * budget.limit_s,
+            until_s=until_s,
         )
         candidates.samples_us |= samples
         return samples

@@ -211,7 +211,7 @@ class IsolatedRunner:
         try:
             return self._child.call(method, *arguments, timeout_s=timeout_s)
         except ChildLost as lost:
-            if lost.reason == "hung" and self._deadlines.may_be_just_slow:
-                raise self._deadlines.too_slow(str(lost)) from lost
+            if lost.reason == "hung":
+                self._deadlines.learn_of_hang(str(lost))
             self._open()
             raise Rejected(lost.reason, str(lost)) from lost

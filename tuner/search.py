@@ -7,6 +7,7 @@ A budget of 2 s is used like this:
     The race   takes up to 0.4 s.
     A check    counts for at most 0.1 s.
     Confirming stops when 1.8 s are spent, which leaves 0.2 s for the picks within smaller workspaces.
+               It may take 0.16 s more if a decision needs that. Racing under load takes about 0.1 s of it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -67,7 +68,8 @@ class Search:
         budget.refund(budget.spent_s, beyond_s=setup_s)
 
         # The winner becomes `Result.solution`, so only the Lt library's solutions may enter.
-        incumbents = self._screened([incumbent] if incumbent and incumbent.provider == LT else [])
+        current = [each for each in (incumbent, *alternatives) if each and each.provider == LT]
+        incumbents = self._screened(_first_that_fits(current, full_bytes) or current[:1])
         first_hints = [hint for hint in hints if hint.provider == LT][:_RACED_HINTS]
         hinted = self._screened(hint for hint in first_hints if has_time_to_screen(candidates))
         cut_short = screen_space(candidates, space, exhaustive=self._settings.exhaustive)
@@ -85,7 +87,7 @@ class Search:
             raise self._nothing_works(default, incumbents)
         if not cut_short and full_bytes in final_rounds.undecided_limits:
             cut_short = cut_short_note("it left too few rounds to tell two kernels apart")
-        return self._result(winner, self._alternatives(winner, ranking, alternatives), default, cut_short)
+        return self._result(winner, self._alternatives(winner, ranking, current), default, cut_short)
 
     def _default(self, limit_bytes: int | None) -> Solution:
         """Within a smaller workspace, or with None the whole."""
@@ -108,7 +110,7 @@ class Search:
         choices, budget, final_rounds = [winner], self._budget, self._final_rounds
         needed_s = _ALTERNATIVE_LAUNCHES * winner.time_us / 1e6
         for limit_bytes in self._limits_bytes[1:]:
-            fitting = [each for each in current if each.workspace_bytes <= limit_bytes][:1]
+            fitting = _first_that_fits(current, limit_bytes)
             has_time = needed_s < max(budget.left_s, 0) + _ALTERNATIVE_OVERRUN_SHARE * budget.limit_s
             if choices[-1].solution.workspace_bytes <= limit_bytes or not (has_time or fitting):
                 continue
@@ -181,6 +183,10 @@ class Search:
             notes=tuple(notes),
             settings=self._settings,
         )
+
+
+def _first_that_fits(solutions: Sequence[Solution], limit_bytes: int) -> list[Solution]:
+    return [each for each in solutions if each.workspace_bytes <= limit_bytes][:1]
 
 
 def _quantiles(ordered: Sequence[float]) -> tuple[float, ...]:

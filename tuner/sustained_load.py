@@ -13,7 +13,9 @@ from gemmtune.model import ITEM_BYTES, Problem, Solution
 from gemmtune.tuner.candidates import Candidates, Samples
 from gemmtune.tuner.race import CONFIRMING_ROUNDS, FEWEST_DECISIVE_ROUNDS
 
-_SMALL_GAIN = 1.08  # twice the most that a gain has been seen to shrink by on an H100
+# On an H100 a gain has been seen to shrink by up to 4%. One of up to twice that is raced again, if there is
+# time. If there is none, only a gain over the first figure is claimed.
+_MOST_SHRINKAGE, _SMALL_GAIN = 1.04, 1.08
 # Arithmetic per byte moved at which the power limit can matter: about a third of where an H100 or an MI300X
 # becomes compute-bound. Tensor cores do narrow types some ten times as fast as wide ones.
 _NARROW_FLOPS_PER_BYTE, _WIDE_FLOPS_PER_BYTE = 100, 10
@@ -21,19 +23,31 @@ _LONG_LAUNCH_US = 10_000  # from this length on the rests do not count, so ordin
 _WARM_UP_S = 0.06
 
 
-def could_lose_under_load(problem: Problem, time_us: float, rival_us: float) -> bool:
+def load_matters(problem: Problem, time_us: float) -> bool:
     wide = ITEM_BYTES[problem.a_type] >= 4 and problem.compute_type != "tf32"
     least_flops = problem.traffic_bytes * (_WIDE_FLOPS_PER_BYTE if wide else _NARROW_FLOPS_PER_BYTE)
-    return problem.flops >= least_flops and time_us < _LONG_LAUNCH_US and rival_us < _SMALL_GAIN * time_us
+    return problem.flops >= least_flops and time_us < _LONG_LAUNCH_US
+
+
+def is_small(gain: float) -> bool:
+    return gain < _SMALL_GAIN
+
+
+def outlasts_any_shrinkage(gain: float) -> bool:
+    return gain > _MOST_SHRINKAGE
+
+
+def least_load_s(candidates: Candidates, entrants: Sequence[Solution]) -> float:
+    return _WARM_UP_S + FEWEST_DECISIVE_ROUNDS * candidates.round_s(entrants)
 
 
 def rounds_under_load(
     candidates: Candidates, entrants: Sequence[Solution], rng: Random, allowed_s: float
 ) -> Samples | None:
     """None if that time is too short, or if the device failed, for which the last entrant is rejected."""
-    rounds = int(min(CONFIRMING_ROUNDS, (allowed_s - _WARM_UP_S) / candidates.round_s(entrants)))
-    if rounds < FEWEST_DECISIVE_ROUNDS:
+    if allowed_s < least_load_s(candidates, entrants):
         return None
+    rounds = round(min(CONFIRMING_ROUNDS, (allowed_s - _WARM_UP_S) / candidates.round_s(entrants)))
     order = [each for _ in range(rounds) for each in rng.sample(entrants, len(entrants))]
     times_us = candidates.times_under_load_us(order, _WARM_UP_S, suspect=entrants[-1])
     if times_us is None:

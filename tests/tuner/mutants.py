@@ -34,6 +34,7 @@ FAULTS = {
     "counts the last term twice": _has_k(1),
     "repeats an element of B": _has_k(64),
     "repeats an element of A": _has_k(64),
+    "reverses the end of B": lambda problem: min(problem.k, problem.m) >= 16 and "f8" not in problem.d_type,
     "ignores alpha": lambda problem: problem.alpha != 1,
     "ignores C": lambda problem: problem.beta,
     "takes beta for 1": lambda problem: problem.beta not in (0, 1),
@@ -53,6 +54,7 @@ FAULTS = {
     "overwrites a": _has_k(1),
     "overwrites b": _has_k(1),
     "overwrites c": lambda problem: problem.beta and not problem.in_place,
+    "overwrites c when beta is 1": lambda problem: problem.beta and not problem.in_place,
     "overwrites bias": lambda problem: problem.has_bias,
     "overwrites scale_b": lambda problem: problem.scale_b != "none",
 }
@@ -90,7 +92,7 @@ class Simulated:
             {name: view.astype(np.float64) for name, view in memory.items() if name != "d"}
         )
         memory["d"][...] = _rounded(result * (self.fault != "writes zeros"), self.problem.d_type)
-        if self.fault.startswith("overwrites"):
+        if self.fault.startswith("overwrites") and (self.beta == 1 or "when" not in self.fault):
             last = memory[self.fault.split()[1]][-1:, -1:]
             last[...] = last.astype(np.float64) == 0
 
@@ -128,6 +130,8 @@ class Simulated:
                 along_k[...] = (along_k + 8) % 16 - 8
             if self.fault == f"repeats an element of {name.upper()}":
                 along_k[8:16] = along_k[7]
+        if self.fault == "reverses the end of B":
+            b[-4:] = b[-4:][::-1].copy()
         weights = np.ones(k)
         dropped = {"first term": 0, "last term": -1, "middle term": k // 2, "last 32 terms": slice(-32, None)}
         if self.fault.startswith("drops"):

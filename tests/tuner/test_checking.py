@@ -2,6 +2,7 @@
 
 import ctypes
 from contextlib import closing
+from itertools import count
 
 import numpy as np
 import pytest
@@ -116,3 +117,15 @@ def test_an_f32_kernel_that_rounds_like_tf32_is_caught():
 
     with pytest.raises(Rejected):
         check(Problem(m=20, n=20, k=512, dtype="f32"), spoil=keep_ten_bits)
+
+
+def test_every_piece_is_compared_where_beta_may_select_other_code(monkeypatch):
+    monkeypatch.setattr(checking, "_PIECE_ELEMENTS", 400)
+    launches = count(1)
+
+    def spoil_the_launch_with_a_beta_of_one(d):
+        if next(launches) == 3:
+            poke(40 * 15, 99)(d)
+
+    with pytest.raises(Rejected, match=r"D\[0, 15\]"):
+        check(Problem(m=40, n=80, k=8, dtype="f32", beta=1), spoil=spoil_the_launch_with_a_beta_of_one)

@@ -4,6 +4,7 @@ import pytest
 
 from gemmtune.errors import WrongIncumbent
 from gemmtune.model import Problem
+from gemmtune.model.schedule import SWEEP_BUDGET_S
 from gemmtune.tuner.runner import Rejected
 from tests.tuner.scripted import MIB, Scripted, kernel, kernels
 
@@ -45,6 +46,12 @@ def test_a_small_gain_that_the_budget_cannot_confirm_is_not_claimed():
     assert again.solution == kernel(1)
 
 
+@pytest.mark.parametrize(("launch_us", "gain"), [(100, 1.02), (1000, 1.02), (2000, 1.07), (8000, 1.07)])
+def test_a_sweeps_budget_keeps_a_gain_that_lasts(launch_us, gain):
+    runner = Scripted(kernels(launch_us, launch_us / gain, *[1.05 * launch_us] * 2000))
+    assert runner.tune(COMPUTE_BOUND, budget_s=SWEEP_BUDGET_S).solution == kernel(1)
+
+
 @pytest.mark.parametrize("incumbent", [None, kernel(1)])
 def test_a_kernel_that_crashes_under_load_does_not_win(incumbent):
     def crash(*_):
@@ -62,6 +69,25 @@ def test_a_hurried_search_keeps_the_current_winner_and_its_picks_for_less_worksp
     current = {"incumbent": kernel(1, 8 * MIB), "alternatives": [kernel(2, MIB), kernel(3)]}
     result = Scripted(times_us, noise=0.02, seed=seed).tune(budget_s=0.001, **current)
     assert [result.within(size).solution.index for size in (None, MIB, 0)] == [1, 2, 3]
+
+
+def test_each_limit_races_the_current_pick_that_fits_it():
+    roomy, small = kernel(1, 8 * MIB), kernel(2, MIB)
+    runner = Scripted({kernel(0): 129, roomy: 100, small: 102})
+    result = runner.tune(budget_s=0.001, workspace_bytes=MIB, incumbent=roomy, alternatives=[small])
+    assert result.solution == small
+
+    runner = Scripted({roomy: 1000, kernel(0): 1400, kernel(3): 1002})
+    assert runner.tune(budget_s=0.001, incumbent=kernel(3)).within(0).solution == kernel(3)
+
+
+def test_a_smaller_workspaces_default_is_its_baseline_though_it_is_lossy_and_the_other_is_not():
+    result = Scripted({kernel(0, 8 * MIB): 100, kernel(1, lossy=True): 105, kernel(2): 300}).tune()
+    assert (result.solution.index, result.within(0).solution.index, result.within(0).is_default) == (
+        0,
+        1,
+        True,
+    )
 
 
 def test_a_current_winner_that_is_now_slower_than_the_default_is_not_kept():

@@ -72,6 +72,12 @@ def test_no_right_kernel_is_refused(types):
         assert checked.error <= checked.tolerance
 
 
+@pytest.mark.parametrize(("k", "splits"), [(28_672, 16), (53_248, 64)])
+def test_many_interleaved_splits_summed_in_bf16_are_not_refused(k, splits):
+    problem = Problem(m=256, n=4, k=k, dtype="bf16", trans_a="T")
+    assert survives(Simulated(problem, splits=splits, interleaved=True))
+
+
 def test_a_kernel_that_truncates_its_sums_is_not_refused_at_a_long_k():
     assert survives(Simulated(Problem(m=10, n=8, k=500_000, dtype="f16"), truncates=True))
 
@@ -96,6 +102,7 @@ def test_every_mutant_is_caught(types):
         ({"dtype": "bf16"}, 0, "overwrites a"),
         ({"dtype": "bf16", "beta": 1}, 0, "overwrites c"),
         ({"dtype": "f8e4m3"}, 0, "uses scale_a for both"),
+        ({"dtype": "f16", "compute_type": "f16", "m": 64, "k": 16_384}, 0, "reverses the end of B"),
         ({"dtype": "i8"}, 0, "reads half of a"),
     ],
 )
