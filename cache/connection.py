@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, CursorResult, Executable, exc, text
 
-from gemmtune.cache import migrations, network_disks
+from gemmtune import network_disks
+from gemmtune.cache import migrations
 from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, GemmtuneError
 from gemmtune.model.features import Features

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
-from sqlalchemy import Connection, Label, Select, func, select
+from sqlalchemy import Connection, Label, Select, case, func, select
 
 from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import now_us
@@ -121,11 +121,31 @@ def append(connection: Connection, result: Result) -> tuple[int, StoredResult]:
     row = result_row(result, problem_id)
     if not (stored := fetch_stored(connection, row["id"])):
         row["ranked_at_us"] = _next_rank_us(connection, problem_id, to_us(result.created_at))
+        _set_aside_disproved(connection, problem_id, result)
         connection.execute(results.insert(), row)
         update_current(connection, result.target.id, [problem_id])
         stored = fetch_stored(connection, row["id"])
     assert stored is not None
     return problem_id, stored
+
+
+def _set_aside_disproved(connection: Connection, problem_id: int, result: Result) -> None:
+    """An earlier result whose kernel has now failed must not come back when this one is withdrawn."""
+    if result.rejections:
+        with_faults = []
+        for earlier in read_histories(connection, [problem_id])[problem_id]:
+            with suppress(NotUnderstood):
+                if earlier.standing == "active" and any(map(result.saw_fail, earlier.result.offered)):
+                    with_faults.append(earlier.row.id)
+        set_standing(connection, with_faults, "rolled_back", "its kernel failed in a later search")
+
+
+def set_standing(connection: Connection, ids: Iterable[str], standing: Standing, reason: str) -> None:
+    # An import keeps the later of two decisions, so no two on one result may have the same time.
+    previous = func.coalesce(results.c.decided_at_us, 0)
+    decided_at_us = case((previous < now_us(), now_us()), else_=previous + 1)
+    decision = results.update().values(standing=standing, reason=reason, decided_at_us=decided_at_us)
+    connection.execute(decision.where(results.c.id.in_(list(ids))))
 
 
 def _next_rank_us(connection: Connection, problem_id: int, created_at_us: int) -> int:

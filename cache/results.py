@@ -15,6 +15,7 @@ from gemmtune.cache.history import (
     parse_stored_rows,
     result_body,
     select_stored,
+    set_standing,
     update_current,
 )
 from gemmtune.cache.migrations import FORMATS
@@ -180,7 +181,7 @@ class Results:
 
     def quarantine(self, id_or_prefix: str, reason: str = "") -> StoredResult | None:
         return self._decide(
-            id_or_prefix, lambda db, _, found: withdrawals.set_standing(db, [found], "quarantined", reason)
+            id_or_prefix, lambda db, _, found: set_standing(db, [found], "quarantined", reason)
         )
 
     def release(self, id_or_prefix: str) -> StoredResult | None:

@@ -1,23 +1,12 @@
 """An admin's decisions about results: quarantine, release and rollback."""
 
-from collections.abc import Iterable
+from sqlalchemy import Connection
 
-from sqlalchemy import Connection, case, func
-
-from gemmtune.cache.dialects import now_us
-from gemmtune.cache.history import read_histories
+from gemmtune.cache.history import read_histories, set_standing
 from gemmtune.cache.problems import update_problems
 from gemmtune.cache.schema import results
 from gemmtune.errors import Refused
-from gemmtune.model.history import Standing, eligible
-
-
-def set_standing(connection: Connection, ids: Iterable[str], standing: Standing, reason: str) -> None:
-    # An import keeps the later of two decisions, so no two on one result may have the same time.
-    previous = func.coalesce(results.c.decided_at_us, 0)
-    decided_at_us = case((previous < now_us(), now_us()), else_=previous + 1)
-    decision = results.update().values(standing=standing, reason=reason, decided_at_us=decided_at_us)
-    connection.execute(decision.where(results.c.id.in_(list(ids))))
+from gemmtune.model.history import eligible
 
 
 def release(connection: Connection, problem_id: int, stored_id: str) -> None:

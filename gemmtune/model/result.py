@@ -32,6 +32,7 @@ RejectionReason = Literal[
     "hung",
     "quarantined",
 ]
+_FAULTS = ("wrong_result", "launch_failed", "crashed", "hung")
 
 
 class Settings(Value):
@@ -125,6 +126,10 @@ class Result(Value):
         """Every solution that a client may run from this result."""
         choices = (*self.alternatives, *filter(None, [self.best]))
         return (self.solution, *(choice.solution for choice in choices))
+
+    def saw_fail(self, solution: Solution) -> bool:
+        """Whether the search found a fault in this kernel. Only a result with its evidence can tell."""
+        return any(each.reason in _FAULTS and solution.matches(each.solution) for each in self.rejections)
 
     @property
     def was_cut_short(self) -> bool:

@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import metadata
 
-from gemmtune import __version__
-from gemmtune.cache import network_disks
+from gemmtune import __version__, network_disks
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Target, TargetSummary
 from gemmtune.model.store import Store

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from gemmtune.cache import Database, location, network_disks
+from gemmtune import network_disks
+from gemmtune.cache import Database, location
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 from gemmtune.worker import diagnosis
 from tests.cache.helpers import won_by

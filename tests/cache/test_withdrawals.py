@@ -1,7 +1,7 @@
 import pytest
 
 from gemmtune.errors import Refused
-from gemmtune.model import Choice, Job, Solution
+from gemmtune.model import Choice, Job, Rejection, Solution
 from tests.cache.helpers import TARGET, WORKER, miss_reason, served_index, won_by
 from tests.factories import LAYER, MI300X
 
@@ -26,6 +26,17 @@ def test_a_quarantine_holds_for_one_problem_until_it_is_released(db):
     assert [each.problem.n for each in db.results.page().items] == [2]
     assert db.results.release(only).id == only
     assert db.results.withdrawn() == []
+
+
+def test_a_result_whose_kernel_a_later_search_found_wrong_is_not_fallen_back_on(db):
+    _, disproved = add_in_turn(db, 1, 2)
+    rejections = (
+        Rejection(solution=won_by(2).solution, reason="wrong_result"),
+        Rejection(solution=won_by(1).solution, reason="workspace"),
+    )
+    latest = db.results.add(won_by(3, day=2, rejections=rejections))
+    assert [each.id for each in db.results.withdrawn()] == [disproved]
+    assert db.results.quarantine(latest.id).solution.index == 1
 
 
 def test_a_retune_cannot_bring_a_quarantined_solution_back(db):

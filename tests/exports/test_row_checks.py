@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from gemmtune.errors import Unfit, Untunable
-from gemmtune.model import Problem, Rejection
+from gemmtune.formats.exports.exporter import NotExportable
+from gemmtune.model import Problem, Rejection, Settings
 from gemmtune.model.checks import CHECK_VERSION
 from tests.exports.samples import MIB, exported, fallback, like_for, reasons, rocm_validators, solution, won
 from tests.factories import LAYER, MI300X
@@ -101,8 +102,8 @@ def test_what_the_search_checked_is_not_launched_again_but_an_older_result_is():
     export("tunableop", won(SMALL), gpu=for_old)
     assert for_new.checked == []
     assert [text.removeprefix(f"{SMALL} ") for text in for_old.checked] == [
-        "beta,in_place",
         "alpha",
+        "beta,in_place",
         "alpha beta,in_place",
     ]
 
@@ -123,10 +124,23 @@ def test_a_kernel_need_not_support_all_that_its_key_serves_only_if_the_tool_fall
     assert not any("gelu" in text for text in gpu.checked)
 
 
-def test_a_row_that_could_not_be_checked_is_left_out():
-    made = export("aiter", new(), gpu=ScriptedGpu(out_of_memory=True))
+def test_a_busy_gpu_fails_the_export_and_does_not_empty_the_file():
+    with pytest.raises(NotExportable, match="could not be checked: the device ran out of memory"):
+        export("aiter", new(), gpu=ScriptedGpu(out_of_memory=True))
+
+
+def test_a_row_is_refused_if_its_kernel_failed_at_a_token_count_that_rounds_up_to_it():
+    failed = Rejection(solution=solution(7), reason="wrong_result")
+    fewer = new(SMALL.with_n(120), index=1, is_default=True, rejections=(failed,))
+    made = export("aiter", new(), fewer, gpu=ScriptedGpu())
     assert made.rows == 0
-    assert "could not be checked: the device ran out of memory" in made.left_out[0].detail
+    assert any(f"would also serve {fewer.problem}" in each.detail for each in made.left_out)
+
+
+def test_a_winner_that_was_tuned_with_less_workspace_than_the_tools_default_has_gets_a_warning():
+    assert not any("tuned with" in each for each in export(OVERRIDE, new(), gpu=ScriptedGpu()).warnings)
+    cramped = export(OVERRIDE, new(settings=Settings(workspace_bytes=76)), gpu=ScriptedGpu())
+    assert any("1 row tuned with less workspace" in each for each in cramped.warnings)
 
 
 @pytest.mark.parametrize(

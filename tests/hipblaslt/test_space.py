@@ -48,7 +48,7 @@ def test_tf32_falls_back_on_the_heuristic_where_the_support_check_refuses_everyt
 @pytest.mark.parametrize(
     ("changes", "why"),
     [
-        ({"dtype": "f8e4m3fnuz"}, "no kernel for these types"),
+        ({"dtype": "f8e4m3fnuz"}, "no FNUZ fp8"),
         ({"dtype": "i8", "epilogue": "bias"}, "no kernel for these types"),
         ({"beta": 1, "c_type": "f32", "d_type": "bf16"}, "C and D must have the same type"),
         ({"dtype": "f8e4m3", "scale_a": "row"}, "both A and B"),

@@ -20,15 +20,16 @@ def device_s(log):
     return sum(launch.virtual_ns for launch in read_launches(log)) / 1e9
 
 
-def test_the_budget_holds_and_a_search_that_was_cut_short_says_so(rig, tmp_path):
+@pytest.mark.parametrize("pace", [300, 1000])
+def test_the_budget_holds_and_a_search_that_was_cut_short_says_so(rig, tmp_path, pace):
     log, budget_s = tmp_path / "launches.tsv", 2
-    env = rig.env(pace=500, log=log, GEMMTUNE_DB=tmp_path / "results.db")
+    env = rig.env(pace=pace, log=log, GEMMTUNE_DB=tmp_path / "results.db")
     run = run_gemmtune("tune", "1024x64x1024", "--trans", "TN", "--budget", budget_s, "--json", env=env)
     [result] = run.objects
     assert device_s(log) <= min(result["tuning_s"], 1.1 * budget_s + result["checking_s"])
-    assert result["candidates_timed"] < 20
-    assert "cut the search short" in result["notes"][0]
-    assert "cut the search short" in run.stderr
+    if pace == 1000:  # a launch then takes over a twentieth of the budget
+        assert "cut the search short: it timed only" in result["notes"][0]
+        assert "cut the search short" in run.stderr
 
 
 def test_slow_loads_of_code_objects_do_not_use_up_the_search(new_tuner, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gemmtune.errors import Unfit, Untunable
-from gemmtune.formats.exports.exporter import Exporter, NoRow, Workspace
+from gemmtune.formats.exports.exporter import Exporter, NoRow, NotExportable, Workspace
 from gemmtune.model import Problem, Rejection, Result, Solution, Target
 from gemmtune.model.checks import was_checked_for
 from gemmtune.units import format_bytes
@@ -66,6 +66,10 @@ class RowChecks:
             try:
                 rejection = self.gpu.check(problem, solution, self.exporter.workspace(problem).most_bytes)
             except Untunable as error:
+                if not error.permanent:  # leaving rows out would strip a good file beside a busy application
+                    raise NotExportable(
+                        f"the row for {stored.problem} could not be checked: {error}"
+                    ) from error
                 raise NoRow("unfit", _about(problem, stored, f"it could not be checked: {error}")) from error
             if rejection:
                 why = f"{solution} failed the check: {rejection.detail or rejection.reason}"

@@ -10,13 +10,12 @@ from gemmtune.formats.exports.choices import beats_default, choices_of
 from gemmtune.formats.exports.exporter import Exporter, ExportOptions, Lookup, NoRow, equal_apart_from
 from gemmtune.formats.exports.report import Omission, Reason
 from gemmtune.formats.exports.row_checks import RowChecks
-from gemmtune.model import Problem, Result, Solution, StoredResult
+from gemmtune.model import Problem, Result, Settings, Solution, StoredResult
 from gemmtune.model.history import offers_any, quarantined_solutions
-from gemmtune.units import format_bytes
+from gemmtune.units import counted, format_bytes
 
 # Neither library considers these when it decides whether a solution supports a problem.
 _NEVER_DECIDE_SUPPORT = ("alpha", "beta", "in_place", "reduction")
-_FAULTS = ("wrong_result", "launch_failed", "crashed", "hung")
 
 
 @dataclass(slots=True)
@@ -32,6 +31,7 @@ class RowSelector:
     left_out: list[Omission] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     _withdrawn_by_key: dict[str, list[StoredResult]] = field(default_factory=dict)
+    _falling_to_key: dict[str, list[StoredResult]] = field(default_factory=dict)  # if they get no own row
 
     def select(self, current: Iterable[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
         for result in withdrawn:
@@ -48,11 +48,15 @@ class RowSelector:
                 for lookup in self.exporter.lookups(result.problem):
                     lookups[lookup.key] = lookup
                     by_key[lookup.key].append(result)
+                for key in set(self.exporter.later_keys(result.problem)):
+                    if result not in by_key.get(key, ()):
+                        self._falling_to_key.setdefault(key, []).append(result)
             except NoRow as why:
                 self._omit(result, why.reason, str(why))
         for key, results in by_key.items():
             self._choose_row(lookups[key], results)
         self._review_merged_rows()
+        self._warn_of_small_workspaces()
 
     def _choose_row(self, lookup: Lookup, results: list[StoredResult]) -> None:
         # Problems that share a key get one row. The most called one decides, even if its default won.
@@ -127,12 +131,11 @@ class RowSelector:
             _require_alike(stored.problem, known)
 
     def _require_no_fault(self, lookup: Lookup, solution: Solution, others: Sequence[StoredResult]) -> None:
-        """Refuse a kernel that failed for another problem with this key. The library would accept it."""
+        """Refuse a kernel that failed for another problem that the key serves. The library accepts it."""
         failed_for = [
             other.problem
-            for other in others
-            for rejection in self.get_with_evidence(other.id).rejections
-            if rejection.reason in _FAULTS and solution.matches(rejection.solution)
+            for other in (*others, *self._falling_to_key.get(lookup.key, ()))
+            if self.get_with_evidence(other.id).saw_fail(solution)
         ] + [
             other.problem
             for other in self._withdrawn_by_key.get(lookup.key, ())
@@ -167,6 +170,19 @@ class RowSelector:
                 self.warnings.append(
                     f"kept the file's row for {problem}, but it is unfit here: {error} (--overwrite drops it)"
                 )
+
+    def _warn_of_small_workspaces(self) -> None:
+        def had_less(row: Result) -> bool:
+            tools_bytes = self.exporter.workspace(row.problem).default_bytes
+            return row.settings.workspace_on(row.target) < min(
+                tools_bytes, Settings().workspace_on(row.target)
+            )
+
+        if cramped := list(filter(had_less, self.rows.values())):
+            self.warnings.append(
+                f"{counted(len(cramped), 'row')} tuned with less workspace than the tool's own default gets "
+                f"may be slower than it, such as {cramped[0].problem}; tune again without --workspace"
+            )
 
     def _remove(self, key: str, why: str) -> None:
         merged = self.exporter.merged_rows.get(key)
