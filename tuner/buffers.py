@@ -20,7 +20,7 @@ GUARD_BYTES = 1 << 16
 SPARE = -1  # the copy of A for untimed launches, so that they bring no timed copy into the cache
 _MOST_COPIES = 256
 _PAGE_BYTES = 512
-_READ_BYTES = 4 << 20
+_READ_BYTES = 1 << 20  # small enough to be compared while it is still in the cache
 _HEADROOM_BYTES = 256 << 20  # for code objects and graphs
 
 

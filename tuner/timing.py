@@ -17,6 +17,7 @@ _SCREEN_US, _MOST_SCREEN_CALLS = 200, 16
 _SAMPLE_US, _LONGEST_SAMPLE_US, _MOST_SAMPLE_CALLS = 800, 2500, 256
 _REPLAY_COST_US = 20  # the most that starting a graph on an idle device adds to a reading
 _LONG_LAUNCH_US = 1000  # from this length on, that cost does not matter, so there is no lead-in
+_LEAST_LOADING_US = 1000  # a first launch that kept the host this long has loaded code, and is repeated
 _HOPELESS_RATIO = 1.3  # of the best time; screening stops at once for a slower kernel
 _TICK_US = 0.001
 
@@ -72,7 +73,7 @@ class Timer:
         """A rough time in microseconds, and the seconds that it took to load the kernel."""
         # The first launch loads the kernel, which inflates the upper bound. A capture may forbid loading.
         least_us, most_us = self._launch_bounds_us(kernel)
-        time_us = self._screen_us(kernel, least_us, best_us)
+        time_us = self._screen_us(kernel, least_us, best_us, loaded=most_us - least_us > _LEAST_LOADING_US)
         return time_us, max(0.0, most_us - least_us - time_us) / 1e6
 
     def sample_us(self, kernel: Kernel) -> float:
@@ -91,7 +92,7 @@ class Timer:
             if graph is not None:
                 self._runtime.destroy_graph(graph)
 
-    def _screen_us(self, kernel: Kernel, first_us: float, best_us: float | None) -> float:
+    def _screen_us(self, kernel: Kernel, first_us: float, best_us: float | None, *, loaded: bool) -> float:
         """Up to two more readings while the kernel could win. Only the last pays for a graph."""
         hopeless_us = _HOPELESS_RATIO * (best_us or math.inf) + _REPLAY_COST_US
         if first_us > hopeless_us or (best_us and first_us > max(_LONG_LAUNCH_US, best_us / 2)):
@@ -100,7 +101,7 @@ class Timer:
             self._calibrate(kernel)
             if self._lead_in is None:
                 return self._launch_us
-        else:
+        elif loaded or self._lead_in is None:
             least_us, most_us = self._launch_bounds_us(kernel)
             if least_us > hopeless_us or self._lead_in is None:
                 return most_us

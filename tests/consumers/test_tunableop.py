@@ -6,11 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import is_required
 from tests.support.cli import run_gemmtune
 from tests.support.rig import GFX1201, GemmLogs, Rig, built_folder, gemms_of
 
 PYTORCH_WORKSPACE_BYTES = 76 << 20
 LAYER = "mm TN 192 48 256"
+
+pytestmark = pytest.mark.skipif(
+    not is_required("tunableop"), reason="these take minutes: run `make test-tunableop`"
+)
 
 
 @dataclass(frozen=True)

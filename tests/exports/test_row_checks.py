@@ -140,7 +140,7 @@ def test_a_row_is_refused_if_its_kernel_failed_at_a_token_count_that_rounds_up_t
 def test_a_winner_that_was_tuned_with_less_workspace_than_the_tools_default_has_gets_a_warning():
     assert not any("tuned with" in each for each in export(OVERRIDE, new(), gpu=ScriptedGpu()).warnings)
     cramped = export(OVERRIDE, new(settings=Settings(workspace_bytes=76)), gpu=ScriptedGpu())
-    assert any("1 row tuned with less workspace" in each for each in cramped.warnings)
+    assert any("1 row tuned with far less workspace" in each for each in cramped.warnings)
 
 
 @pytest.mark.parametrize(

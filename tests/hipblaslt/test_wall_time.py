@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from gemmtune.cache import Database
 from gemmtune.model import Guidance, Settings
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device
@@ -24,12 +25,12 @@ def device_s(log):
 def test_the_budget_holds_and_a_search_that_was_cut_short_says_so(rig, tmp_path, pace):
     log, budget_s = tmp_path / "launches.tsv", 2
     env = rig.env(pace=pace, log=log, GEMMTUNE_DB=tmp_path / "results.db")
-    run = run_gemmtune("tune", "1024x64x1024", "--trans", "TN", "--budget", budget_s, "--json", env=env)
-    [result] = run.objects
-    assert device_s(log) <= min(result["tuning_s"], 1.1 * budget_s + result["checking_s"])
-    if pace == 1000:  # a launch then takes over a twentieth of the budget
-        assert "cut the search short: it timed only" in result["notes"][0]
-        assert "cut the search short" in run.stderr
+    run = run_gemmtune("tune", "1024x64x1024", "--trans", "TN", "--budget", budget_s, env=env)
+    with Database(tmp_path / "results.db") as database:
+        [result] = database.results.page().items
+    assert device_s(log) <= min(result.tuning_s, 1.1 * budget_s + result.checking_s)
+    assert ("cut the search short" in run.stderr) == result.was_cut_short
+    assert result.was_cut_short or pace < 1000  # at that pace a launch takes over a twentieth of the budget
 
 
 def test_slow_loads_of_code_objects_do_not_use_up_the_search(new_tuner, tmp_path):

@@ -172,15 +172,14 @@ class RowSelector:
                 )
 
     def _warn_of_small_workspaces(self) -> None:
-        def had_less(row: Result) -> bool:
+        def had_far_less(row: Result) -> bool:
             tools_bytes = self.exporter.workspace(row.problem).default_bytes
-            return row.settings.workspace_on(row.target) < min(
-                tools_bytes, Settings().workspace_on(row.target)
-            )
+            usual_bytes = min(tools_bytes, Settings().workspace_on(row.target))
+            return row.settings.workspace_on(row.target) < usual_bytes / 2
 
-        if cramped := list(filter(had_less, self.rows.values())):
+        if cramped := list(filter(had_far_less, self.rows.values())):
             self.warnings.append(
-                f"{counted(len(cramped), 'row')} tuned with less workspace than the tool's own default gets "
+                f"{counted(len(cramped), 'row')} tuned with far less workspace than the tool's default gets "
                 f"may be slower than it, such as {cramped[0].problem}; tune again without --workspace"
             )
 
