@@ -59,17 +59,20 @@ class FinalRounds:
         for challenger in samples:
             if all(beats(samples[challenger], samples[rival]) for rival in (baseline, winner)):
                 winner = challenger
-        winner = self._confirm_under_load(limit_bytes, unique([baseline, holder, winner]), holder, samples)
+        leaders = unique([baseline, holder, winner])
+        winner, loaded_gain = self._confirm_under_load(limit_bytes, leaders, holder, samples)
         if len(samples) > 1 and len(samples[baseline]) < FEWEST_DECISIVE_ROUNDS:
             self.undecided_limits.add(limit_bytes)
         checked = self._check(winner, default) if self._verify else None
+        # Of the gains in bursts and under load, only the smaller is claimed.
+        time_us = max(median(samples[winner]), median(samples[baseline]) / loaded_gain)
         return Choice(
             workspace_limit_bytes=limit_bytes,
             solution=checked.solution if checked else winner,
             is_default=winner == default,
-            time_us=median(samples[winner]),
+            time_us=time_us,
             # With no usable default there is no gain to claim, so the winner is its own baseline.
-            default_time_us=median(samples.get(default, samples[winner])),
+            default_time_us=median(samples[default]) if default in samples else time_us,
             spread=spread(samples[winner]),
             error=checked.error if checked else None,
             tolerance=checked.tolerance if checked else None,
@@ -77,23 +80,26 @@ class FinalRounds:
 
     def _confirm_under_load(
         self, limit_bytes: int, entrants: Sequence[Solution], holder: Solution, samples: Samples
-    ) -> Solution:
-        """Each entrant has displaced the one before. `holder` stays if the last one's gain is in doubt."""
+    ) -> tuple[Solution, float]:
+        """The winner, and its gain under load over the first entrant; infinite if that was not measured.
+
+        Each entrant has displaced the one before. `holder` stays if the last one's gain is in doubt.
+        """
         *rivals, winner = entrants
         winner_us = median(samples[winner])
         gain = min((median(samples[each]) / winner_us for each in rivals), default=math.inf)
         if not (sustained_load.is_small(gain) and sustained_load.load_matters(self._problem, winner_us)):
-            return winner
+            return winner, math.inf
         if loaded := sustained_load.rounds_under_load(self._candidates, entrants, self._rng, self._allowed_s):
             if (confirmed := sustained_load.last_that_leads(loaded)) != winner:
                 self.slower_under_load[limit_bytes] = winner
-            return confirmed
+            return confirmed, sustained_load.paired_gain(loaded[confirmed], loaded[entrants[0]])
         if winner in self._candidates.rejections:
-            return rivals[-1]
+            return rivals[-1], math.inf
         if winner == holder or sustained_load.outlasts_any_shrinkage(gain):
-            return winner
+            return winner, math.inf
         self.undecided_limits.add(limit_bytes)
-        return holder
+        return holder, math.inf
 
     @property
     def _allowed_s(self) -> float:

@@ -13,9 +13,9 @@ from gemmtune.model import ITEM_BYTES, Problem, Solution
 from gemmtune.tuner.candidates import Candidates, Samples
 from gemmtune.tuner.race import CONFIRMING_ROUNDS, FEWEST_DECISIVE_ROUNDS
 
-# On an H100 a gain has been seen to shrink by up to 4%. One of up to twice that is raced again, if there is
+# On an H100 a gain has been seen to shrink by up to 5%. One of up to twice that is raced again, if there is
 # time. If there is none, only a gain over the first figure is claimed.
-_MOST_SHRINKAGE, _SMALL_GAIN = 1.04, 1.08
+_MOST_SHRINKAGE, _SMALL_GAIN = 1.05, 1.10
 # Arithmetic per byte moved at which the power limit can matter: about a third of where an H100 or an MI300X
 # becomes compute-bound. Tensor cores do narrow types some ten times as fast as wide ones.
 _NARROW_FLOPS_PER_BYTE, _WIDE_FLOPS_PER_BYTE = 100, 10
@@ -58,14 +58,16 @@ def rounds_under_load(
     return samples
 
 
+def paired_gain(times_us: Sequence[float], rival_us: Sequence[float]) -> float:
+    """Taken round by round, since the clocks keep moving under load."""
+    return median(theirs / ours for ours, theirs in zip(times_us, rival_us, strict=True))
+
+
 def last_that_leads(samples: Samples) -> Solution:
-    """The last entrant that is faster than all before it, round by round, since the clocks keep moving."""
+    """The last entrant that is faster than all before it."""
     times_us, entrants = list(samples.values()), list(samples)
 
     def leads(place: int) -> bool:
-        return all(
-            median(theirs / ours for ours, theirs in zip(times_us[place], rival_us, strict=True)) > 1
-            for rival_us in times_us[:place]
-        )
+        return all(paired_gain(times_us[place], rival_us) > 1 for rival_us in times_us[:place])
 
     return entrants[max(filter(leads, range(len(entrants))))]

@@ -18,10 +18,11 @@ def test_a_small_gain_that_sustained_load_turns_into_a_loss_is_dropped():
     assert "not under sustained load" in result.notes[0]
 
 
-def test_one_that_lasts_is_kept_with_its_times_from_the_bursts():
-    result = Scripted(kernels(100, 98), loaded_us={kernel(0): 110, kernel(1): 109}).tune(COMPUTE_BOUND)
+@pytest.mark.parametrize(("loaded_us", "speedup"), [(109, 110 / 109), (100, 100 / 96)])
+def test_one_that_lasts_is_kept_and_the_smaller_of_its_two_gains_is_claimed(loaded_us, speedup):
+    result = Scripted(kernels(100, 96), loaded_us=kernels(110, loaded_us)).tune(COMPUTE_BOUND)
     assert (result.solution, result.notes) == (kernel(1), ())
-    assert result.time_us == pytest.approx(98, rel=0.005)
+    assert (result.default_time_us, result.speedup) == pytest.approx((100, speedup), rel=0.005)
 
 
 @pytest.mark.parametrize(("loaded_us", "winner"), [((110, 90, 95), 1), ((110, 90, 89), 2), ((90, 95, 94), 0)])
