@@ -9,6 +9,10 @@ CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(C
 FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
 FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 
+# These save CPU time in the tests' hundreds of processes: idle BLAS threads sleep at once, and the heap grows
+# in large steps, which suits hipBLASLt's loading of its tables.
+FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4 GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
+
 .PHONY: run test lint rig test-tunableop hardware-report dev
 .PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
 
@@ -16,7 +20,7 @@ run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
 
 test: dev  ## A test that needs a missing part (GPU, rig, PostgreSQL, Chromium, PyTorch) skips and says so
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(FOR_TESTS) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: dev  ## mypy needs PyTorch in the environment
 	$(BIN)/ruff check .

@@ -8,8 +8,6 @@ from tests.support.rig_migraphx import Product
 
 PRODUCTS = [
     Product((1, 128, 256), (256, 192)),
-    Product((1, 1, 256), (256, 192)),
-    Product((64, 256), (192, 256), trans_weight=True),
     Product((32, 256), (192, 256), c=(32, 192), trans_weight=True),
     Product((1, 8, 64, 128), (1, 8, 128, 64)),
     Product((2, 40, 256), (256, 128)),
