@@ -11,6 +11,7 @@ from gemmtune.cache import Database
 from gemmtune.model import Problem
 from tests.exports.samples import MIB, rocm_validators
 from tests.exports.test_on_the_rig import results_of, run_command
+from tests.support.rig import GFX1100
 
 LAYER = Problem.linear(64, 512, 512, "bf16")
 UNTUNED_ROW = "GemmTunableOp_BFloat16_TN,tn_512_64_512_ld_512_512_512\n"
@@ -61,7 +62,7 @@ def test_no_row_names_a_kernel_that_ignores_alpha_whether_its_result_is_old_or_n
     faults.touch()
     old.mkdir()
     new.mkdir()
-    with rig.process(faults=faults) as call:
+    with rig.process(faults=faults, **GFX1100) as call:
         winner = tune(call, old)
         (old / "results.db").unlink()
         with Database(old / "results.db") as database:
@@ -81,7 +82,7 @@ def test_no_row_names_a_kernel_that_ignores_alpha_whether_its_result_is_old_or_n
 @pytest.fixture(scope="module")
 def stream_k(rig):
     """Every kernel wants 100 MiB: more than the tuner and PyTorch usually have, and less than AITER has."""
-    with rig.process(stream_k=f"{100 * MIB}@") as call:
+    with rig.process(stream_k=f"{100 * MIB}@", **GFX1100) as call:
         yield call
 
 

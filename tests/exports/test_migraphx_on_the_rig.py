@@ -29,10 +29,10 @@ PRODUCTS = [
 ]
 
 
-def test_ordinary_tensors_of_rank_2_to_4_run_the_winners(rig, migraphx, tmp_path):
+def test_ordinary_tensors_of_rank_2_to_4_run_the_winners(migraphx, tmp_path):
     workload, cache = tmp_path / "workload.jsonl", tmp_path / "cache.json"
     workload.write_text("".join(f"{json.dumps(problem)}\n" for problem, _ in PRODUCTS))
-    with rig.process(GEMMTUNE_DB=tmp_path / "results.db") as call:
+    with migraphx.rig.process(GEMMTUNE_DB=tmp_path / "results.db") as call:
         results = results_of(call(run_command, "tune", workload, "--exhaustive", "--json"))
         said = call(run_command, "export", "--format", "migraphx", "-o", cache).expecting(0).stderr
     assert "no key was captured for 4 problems" in said

@@ -22,6 +22,8 @@ from tests.support import lacking
 _RIGS = Path(os.environ.get("GEMMTUNE_TEST_RIGS") or Path(__file__).parents[2] / ".rig")
 # Debian has fp8 kernels only for this architecture.
 GFX1201 = {"arch": "gfx1201", "cus": 32}
+# Its tables are small: a process starts seconds sooner than on the usual gfx90a, and a search is short.
+GFX1100 = {"arch": "gfx1100", "cus": 48}
 
 
 class Launch(NamedTuple):

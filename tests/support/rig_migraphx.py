@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.rig import GemmLogs, Rig, built_folder
+from tests.support.rig import GFX1100, GemmLogs, Rig, built_folder
 
 
 class Product(NamedTuple):
@@ -44,10 +44,8 @@ class Migraphx:
 
 @pytest.fixture
 def migraphx(rig, tmp_path_factory):
-    # MIGraphX's own tuning launches every solution many times, and this architecture has few.
-    small_gpu = Rig(rig.path, {"arch": "gfx1100", "cus": 48})
     driver = built_folder("migraphx") / "migraphx-driver"
-    return Migraphx(driver, small_gpu, tmp_path_factory.mktemp("migraphx"))
+    return Migraphx(driver, Rig(rig.path, GFX1100), tmp_path_factory.mktemp("migraphx"))
 
 
 def onnx_model(products):

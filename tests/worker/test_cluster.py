@@ -14,7 +14,7 @@ from gemmtune.model.schedule import Effort
 from gemmtune.worker.run import Run
 from tests.support import lacking
 from tests.support.cli import run_gemmtune
-from tests.support.rig import read_launches
+from tests.support.rig import GFX1100, read_launches
 from tests.support.waiting import eventually, is_gone, is_tuner
 from tests.worker.scripted import demands
 
@@ -95,7 +95,7 @@ def test_tuners_stay_warm_and_their_work_outlives_a_node_and_then_an_actor(clust
 
 
 def test_the_command_tunes_on_the_clusters_gpus(cluster, rig, monkeypatch):
-    rig.use(monkeypatch)
+    rig.use(monkeypatch, **GFX1100)
     with nodes(cluster, 1, num_cpus=0, num_gpus=1):
         monkeypatch.delenv("ROCM_PATH")  # the machine that runs the command has no GPU
         tuned = run_gemmtune(
@@ -120,7 +120,7 @@ def test_actors_that_see_several_gpus_each_use_their_own(
 
     for vendor in ("HIP", "ROCR", "CUDA"):  # as in vLLM's images
         monkeypatch.setenv(f"RAY_EXPERIMENTAL_NOSET_{vendor}_VISIBLE_DEVICES", "1")
-    rig.use(monkeypatch, devices=4, log=tmp_path / "launches", **visible)
+    rig.use(monkeypatch, devices=4, log=tmp_path / "launches", **GFX1100, **visible)
     with nodes(cluster, 1, num_cpus=0, num_gpus=num_gpus), ray_tuners(cluster.address, "auto") as tuners:
         for tuner in tuners:  # each takes the actor that has been idle longest
             tuner.tune(Problem(m=64, n=16, k=64, dtype="f16"), QUICK, Guidance())

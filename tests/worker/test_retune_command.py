@@ -2,16 +2,17 @@ from gemmtune.cache import Database
 from gemmtune.model import Demand, Problem
 from tests.factories import H100, MI300X, make_result
 from tests.support.cli import run_gemmtune
+from tests.support.rig import GFX1100
 
 QUICK = ("--device", "cpu", "--budget", "0.02")
 RARE, POPULAR = (Problem(m=size, n=8, k=size, dtype="f32") for size in (32, 16))
 
 
 def test_an_upgrade_is_carried_over_most_used_first_and_the_old_results_stay(rig, newer_rig, tmp_path):
-    (tmp_path / "shapes.csv").write_text("m,n,k,dtype,calls\n1024,512,1024,f64,2\n128,16,128,f64,3\n")
+    (tmp_path / "shapes.csv").write_text("m,n,k,dtype,calls\n1024,512,1024,f16,2\n128,16,128,f16,3\n")
     options = ("--budget", "0.1", "--db", tmp_path / "db", "--json")
-    old = run_gemmtune("tune", tmp_path / "shapes.csv", *options, env=rig.env()).objects
-    new = run_gemmtune("retune", *options, env=newer_rig.env()).objects
+    old = run_gemmtune("tune", tmp_path / "shapes.csv", *options, env=rig.env(**GFX1100)).objects
+    new = run_gemmtune("retune", *options, env=newer_rig.env(**GFX1100)).objects
 
     assert [line["problem"]["m"] for line in old] == [1024, 128]
     assert [line["problem"]["m"] for line in new] == [128, 1024]

@@ -12,7 +12,7 @@ from gemmtune.cache import Database
 from gemmtune.client.api import Api
 from gemmtune.model import Problem, Result
 from tests.support.cli import run_gemmtune
-from tests.support.rig import read_launches
+from tests.support.rig import GFX1100, read_launches
 from tests.support.waiting import PATIENCE_S, is_gone, is_tuner, started
 
 QUICK = ("--device", "cpu", "--budget", "0.02")
@@ -100,8 +100,8 @@ def test_a_terminal_gets_a_bar_while_json_still_goes_to_the_pipe():
 def test_all_devices_means_each_visible_gpu(rig, tmp_path):
     log = tmp_path / "launches"
     shapes = [f"128x{n}x128" for n in (16, 32, 48, 64)]
-    environment = rig.env(devices=3, HIP_VISIBLE_DEVICES="0,2", log=log)
-    options = ("--dtype", "f64", "--device", "all", "--budget", "0.1", "--json")
+    environment = rig.env(devices=3, HIP_VISIBLE_DEVICES="0,2", log=log, **GFX1100)
+    options = ("--dtype", "f16", "--device", "all", "--budget", "0.1", "--json")
     tuned = run_gemmtune("tune", *shapes, *options, env=environment)
     assert sorted(line["problem"]["n"] for line in tuned.objects) == [16, 32, 48, 64]
     assert len({launch.device for launch in read_launches(log)}) == 2
