@@ -9,9 +9,8 @@ CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(C
 FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
 FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 
-# These save CPU time in the tests' hundreds of processes: idle BLAS threads sleep at once, and the heap grows
-# in large steps, which suits hipBLASLt's loading of its tables.
-FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4 GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
+# The tests start hundreds of processes, in each of which idle BLAS threads would spin before they sleep.
+FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4
 
 .PHONY: run test lint rig test-tunableop hardware-report dev
 .PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
