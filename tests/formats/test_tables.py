@@ -79,6 +79,11 @@ def test_a_second_header_takes_over():
     }
 
 
+@pytest.mark.parametrize("note", ['"a, ""b"""', '5" wide', 'a,"two'])
+def test_quotes_that_hide_no_cell_do_no_harm(note):
+    assert problems("m,n,k,note,remark", f"96,8,64,{note}") == ["bf16 NN 96x8x64"]
+
+
 def test_a_misspelt_column_is_pointed_out():
     assert "not used: bacth" in read("m,n,k,bacth", "1,2,3,4").notes[0]
 
@@ -98,6 +103,8 @@ def test_two_columns_for_one_field_are_refused():
         (("m,n,k", "-1,8,64"), "m: Input should be greater"),
         (("m,n,k", ",8,64"), "has no m"),
         (("m,n,k,calls", "1,8,64,-2"), "calls: must not be negative"),
+        (("m,n,k,note,dtype", '1,8,64,"two'), "a quote is not closed"),
+        (("m;n;k;note;dtype", '1;8;64;"a; ""b""'), "a quote is not closed"),
         (("96,8,64",), "no header"),
         ((AITER, aiter_row()[:18]), "does not have the 12 cells"),
         ((AITER, aiter_row(shuffled=True)), "not supported: a pre-shuffled weight"),

@@ -70,6 +70,8 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
     # People leave out the empty cells at the end of a row; a tool's row that lacks some was cut short.
     if any(cells[width:]) or (header.kind != "blas" and any(header.columns[len(cells) :])):
         raise ValueError(f"does not have the {width} cells of the header above it")
+    if any(header.columns[len(cells) :]) and _ends_inside_quotes(line, header.delimiter):
+        raise ValueError("a quote is not closed on this line; a line break may be in the last column only")
     row = dict(zip(header.columns, cells, strict=False))
     if header.kind in ("aiter", "gradlib"):
         return aiter.read_row(row, header.kind, reading)
@@ -92,6 +94,11 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
     return ParsedGemm(
         "hipBLASLt results", problem, view="timings" if header.is_later_kernel else "table", winner=winner
     )
+
+
+def _ends_inside_quotes(line: str, delimiter: str) -> bool:
+    """Inside quotes, a further delimiter starts no new cell."""
+    return '"' in line and len(split_row(f"{line}{delimiter}0", delimiter)) == len(split_row(line, delimiter))
 
 
 def _are_headings(columns: tuple[str, ...], delimiter: str) -> bool:
