@@ -6,11 +6,13 @@ one small table holds every sum.
 
 import math
 from collections.abc import Mapping
+from functools import cache
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from gemmtune.model import ITEM_BYTES, Matrix
 from gemmtune.tuner.arrays import NUMPY_TYPES, activate, is_integer
@@ -20,6 +22,7 @@ Indices = NDArray[np.int64]
 
 _ROUNDOFF = {"f64": 2.0**-53, "f32": 2.0**-24, "tf32": 2.0**-24, "f16": 2.0**-13, "i32": 0.0}
 _GELU_SLACK = 2e-3  # hardware tanh, or erf in its place
+_thread_pools = cache(ThreadpoolController)  # finding them reads the process's whole memory map
 
 
 class Reference:
@@ -98,13 +101,13 @@ def _product_table(a: Floats, a_step: int, b: Floats, b_step: int, k: int) -> Fl
     steps = np.arange(k % (len(a) * len(b)))
     pairs = np.zeros((len(a), len(b)))
     pairs[_position(len(a), (steps, a_step)), _position(len(b), (steps, b_step))] = 1
-    with threadpool_limits(1):  # on a busy machine, waking BLAS's threads takes far longer than the work
+    # On a busy machine, waking BLAS's threads takes far longer than the work.
+    with _thread_pools().limit(limits=1):
         return _rotations(a) @ pairs @ _rotations(b)
 
 
 def _rotations(values: Floats) -> Floats:
-    positions = np.arange(len(values))
-    return values[(positions[:, None] + positions) % len(values)]
+    return sliding_window_view(np.concatenate([values, values[:-1]]), len(values)).copy()
 
 
 def _position(period: int, *moves: tuple[Indices, int]) -> Indices:
