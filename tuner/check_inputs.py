@@ -8,6 +8,7 @@ bits, the rounding that must be allowed is larger than a bias or one term of K. 
 needs rounding, so nothing is allowed.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -17,7 +18,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gemmtune.model import DType, Matrix, Problem
+from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
 from gemmtune.tuner.arrays import is_integer, significant_bits
 
 Floats = NDArray[np.float64]
@@ -33,6 +34,9 @@ _BYTE_FRACTION_BITS = 3
 # as those of neighbouring terms. Integer sums are in i32, so only the final value must fit their output.
 _SPARE_BITS, _SPARE_INTEGER_BITS = 6, 2
 _FEWEST_LEVELS, _MOST_LEVELS = 3, 128
+# In any order, 512 differences of levels sum to about 10 times the levels' range. The spare bits allow 64.
+_MOST_SPARSE_TERMS, _MOST_SPARSE_PLACES = 512, 8
+_WANTED_PICKS_A_TERM, _MOST_SPARSE_DRAWS = 4, 16
 _FLOAT_STEP = 0.25  # small enough to land where GELU differs from ReLU
 
 
@@ -54,14 +58,12 @@ def scalars_for_checking(problem: Problem) -> tuple[float, float]:
 
 def all_inputs(problem: Problem, matrices: Mapping[str, Matrix]) -> list[Inputs]:
     """Those for a problem's own check. `matrices` are the layouts in the tuner's buffers."""
-    # Libraries have separate code for a beta of 1. An activation changes only negative values.
+    # Libraries have separate code for a beta of 1.
     beta_one = problem.replace(beta=1) if problem.beta else problem
-    negative = [] if problem.epilogue in ("none", "bias") else [whole_steps(problem, matrices, "a", sign=-1)]
     return [
         fractions(problem, matrices),
-        whole_steps(problem, matrices, "a"),
+        *(whole_steps(problem, matrices, "a", sign=sign) for sign in _signs_to_try(problem)),
         whole_steps(beta_one, matrices, "b"),
-        *negative,
     ]
 
 
@@ -72,11 +74,40 @@ def low_precision_inputs(problem: Problem, matrices: Mapping[str, Matrix]) -> li
     return [tail, signs(problem, matrices)] if problem.compute_type == "f16" else [tail]
 
 
+def sparse_inputs(problem: Problem, matrices: Mapping[str, Matrix]) -> list[Inputs]:
+    """Further ones for sums or outputs of so few bits that fractions hide terms that are paired wrongly.
+
+    One operand is 0 but for a few places in its cycle, so each of its rows picks other terms of the second.
+    The terms that one such place picks are differences of levels, as in `whole_steps`.
+    """
+    sparse, dense = ("a", "b") if problem.m >= problem.n else ("b", "a")
+    periods, rng = dict(zip("ab", _periods(problem, matrices), strict=True)), Random(0)
+    period, level_count = periods[sparse], _level_count(problem, matrices[dense].dtype)
+    most_places = 1 if ITEM_BYTES[problem.d_type] == 1 else _MOST_SPARSE_PLACES
+    places = min(most_places, _MOST_SPARSE_TERMS * period // problem.k)
+    if not places:
+        return []
+
+    def draw(steps: Inputs) -> Inputs:
+        levels = _levels(level_count, periods[dense], 1, rng, lone_end=False)
+        patterns = {
+            sparse: np.zeros(period),
+            dense: _differences(levels, period * steps_along_k(problem, matrices)[dense]),
+        }
+        patterns[sparse][rng.sample(range(period), places)] = 1
+        return _with_factors(steps, patterns["a"], patterns["b"])
+
+    # A few rows pick only some of the terms, so a small output takes more launches.
+    picks_a_term = max(problem.m, problem.n) * places / period
+    draws = min(_MOST_SPARSE_DRAWS, math.ceil(_WANTED_PICKS_A_TERM / picks_a_term))
+    each_sign = [whole_steps(problem, matrices, "a", sign=sign) for sign in _signs_to_try(problem)]
+    return [draw(steps) for steps in each_sign for _ in range(draws)]
+
+
 def signs(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
     """Both operands vary, which shows terms that are paired wrongly. The sums need 11 bits, as f16 has."""
-    steps, both = whole_steps(problem, matrices, "a"), fractions(problem, matrices).patterns
-    patterns = {"a": np.sign(both["a"]), "b": np.sign(both["b"]) * steps.patterns["b"][0]}
-    return replace(steps, patterns={**steps.patterns, **patterns})
+    both = fractions(problem, matrices).patterns
+    return _with_factors(whole_steps(problem, matrices, "a"), np.sign(both["a"]), np.sign(both["b"]))
 
 
 def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
@@ -134,12 +165,9 @@ def whole_steps(
 
     count = _level_count(problem, matrices[varying].dtype)
     levels = _levels(count, period, problem.k % period, rng, lone_end=lone_end)
-    terms = np.zeros(period)
-    along_k = np.arange(period) * (steps_along_k(problem, matrices)[varying] % period) % period
-    terms[along_k] = np.roll(levels, -1) - levels
     constant = "b" if varying == "a" else "a"
     patterns = {
-        varying: terms,
+        varying: _differences(levels, steps_along_k(problem, matrices)[varying]),
         constant: np.array([sign * step / (alpha * scale)]),
         "c": sign * step * picks(1, -1),
         "bias": sign * step * picks(1, -1, 2, -2),
@@ -155,6 +183,24 @@ def steps_along_k(problem: Problem, matrices: Mapping[str, Matrix]) -> dict[str,
         "a": matrices["a"].ld if problem.trans_a == "N" else 1,
         "b": 1 if problem.trans_b == "N" else matrices["b"].ld,
     }
+
+
+def _signs_to_try(problem: Problem) -> tuple[int, ...]:
+    """An activation changes only negative values, and hides what is wrong with them."""
+    return (1,) if problem.epilogue in ("none", "bias") else (1, -1)
+
+
+def _with_factors(steps: Inputs, a: Floats, b: Floats) -> Inputs:
+    """Whole steps in A, with other whole numbers for A and B. A product of 1 is still one step."""
+    return replace(steps, patterns={**steps.patterns, "a": a, "b": b * steps.patterns["b"][0]})
+
+
+def _differences(levels: Floats, stride: int) -> Floats:
+    """A pattern that, read at every `stride`-th place, goes from each level to the next."""
+    period = len(levels)
+    pattern = np.zeros(period)
+    pattern[np.arange(period) * (stride % period) % period] = np.roll(levels, -1) - levels
+    return pattern
 
 
 def _level_count(problem: Problem, dtype: DType) -> int:

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from gemmtune.model import Matrix, Problem
+from gemmtune.model import ITEM_BYTES, Matrix, Problem
 from gemmtune.model.checks import is_low_precision
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel, Plan
 from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region, label
-from gemmtune.tuner.check_inputs import Inputs, all_inputs, low_precision_inputs, whole_steps
+from gemmtune.tuner.check_inputs import Inputs, all_inputs, low_precision_inputs, sparse_inputs, whole_steps
 from gemmtune.tuner.reference import Reference
 from gemmtune.tuner.runner import Checked, Rejected
 
@@ -61,6 +61,8 @@ class Checker:
         on_fractions, *exact = self._references
         if is_low_precision(self._problem, kernel.solution):
             exact += self._low_precision_references
+        if kernel.solution.lossy_reduction or ITEM_BYTES[self._problem.d_type] == 1:
+            exact += self._sparse_references
         try:
             errors = self._launch_and_compare(plan, kernel, workspace_bytes, on_fractions)
             for reference in exact:
@@ -85,6 +87,10 @@ class Checker:
         return [
             Reference(each, self._matrices) for each in low_precision_inputs(self._problem, self._matrices)
         ]
+
+    @cached_property
+    def _sparse_references(self) -> list[Reference]:
+        return [Reference(each, self._matrices) for each in sparse_inputs(self._problem, self._matrices)]
 
     def _launch_and_compare(
         self, plan: Plan, kernel: Kernel, workspace_bytes: int, reference: Reference

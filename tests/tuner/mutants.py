@@ -34,7 +34,7 @@ FAULTS = {
     "counts the last term twice": _has_k(1),
     "repeats an element of B": _has_k(64),
     "repeats an element of A": _has_k(64),
-    "reverses the end of B": lambda problem: min(problem.k, problem.m) >= 16 and "f8" not in problem.d_type,
+    "reverses the end of B": lambda problem: min(problem.k, problem.m) >= 16,
     "ignores alpha": lambda problem: problem.alpha != 1,
     "ignores C": lambda problem: problem.beta,
     "takes beta for 1": lambda problem: problem.beta not in (0, 1),

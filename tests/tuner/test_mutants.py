@@ -103,6 +103,10 @@ def test_every_mutant_is_caught(types):
         ({"dtype": "bf16", "beta": 1}, 0, "overwrites c"),
         ({"dtype": "f8e4m3"}, 0, "uses scale_a for both"),
         ({"dtype": "f16", "compute_type": "f16", "m": 64, "k": 16_384}, 0, "reverses the end of B"),
+        ({"dtype": "bf16", "m": 256, "n": 1, "k": 14_336, "trans_a": "T"}, 4, "reverses the end of B"),
+        ({"dtype": "f8e4m3", "d_type": "f8e4m3", "m": 16, "n": 128}, 4, "reverses the end of B"),
+        ({"dtype": "f8e4m3", "m": 20, "n": 18, "k": 28_672, "trans_a": "T"}, 4, "reverses the end of B"),
+        ({"dtype": "f8e4m3", "d_type": "f8e4m3", "n": 16, "epilogue": "relu"}, 4, "reverses the end of B"),
         ({"dtype": "i8"}, 0, "reads half of a"),
     ],
 )
