@@ -23,6 +23,11 @@ _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         {**_LLAMA, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
         | {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256},
     ),
+    "llama-1b": (
+        "LlamaForCausalLM",
+        {**_LLAMA, "head_dim": 64, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+        | {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256},
+    ),
     # One of eight tensor-parallel ranks, without its all-reduce.
     "llama-70b-tp8": (
         "LlamaForCausalLM",

@@ -110,7 +110,9 @@ class Bench:
         results = (
             self._tune(Problem.linear(48, 512, 256, dtype, bias=has_bias)) for has_bias in (False, True)
         )
-        forced = tuple(result.model_copy(update={"is_default": False}) for result in results if result)
+        forced = tuple(
+            result.model_copy(update={"is_default": False, "pytorch": None}) for result in results if result
+        )
         write_snapshot(Snapshot(forced), folder / "host.jsonl")
         gt.use(folder / "host.jsonl")
         calls = {

@@ -9,6 +9,8 @@ UnfitReason = Literal["unavailable", "unknown", "renamed", "unsupported", "align
 class GemmtuneError(Exception):
     """An expected failure, to be shown without a traceback."""
 
+    exit_status = 1  # of a command that it ends
+
 
 class DeviceUnavailable(GemmtuneError):
     """A GPU, its driver, its library or its Python binding is missing or does not work."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Choice, Rejection, Result, Solution, StoredResult
+    from gemmtune.model import Baseline, Choice, Rejection, Result, Solution, StoredResult
 
 Facts = dict[str, str]
 
@@ -58,6 +58,7 @@ def fact_groups(result: StoredResult) -> dict[str, Facts]:
     groups = {
         "Winner": _winner(result),
         **({"Faster still": _best(result.best)} if result.best else {}),
+        **({"PyTorch's own call": _pytorch(result, result.pytorch)} if result.pytorch else {}),
         "Tuning": _tuning(result),
         "Problem": _problem(result),
         "Target": _target(result),
@@ -72,6 +73,20 @@ def _best(best: Choice) -> Facts:
         "Time": f"{figure(best.time_us)} µs",
         "Speed-up": f"{ratio(best.default_time_us / best.time_us)} over the library's default",
         "Workspace": format_bytes(best.solution.workspace_bytes),
+    }
+
+
+def _pytorch(result: Result, baseline: Baseline) -> Facts:
+    def outcome(raced: Baseline) -> str:
+        speedup = ratio(raced.time_us / (result.best or result).time_us)
+        winner = f"the winner runs at {speedup} its speed" if raced.is_beaten else "not beaten, so it stays"
+        return f"{figure(raced.time_us)} µs; {winner}"
+
+    fast = result.pytorch_fast_accum
+    return {
+        "Version": baseline.version,
+        "Time": outcome(baseline),
+        "Fast accum.": outcome(fast) if fast else "",
     }
 
 

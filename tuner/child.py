@@ -7,7 +7,7 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
-from gemmtune.errors import GemmtuneError
+from gemmtune.errors import DeviceUnavailable, GemmtuneError
 from gemmtune.model import Problem, Target
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, Kind, open_runtime
@@ -23,12 +23,21 @@ class _CallHandler:
         self._runner: DeviceRunner | None = None
 
     def start(self, kind: str, index: int) -> Target:
-        device = Device(cast(Kind, kind), index)
+        self._device = device = Device(cast(Kind, kind), index)
         runtime = open_runtime(device)
         self._providers = Providers(device, runtime)
         runtime.make_current()
         self._stopwatch = Stopwatch(runtime)
         return self._providers.lt.target
+
+    def load_pytorch(self) -> str:
+        """Returns its version. Raises DeviceUnavailable."""
+        try:
+            from gemmtune.tuner.pytorch_calls import start
+
+            return start(self._device)
+        except Exception as error:  # a broken PyTorch raises all kinds
+            raise DeviceUnavailable(str(error)) from error
 
     def open(self, problem: Problem, workspace_bytes: int) -> None:
         self.close()

@@ -14,6 +14,7 @@ from gemmtune.tuner.check_inputs import scalars_for_checking
 from gemmtune.tuner.checking import Checker
 from gemmtune.tuner.confirmation import as_timed, within
 from gemmtune.tuner.providers import Providers
+from gemmtune.tuner.pytorch_race import PYTORCH
 from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
 from gemmtune.tuner.timing import Stopwatch, Timer
@@ -102,9 +103,16 @@ class DeviceRunner:
 
     def _plan(self, solution: Solution) -> Plan:
         if solution.provider not in self._plans:
-            plan = self._plans[solution.provider] = self._providers.plan(solution.provider, self._problem)
+            plan = self._plans[solution.provider] = self._new_plan(solution.provider)
             plan.set_vectors(self._buffers.vectors())
         return self._plans[solution.provider]
+
+    def _new_plan(self, provider: str) -> Plan:
+        if provider != PYTORCH:
+            return self._providers.plan(provider, self._problem)
+        from gemmtune.tuner.pytorch_calls import PyTorchPlan  # imports PyTorch
+
+        return PyTorchPlan(self._problem, self._providers.device)
 
     def _finalist(self, solution: Solution) -> Kernel:
         if solution not in self._finalists:

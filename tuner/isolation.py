@@ -24,7 +24,10 @@ from gemmtune.tuner.space import Space
 _SETUP_TIMEOUT_S = 300.0
 # The child does not inherit these. With an override file, its picks would be timed as the library's default.
 # With logging, launches would be slower and the user's log would fill up with the tuner's calls.
-_WITHHELD_VARIABLES = re.compile(r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG)_.*|TENSILE_DB")
+# Under TunableOp or `gemmtune run`, PyTorch's call in the race would not be its own.
+_WITHHELD_VARIABLES = re.compile(
+    r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG|PYTORCH_TUNABLEOP)_.*|TENSILE_DB|GEMMTUNE_RUN"
+)
 
 
 class ChildLost(Exception):

@@ -18,7 +18,7 @@ class Providers:
     """A handle of every provider that opens on a device. Raises DeviceUnavailable if `lt` does not."""
 
     def __init__(self, device: Device, runtime: Runtime, refusals: Mapping[str, str] | None = None) -> None:
-        self._device, self._runtime = device, runtime
+        self.device, self._runtime = device, runtime
         self._refusals = dict(refusals or {})
         self._opened = {LT: PROVIDERS[LT](device, runtime)}
         self.lt = cast(Library, self._opened[LT])
@@ -31,7 +31,7 @@ class Providers:
 
     def open_another(self) -> "Providers":
         """New handles, for another stream. A provider that did not open here is not tried again."""
-        return Providers(self._device, self._runtime, self._refusals)
+        return Providers(self.device, self._runtime, self._refusals)
 
     def plan(self, name: str, problem: Problem) -> Plan:
         """Raises Unfit if that provider is not available, or cannot express the problem."""

@@ -25,7 +25,7 @@ _CHANCE_OF_LUCK = 0.02
 FEWEST_DECISIVE_ROUNDS = 6
 CONFIRMING_ROUNDS = 21  # if the budget allows
 # A round is won only by more than this. Where the operands lie in memory moves a time by about as much.
-_SMALLEST_GAIN = 1.004
+SMALLEST_GAIN = 1.004
 
 _RACE_SHARE = 0.2  # of the budget
 _RESERVED_SAMPLES = 2 * (1 + FEWEST_DECISIVE_ROUNDS)
@@ -102,13 +102,13 @@ def rank(
 def beats(challenger_us: Sequence[float], rival_us: Sequence[float]) -> bool:
     """Whether the challenger won too many rounds for luck. A sign test, which outliers cannot sway."""
     rounds = len(rival_us)
-    losses = sum(rival <= ours * _SMALLEST_GAIN for ours, rival in zip(challenger_us, rival_us, strict=True))
+    losses = sum(rival <= ours * SMALLEST_GAIN for ours, rival in zip(challenger_us, rival_us, strict=True))
     chance = sum(math.comb(rounds, count) for count in range(losses + 1)) / 2**rounds
     return bool(chance <= _CHANCE_OF_LUCK) and median(challenger_us) < median(rival_us)
 
 
 def is_ahead(samples_us: Sequence[float], rival_us: Sequence[float]) -> bool:
-    return median(samples_us) * _SMALLEST_GAIN < median(rival_us)
+    return median(samples_us) * SMALLEST_GAIN < median(rival_us)
 
 
 def spread(samples_us: Sequence[float]) -> float:

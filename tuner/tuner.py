@@ -1,6 +1,7 @@
 """Tuning one problem at a time on one device, in a child process that is kept between problems."""
 
 import getpass
+import logging
 import math
 import socket
 import time
@@ -8,16 +9,18 @@ from random import Random
 from typing import Self
 
 from gemmtune import __version__
-from gemmtune.errors import Untunable
+from gemmtune.errors import DeviceUnavailable, Untunable
 from gemmtune.model import Guidance, Problem, Rejection, Result, Settings, Solution, Target
+from gemmtune.tuner import pytorch_race
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
-from gemmtune.tuner.isolation import IsolatedRunner, Supervisor
+from gemmtune.tuner.isolation import ChildLost, IsolatedRunner, Supervisor
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.search import Search
 
 _NO_GUIDANCE = Guidance()
+_log = logging.getLogger("gemmtune.tuner")
 
 
 class Tuner:
@@ -26,6 +29,7 @@ class Tuner:
     def __init__(self, device: Device, *, hang_timeout_s: float = 20.0) -> None:
         self.device = device
         self._hang_timeout_s = hang_timeout_s
+        self._races_pytorch = pytorch_race.is_wanted(device)
         self._supervisor = Supervisor(device)
 
     @property
@@ -38,12 +42,15 @@ class Tuner:
             raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
         settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
         with self._supervisor.for_one_problem():
+            pytorch_version = self._load_pytorch()
             budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
             deadlines = Deadlines(problem, self.target, budget.limit_s, self._hang_timeout_s)
             runner = IsolatedRunner(self._supervisor, problem, settings.workspace_on(self.target), deadlines)
             deadlines.require_feasible()
             search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
             result = search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
+            if pytorch_version:
+                result = self._race_pytorch(runner, result, pytorch_version)
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
 
     def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
@@ -72,6 +79,33 @@ class Tuner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _load_pytorch(self) -> str | None:
+        """Its version, if it is to race. The first call in each child takes seconds."""
+        if not self._races_pytorch:
+            return None
+        child, began_s = self._supervisor.child(), time.monotonic()
+        try:
+            return str(child.call("load_pytorch"))
+        except (ChildLost, DeviceUnavailable) as error:
+            self._stop_racing_pytorch(error)
+            return None
+        finally:
+            child.growth.preparing_s += time.monotonic() - began_s
+
+    def _race_pytorch(self, runner: IsolatedRunner, result: Result, version: str) -> Result:
+        try:
+            return pytorch_race.with_baselines(runner, result, version, Random())
+        except (Rejected, Untunable) as error:  # the search's result stands without the race
+            self._stop_racing_pytorch(error.detail if isinstance(error, Rejected) else error)
+            return result
+
+    def _stop_racing_pytorch(self, why: object) -> None:
+        if self._supervisor.aborted:
+            return
+        self._races_pytorch = False
+        self._supervisor.close()  # a half-loaded PyTorch must not disturb the next search
+        _log.warning("PyTorch's own calls are not raced on %s, because it failed there: %s", self.device, why)
 
 
 def _signature() -> str:

@@ -19,6 +19,8 @@ FORMATS: tuple[str, ...] = ("1",)
 FIRST_FORMAT_WITH = {
     "Result.best": "1",
     "Result.check_version": "1",
+    "Result.pytorch": "1",
+    "Result.pytorch_fast_accum": "1",
     "Solution.provider": "1",
     "JobRequest.quick_sweeps": "1",
 }

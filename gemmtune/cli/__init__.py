@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from gemmtune.cli.app import app
+from gemmtune.errors import GemmtuneError
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -31,4 +32,4 @@ def main(args: Sequence[str] | None = None) -> None:
         if message is None:
             raise
         fail(message)
-        sys.exit(1)
+        sys.exit(error.exit_status if isinstance(error, GemmtuneError) else 1)

@@ -10,6 +10,8 @@ from gemmtune import __version__
 
 # In the order of `gemmtune --help`: the function or Typer in `gemmtune.cli`, and its line in that help.
 _COMMANDS = {
+    "run": ("run:run", "Run a command so that its PyTorch processes use tuned kernels."),
+    "bench": ("bench:bench", "Measure whether a command is faster with tuned kernels."),
     "tune": ("tune:tune", "Find and store the fastest kernel for each problem."),
     "retune": ("retune:retune", "Tune another target's problems here, as after an upgrade."),
     "shapes": ("shapes:shapes", "Print the problems in logs, tables or model configs."),
@@ -27,6 +29,8 @@ _COMMANDS = {
     "quarantine": ("quarantine:quarantine", "Stop serving a result."),
     "rollback": ("quarantine:rollback", "Serve an earlier result again."),
 }
+# These run another command. Its options are its own, also where `--` is left out.
+_WRAPPERS = ("run", "bench")
 # Plain help starts faster than Rich's, and an argument quoted in an error is never taken for markup.
 _PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None}
 
@@ -40,7 +44,8 @@ class _LazyCommands(TyperGroup):
         if isinstance(found, typer.Typer):
             holder.add_typer(found, name=cmd_name)
         else:
-            holder.command(cmd_name)(found)
+            settings = {"allow_interspersed_args": cmd_name not in _WRAPPERS}
+            holder.command(cmd_name, context_settings=settings)(found)
         group: Any = typer.main.get_command(holder)
         return group.get_command(ctx, cmd_name)
 

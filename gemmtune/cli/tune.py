@@ -16,7 +16,7 @@ from gemmtune.cli.run_display import run_with_progress
 from gemmtune.cli.tables import print_results
 from gemmtune.model.result import CUT_SHORT, NOISY_SPREAD
 from gemmtune.units import counted, ratio
-from gemmtune.worker.outcome import Solved, gain
+from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
 from gemmtune.worker.run import Run
 
 _REMARKS = {"tuned": "", "cached": "cached", "outranked": "not current"}
@@ -63,6 +63,12 @@ def _print_summary(solved: Sequence[Solved]) -> None:
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])
         if len(entries) > 1:
             say(f"Weighted by time, the workload's GEMMs run {ratio(gain(entries))} as fast.")
+        if over_pytorch := gain_over_pytorch(entries):
+            raced = [entry.result.pytorch for entry in entries if entry.result.pytorch]
+            say(
+                f"PyTorch's own call was beaten in {sum(each.is_beaten for each in raced)} of "
+                f"{counted(len(raced), 'problem')} raced; together these run {ratio(over_pytorch)} as fast."
+            )
         if noisy := [entry.result for entry in entries if entry.result.spread > NOISY_SPREAD]:
             worst = max(noisy, key=lambda result: result.spread)
             note(

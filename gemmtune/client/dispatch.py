@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from gemmtune.client.options import Options
 from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.refresher import Refresher
-from gemmtune.client.stats import WarningLog
+from gemmtune.client.stats import MISS, WarningLog
 from gemmtune.client.stream_contexts import StreamContext, StreamContexts
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Problem, Result
@@ -83,7 +83,7 @@ class Dispatcher:
         if stored is None:
             if not self._options.disable:
                 message = f"{problem} is not tuned; running the default (stats() counts further misses)"
-                self.warnings.warn_once("miss", message)
+                self.warnings.warn_once(MISS, message)
         elif why := staleness(stored, self.contexts.target):
             prepared.reject("stale", f"{why}. `gemmtune retune` carries results over")
         elif not (stored.verified or self._options.allow_unverified):

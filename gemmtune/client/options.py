@@ -1,7 +1,7 @@
 """How a client is set up: arguments first, then GEMMTUNE_* variables, then defaults."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -11,6 +11,7 @@ from gemmtune.model import explain
 from gemmtune.units import parse_bytes
 
 Bytes = Annotated[int, BeforeValidator(lambda size: parse_bytes(str(size)))]
+Variables = TypeVar("Variables", bound=BaseSettings)
 
 
 class Options(BaseSettings):
@@ -32,8 +33,12 @@ class Options(BaseSettings):
 
 
 def read_options(**given: Any) -> Options:
+    return read_variables(Options, **given)
+
+
+def read_variables(kind: type[Variables], **given: Any) -> Variables:
     """An argument that is None leaves the choice to its variable."""
     try:
-        return Options(**{name: value for name, value in given.items() if value is not None})
+        return kind(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         raise GemmtuneError(f"bad client option or GEMMTUNE_ variable: {explain(error)}") from None

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from gemmtune.client.refresher import Refresher
-from gemmtune.client.stats import WarningLog
+from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, MISS, TUNED, WarningLog
 from gemmtune.errors import LibraryError, Unfit
 from gemmtune.model import Problem, Result, Solution
 from gemmtune.tuner.backends.protocols import Kernel, Plan
@@ -17,11 +17,6 @@ from gemmtune.tuner.confirmation import as_timed, confirm
 
 if TYPE_CHECKING:
     from gemmtune.client.stream_contexts import StreamContext
-
-
-def beats_default(result: Result | None) -> bool:
-    """For a result that a client runs. `is_default` alone will not do: it describes only the Lt winner."""
-    return result is not None and (result.best is not None or not result.is_default)
 
 
 class PreparedGemm:
@@ -38,14 +33,13 @@ class PreparedGemm:
     ) -> None:
         self._problem, self._context, self._refresher, self._warnings = problem, context, refresher, warnings
         self._counts = context.counts if counted else defaultdict(int)
-        self._outcome = "miss"  # or hit, borrowed, or the reason for a rejection
+        self.outcome = MISS  # what a call counts as
         self._plan: Plan | None = None
         self._kernel: Kernel | None = None
         self.stored: Result | None = None  # what the snapshot holds for the problem
         self.version: object = None  # of the snapshot in which `stored` was last looked up
         self.result: Result | None = None  # what runs; it has a `best` only while that is what runs
-        self.is_tuned = False  # whether what runs beat the default
-        self.is_lossy = False  # whether it is tuned, and sums split K in low precision or with atomics
+        self.is_lossy = False  # whether the result's kernel sums split K in low precision or with atomics
 
     @property
     def is_current(self) -> bool:
@@ -60,8 +54,9 @@ class PreparedGemm:
         d: int,
         vectors: Mapping[str, int] | None = None,
         scalars: tuple[float, float] | None = None,
+        outcome: str | None = None,
     ) -> bool:
-        """Queue the GEMM and count it. The device must be current. `scalars` are alpha and beta.
+        """Queue the GEMM and `count` it. The device must be current. `scalars` are alpha and beta.
 
         False if a stored solution failed to launch. The next choice has then taken its place, and the caller
         may launch again. If the default fails, this raises.
@@ -80,12 +75,12 @@ class PreparedGemm:
                 raise
             self._fall_back(self.result, "launch_failed", error)
             return False
-        self._counts[self._outcome] += 1
+        self._counts[outcome or self.outcome] += 1
         return True
 
     def count(self, outcome: str | None = None) -> None:
-        """Count a call that did not go through `launch`. `outcome` is the caller's own reason for that."""
-        self._counts[outcome or self._outcome] += 1
+        """Count a call that did not go through `launch`. `outcome` overrules this GEMM's own."""
+        self._counts[outcome or self.outcome] += 1
 
     def use(self, result: Result) -> None:
         """Run the first of a result's solutions that its provider confirms."""
@@ -103,14 +98,14 @@ class PreparedGemm:
             self.result = fitting.model_copy(
                 update={"best": best.model_copy(update=update)} if best else update
             )
-            self._outcome = "hit" if result.borrowed_from_n is None else "borrowed"
-            self.is_tuned = beats_default(self.result)
-            self.is_lossy = self.is_tuned and confirmed.lossy_reduction
+            own = TUNED if self.result.beats_default else KEPT_DEFAULT
+            self.outcome = own if result.borrowed_from_n is None else BORROWED
+            self.is_lossy = confirmed.lossy_reduction
 
     def reject(self, reason: str, why: object) -> None:
         """Run the default, and count each call under `reason`."""
         self._drop_kernel()
-        self._outcome = reason
+        self.outcome = reason
         # A library upgrade makes every result stale at once, so one warning serves for all.
         topic = reason if reason == "stale" else (reason, self._problem.key)
         message = f"the stored solution for {self._problem} is not used ({reason}): {why}"
@@ -154,4 +149,4 @@ class PreparedGemm:
         if self._plan is not None:
             self._plan.close()
         self._plan = self._kernel = self.result = None
-        self.is_tuned = self.is_lossy = False
+        self.is_lossy = False

@@ -1,13 +1,17 @@
 """What a client tells its user: warnings that are given once, and counts."""
 
 import logging
-from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Self
 
 from pydantic import Field
 
 from gemmtune.model import Value
+
+# The outcomes under which calls are counted. Any other is the reason for a rejection.
+TUNED, BORROWED, KEPT_DEFAULT, MISS = "tuned", "borrowed", "kept_default", "miss"
+UNTUNABLE = "untunable: "  # followed by the kind of product
+PAUSE = "pause"  # counts no call
 
 # Not `warnings`: under `-W error` that would stop the application.
 _log = logging.getLogger("gemmtune.client")
@@ -22,34 +26,69 @@ class WarningLog:
         if self._given.setdefault(topic, mine) is mine:  # one step, so two threads cannot both win
             _log.warning("gemmtune: %s", message)
 
+    def silence(self, topic: Hashable) -> None:
+        self._given[topic] = None
+
     def forget(self, topic: Hashable) -> None:
         """Call when a trouble is over, so that it is reported again if it comes back."""
         self._given.pop(topic, None)
 
 
 class Stats(Value):
-    """Each GEMM or lookup counts once: as a hit, as borrowed, as a miss or as a rejection."""
+    """Each GEMM or lookup counts once: as a hit, as borrowed, as a miss, as a rejection or as untunable."""
 
-    hits: int
+    hits: int = Field(description="It had a result of its own, whether or not that beat the default.")
     borrowed: int
+    tuned: int = Field(default=0, description="Those of `hits` and `borrowed` that ran a tuned kernel.")
+    kept_default: int = Field(default=0, description="The others, for which nothing faster was found.")
     misses: int
     rejections: dict[str, int] = Field(description="By reason.")
+    untunable: dict[str, int] = Field(
+        default={}, description="PyTorch's products that are no Problem, by kind."
+    )
+    pauses: int = Field(
+        default=0, description="How often the PyTorch integration left eager calls uncounted."
+    )
     results: int = Field(description="In the snapshot.")
     skipped: int = Field(default=0, description="Results that only a newer release understands.")
     etag: str | None
     error: str | None = Field(description="Why the last refresh failed, if it did.")
 
+    @property
+    def calls(self) -> int:
+        return (
+            self.hits
+            + self.borrowed
+            + self.misses
+            + sum(self.rejections.values())
+            + sum(self.untunable.values())
+        )
+
     @classmethod
     def of(
-        cls, counts: Counter[str], *, results: int, etag: str | None, error: str | None, skipped: int = 0
+        cls,
+        counts: Mapping[str, int],
+        *,
+        results: int = 0,
+        etag: str | None = None,
+        error: str | None = None,
+        skipped: int = 0,
     ) -> Self:
-        rejections = dict(counts)
-        hits, borrowed, misses = (rejections.pop(outcome, 0) for outcome in ("hit", "borrowed", "miss"))
+        """`counts` is by outcome."""
+        rest = dict(counts)
+        tuned, borrowed, kept_default, misses, pauses = (
+            rest.pop(outcome, 0) for outcome in (TUNED, BORROWED, KEPT_DEFAULT, MISS, PAUSE)
+        )
+        untunable = [outcome for outcome in rest if outcome.startswith(UNTUNABLE)]
         return cls(
-            hits=hits,
+            hits=tuned + kept_default,
             borrowed=borrowed,
+            tuned=tuned + borrowed,
+            kept_default=kept_default,
             misses=misses,
-            rejections=rejections,
+            untunable={outcome.removeprefix(UNTUNABLE): rest.pop(outcome) for outcome in untunable},
+            rejections=rest,
+            pauses=pauses,
             results=results,
             skipped=skipped,
             etag=etag,

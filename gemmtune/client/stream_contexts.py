@@ -70,7 +70,7 @@ class StreamContexts:
         # By thread and stream. A thread's number is reused after it ends, so contexts do not pile up.
         self._contexts: dict[tuple[int, int | None], StreamContext] = {}
         self._spares: list[StreamContext] = []
-        self._released_counts: Counter[str] = Counter()
+        self.other_counts: Counter[str] = Counter()  # of released contexts, and of calls that needed none
         with on_device(runtime):
             self.ensure_spare()
 
@@ -95,7 +95,7 @@ class StreamContexts:
             self._spares.append(self._open(with_workspace=True))
 
     def counts(self) -> Counter[str]:
-        total = self._released_counts.copy()
+        total = self.other_counts.copy()
         for context in list(self._contexts.values()):
             total.update(dict(context.counts))  # a copy, as its thread may be adding to it
         return total
@@ -104,7 +104,7 @@ class StreamContexts:
         with on_device(self.runtime):
             for key in [key for key in list(self._contexts) if key[1] == stream]:
                 context = self._contexts.pop(key)
-                self._released_counts.update(context.counts)
+                self.other_counts.update(context.counts)
                 if context.captured and not graphs_destroyed:
                     _held_by_graphs.append(context)
                 else:
@@ -120,7 +120,7 @@ class StreamContexts:
 
     def after_fork(self) -> None:
         """Drop the parent's handles and counts, without closing anything."""
-        self._contexts, self._spares, self._released_counts = {}, [], Counter()
+        self._contexts, self._spares, self.other_counts = {}, [], Counter()
 
     def _take_spare(self) -> StreamContext:
         try:

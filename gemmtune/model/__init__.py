@@ -7,7 +7,7 @@ from gemmtune.model.listing import Page, ResultFilter, TargetSummary
 from gemmtune.model.matrix import Matrix
 from gemmtune.model.misses import Miss, Wanted
 from gemmtune.model.problem import Problem
-from gemmtune.model.result import SMALL_WORKSPACE_BYTES, Choice, Rejection, Result, Settings, Timing
+from gemmtune.model.result import SMALL_WORKSPACE_BYTES, Baseline, Choice, Rejection, Result, Settings, Timing
 from gemmtune.model.solution import Config, Solution
 from gemmtune.model.stored import StoredResult
 from gemmtune.model.target import Backend, Target
@@ -20,6 +20,7 @@ __all__ = [
     "SMALL_WORKSPACE_BYTES",
     "Assignment",
     "Backend",
+    "Baseline",
     "Choice",
     "ComputeType",
     "Config",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gemmtune.model.problem import Problem
-from gemmtune.model.result import Result
+from gemmtune.model.result import Baseline, Result
 from gemmtune.model.solution import Solution
 
 # A solution must beat the default by this much on both sides. Between them the default may switch to a
@@ -52,6 +52,8 @@ def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | No
         is_default=False,
         time_us=default_time_us / best.speedup,
         default_time_us=default_time_us,
+        pytorch=_baseline_between(below.pytorch, above.pytorch, position),
+        pytorch_fast_accum=_baseline_between(below.pytorch_fast_accum, above.pytorch_fast_accum, position),
         verified=best.owner.verified,
         notes=(f"Not timed at this size: estimated from n={below.problem.n} and n={above.problem.n}.",),
         settings=best.owner.settings,
@@ -59,6 +61,14 @@ def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | No
         created_at=best.owner.created_at,
         borrowed_from_n=best.owner.problem.n,
     )
+
+
+def _baseline_between(below: Baseline | None, above: Baseline | None, position: float) -> Baseline | None:
+    """PyTorch counts as beaten only if it was on both sides."""
+    if below is None or above is None:
+        return next((side for side in (below, above) if side and not side.is_beaten), None)
+    time_us = (1 - position) * below.time_us + position * above.time_us
+    return Baseline(version=above.version, time_us=time_us, is_beaten=below.is_beaten and above.is_beaten)
 
 
 def _nearest(problem: Problem, peers: Iterable[Result]) -> Result | None:

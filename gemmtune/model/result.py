@@ -82,6 +82,14 @@ class Choice(Value):
     tolerance: NonNegative | None = None
 
 
+class Baseline(Value):
+    """PyTorch's own call for a problem, raced against the winner. It is never a solution."""
+
+    version: Label = Field(description="PyTorch's.")
+    time_us: Microseconds = Field(description="The winner's time, times their ratio in that race.")
+    is_beaten: bool = Field(description="By more than the noise.")
+
+
 class Result(Value):
     """The winner for one problem on one target. If `is_default`, `solution` is the library's own pick.
 
@@ -109,6 +117,8 @@ class Result(Value):
         default=(), description="Checked if `verified`, like the winner."
     )
     best: Choice | None = optional(None, "Another provider's solution, where that is faster still.")
+    pytorch: Baseline | None = optional(None, "Where the tuner had PyTorch for this GPU.")
+    pytorch_fast_accum: Baseline | None = optional(None, "The same with `use_fast_accum`, for fp8.")
     runners_up: tuple[Timing, ...] = Field(default=(), description="All finalists, fastest first. Unchecked.")
     default_solution: Solution | None = None
     screened_us: tuple[Microseconds, ...] = Field(
@@ -126,6 +136,24 @@ class Result(Value):
         """Every solution that a client may run from this result."""
         choices = (*self.alternatives, *filter(None, [self.best]))
         return (self.solution, *(choice.solution for choice in choices))
+
+    @property
+    def beats_default(self) -> bool:
+        """`is_default` alone will not do: it describes only the Lt winner."""
+        return self.best is not None or not self.is_default
+
+    def gain_over_pytorch_us(self, *, fast_accum: bool = False) -> float | None:
+        """What a call saves a PyTorch program. None where PyTorch's own operator should run.
+
+        If PyTorch was not raced, it is taken to be as fast as the library's default.
+        """
+        winner = self.best or self
+        fast_accum &= self.target.backend == "cublaslt"  # nothing else has that mode
+        if raced := self.pytorch_fast_accum if fast_accum else self.pytorch:
+            # The race was against the full winner. A pick for a smaller workspace can be the slower one.
+            is_faster = raced.is_beaten and winner.time_us < raced.time_us
+            return raced.time_us - winner.time_us if is_faster else None
+        return winner.default_time_us - winner.time_us if self.beats_default and not fast_accum else None
 
     def saw_fail(self, solution: Solution) -> bool:
         """Whether the search found a fault in this kernel. Only a result with its evidence can tell."""

@@ -34,6 +34,16 @@ def gain(solved: Iterable[Solved]) -> float:
     )
 
 
+def gain_over_pytorch(solved: Iterable[Solved]) -> float | None:
+    """The same against PyTorch's own calls, for the problems where they were raced."""
+    timings = [
+        (each.demand.calls, raced.time_us, raced.time_us - (each.result.gain_over_pytorch_us() or 0))
+        for each in solved
+        if (raced := each.result.pytorch)
+    ]
+    return weighted_speedup(timings) if timings else None
+
+
 def change(old: Result, new: Result) -> Literal["faster", "slower", "same"]:
     """How a problem's winner moved between two targets, beyond the noise of both."""
     noise = 1 + max(_DRIFT, old.spread, new.spread)

@@ -29,7 +29,8 @@ class FakeH100:
     def variables(self):
         paths = filter(None, [str(self.folder), str(_ROOT), os.environ.get("PYTHONPATH")])
         # BLAS's threads would mostly spin on these small products.
-        return {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+        variables = {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+        return {**variables, "GEMMTUNE_RACE_PYTORCH": "0"}  # PyTorch cannot use the fake
 
     @contextmanager
     def for_children(self):

@@ -36,7 +36,7 @@ def tuned_db(gpu, torch, tmp_path_factory):
             if result.is_default:
                 other = next(each.solution for each in result.runners_up if each.solution != result.solution)
                 result = result.model_copy(update={"solution": other, "is_default": False})
-            db.results.add(result)
+            db.results.add(result.model_copy(update={"pytorch": None}))  # also where PyTorch won
     return path
 
 

@@ -12,7 +12,6 @@ from gemmtune.errors import DeviceUnavailable
 FILE_VARIABLES = {"libhipblaslt": "GEMMTUNE_HIPBLASLT_FILE", "libcublasLt": "GEMMTUNE_CUBLASLT_FILE"}
 
 _SAMPLE_BYTES = 1 << 20
-_CUDA_IN_VERSION_FILE = re.compile(r"""^cuda\b[^=\n]*= *['"](\d+)\.""", re.MULTILINE)
 
 
 def applications_copy(stem: str, *beside_pytorch: str) -> Path | None:
@@ -33,12 +32,12 @@ def loaded_copy(stem: str) -> Path | None:
     return Path(match[1]) if match else None
 
 
-def pytorch_cuda_major() -> int | None:
-    """The major CUDA version that the installed PyTorch was built for, if any. Imports nothing."""
+def pytorch_built_for(platform: str) -> int | None:
+    """The major version of `cuda` or `hip` that the installed PyTorch was built for. Imports nothing."""
     folder = _pytorch_folder()
     if folder is None or not (file := folder / "version.py").is_file():
         return None
-    match = _CUDA_IN_VERSION_FILE.search(file.read_text(errors="replace"))
+    match = re.search(rf"""^{platform}\b[^=\n]*= *['"](\d+)\.""", file.read_text(errors="replace"), re.M)
     return int(match[1]) if match else None
 
 

@@ -3,6 +3,8 @@
 import logging
 import os
 import threading
+from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,14 @@ import torch
 
 from gemmtune.client import Client
 from gemmtune.client.options import read_options
-from gemmtune.errors import GemmtuneError
+from gemmtune.client.stats import Stats
+
+silenced_warnings: set[str] = set()  # by topic
 
 _log = logging.getLogger("gemmtune.client")
 _clients: dict[torch.device, Client | None] = {}
 _arguments: dict[str, Any] = {}
+_counts_without_client: Counter[str] = Counter()
 _opening = threading.Lock()
 
 
@@ -49,6 +54,35 @@ def choose(source: Client | str | Path | None, options: dict[str, Any]) -> None:
         _arguments.clear()
         _arguments.update(options, source=source)
         _clients.clear()
+        _counts_without_client.clear()
+    serves.cache_clear()
+
+
+@cache
+def serves(device: torch.device) -> bool:
+    """Beside a GPU, the small products that a program does on the CPU must not be recorded and tuned."""
+    if device.type != "cpu" or device in _clients or not torch.cuda.device_count():
+        return True
+    return read_options(**_options()).device.lower() == "cpu"
+
+
+def count(device: torch.device | None, outcome: str) -> None:
+    """For what has no prepared GEMM to count it. It goes to the device's client, if that is open."""
+    client = _clients.get(device) if device else None
+    (client.dispatcher.contexts.other_counts if client else _counts_without_client)[outcome] += 1
+
+
+def stats() -> Stats:
+    """What has happened to this process's products, on all devices together."""
+    clients = list(filter(None, list(_clients.values())))
+    counts = sum((client.dispatcher.contexts.counts() for client in clients), _counts_without_client.copy())
+    each = [client.stats() for client in clients]
+    error = next((one.error for one in each if one.error), None)
+    return Stats.of(counts, results=max((one.results for one in each), default=0), error=error)
+
+
+def is_pinned() -> bool:
+    return bool(read_options(**_options()).pin)
 
 
 def switched_off() -> bool:
@@ -59,15 +93,25 @@ def _open(device: torch.device) -> Client | None:
     # ROCm builds call their GPUs `cuda` too.
     name = f"hip:{device.index}" if device.type == "cuda" and torch.version.hip else str(device)
     try:
-        return None if switched_off() else Client(**{**_arguments, "device": name})
-    except GemmtuneError as error:
+        if switched_off():
+            return None
+        client = Client(**{**_arguments, "device": name})
+    except Exception as error:  # whatever it is, the application runs on
         _log.warning("gemmtune: PyTorch runs all GEMMs on %s, because %s", device, error)
         return None
+    for topic in silenced_warnings:
+        client.dispatcher.warnings.silence(topic)
+    return client
 
 
-def _reset_lock() -> None:
+def _options() -> dict[str, Any]:
+    return {name: value for name, value in _arguments.items() if name != "source"}
+
+
+def _after_fork() -> None:
     global _opening
     _opening = threading.Lock()
+    _counts_without_client.clear()
 
 
-os.register_at_fork(after_in_child=_reset_lock)
+os.register_at_fork(after_in_child=_after_fork)

@@ -10,10 +10,10 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.utils._device import DeviceContext
 
-from gemmtune.client.prepared import beats_default
 from gemmtune.integrations.torch.clients import client_for
-from gemmtune.integrations.torch.eager import multiply
-from gemmtune.integrations.torch.products import PYTORCH, Layout, describe, output_shape
+from gemmtune.integrations.torch.eager import PYTORCH, describe_direct, multiply, output_shape
+from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.products import Layout, NoProblem
 from gemmtune.integrations.torch.versions import has_static_value, is_exporting, seeing_static_sizes
 
 _C: Any = torch._C
@@ -27,6 +27,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _product("linear", input, weight, bias)
 
 
+def gated_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For `enable`: in eager mode, tuned only while that pays."""
+    return _product("linear", input, weight, bias, gated=True)
+
+
 def mm(input: Tensor, mat2: Tensor, *more: Any, **options: Any) -> Tensor:
     return torch.mm(input, mat2, *more, **options) if more or options else _product("mm", input, mat2, None)
 
@@ -35,7 +40,7 @@ def bmm(input: Tensor, mat2: Tensor, *more: Any, **options: Any) -> Tensor:
     return torch.bmm(input, mat2, *more, **options) if more or options else _product("bmm", input, mat2, None)
 
 
-def _product(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+def _product(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool = False) -> Tensor:
     if type(a) not in _PLAIN or type(b) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
         return PYTORCH[kind](a, b, bias)
     compiling = is_compiling()
@@ -48,7 +53,7 @@ def _product(kind: str, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         a, b, bias = cast
     if compiling:
         return _traced(kind, a, b, bias)
-    out = multiply(kind, a, b, bias)
+    out = multiply(kind, a, b, bias, gated)
     if out is None:
         return PYTORCH[kind](a, b, bias)
     if _C.is_grad_enabled() and (
@@ -170,12 +175,15 @@ def _static_layout(x: Tensor) -> tuple[Any, ...]:
 def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
     a, b, *bias = layouts = [Layout(*x) for x in tensors]
     # An exported graph must run without gemmtune. Ask here: in traced code, PyTorch 2.11's `is_exporting`
-    # is always true.
-    client = None if is_exporting() else client_for(a.device)
+    # is always true. After `install`, PyTorch's own operator is tuned.
+    client = None if is_exporting() or gate.operators is not None else client_for(a.device)
     if client is None:
         return False
     if any(None in (*x.shape, *x.strides) for x in layouts):
         ranks = (3, 3) if kind == "bmm" else (max(len(a.shape), 1) if kind == "linear" else 2, 2)
         return (len(a.shape), len(b.shape)) == ranks and all(x.dtype == a.dtype for x in layouts)
-    problem = describe(kind, a, b, bias[0] if bias else None, pointer_bits=0)
-    return problem is not None and beats_default(client.solve(problem))
+    try:
+        result = client.solve(describe_direct(kind, a, b, *bias).problem)
+    except NoProblem:
+        return False
+    return result is not None and result.gain_over_pytorch_us() is not None

@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+from torch.nn.functional import linear
 
 from gemmtune.client import Client
 from gemmtune.integrations.torch.clients import client_for, switched_off
-from gemmtune.integrations.torch.eager import use
-from gemmtune.integrations.torch.functional import linear
+from gemmtune.integrations.torch.functional import gated_linear
+from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.graphs import watch_captures
+from gemmtune.integrations.torch.installation import start_afresh, use
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -17,6 +21,9 @@ class TunedLinear(nn.Linear):
     """It has no state of its own, so a layer becomes one in place and keeps its parameters and hooks."""
 
     def forward(self, input: Tensor) -> Tensor:
+        # The compiler is asked about first, or it would compile the model again whenever the gate moves.
+        if is_dynamo_compiling() or gate.is_open:
+            return gated_linear(input, self.weight, self.bias)
         return linear(input, self.weight, self.bias)
 
 
@@ -29,6 +36,8 @@ def enable(model: Model, source: Client | str | Path | None = None, **options: A
         use(source, **options)
     if switched_off():
         return model
+    watch_captures()
+    start_afresh()
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = TunedLinear

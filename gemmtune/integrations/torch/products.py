@@ -1,24 +1,24 @@
 """PyTorch's products as Problems. Recording and running share this, so that both get the same keys."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gemmtune.client.arguments import alignment_fields
-from gemmtune.client.shapes import Shape, merge_rows
-from gemmtune.model import Problem
-
-PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
-    "linear": torch.nn.functional.linear,
-    "mm": lambda a, b, _: torch.mm(a, b),
-    "bmm": lambda a, b, _: torch.bmm(a, b),
-}
+from gemmtune.client.operands import packed_strides
+from gemmtune.client.shapes import Shape
+from gemmtune.integrations.torch.settings import compute_type
+from gemmtune.model import Problem, explain
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_matmul_settings = torch.backends.cuda.matmul
-_HAS_FP32_PRECISION = hasattr(_matmul_settings, "fp32_precision")
+_HALVES = (torch.float16, torch.bfloat16)
+_MISFIT = "operands that do not fit together"
+
+
+class NoProblem(ValueError):
+    """A product that PyTorch must handle, as it must all that it would refuse. The message names its kind."""
 
 
 class Layout(NamedTuple):
@@ -26,58 +26,174 @@ class Layout(NamedTuple):
     strides: Shape
     dtype: torch.dtype
     device: torch.device
+    offset_bytes: int = 0  # of its address, from the alignment that every kernel accepts
 
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device)
-
-
-def allows_tf32() -> bool:
-    # Since PyTorch 2.9, reading the old setting raises once the new one has been used.
-    return bool(
-        _matmul_settings.fp32_precision == "tf32" if _HAS_FP32_PRECISION else _matmul_settings.allow_tf32
-    )
-
-
-def allows_lossy_sums(dtype: torch.dtype) -> bool:
-    """Whether the user's settings admit split-K sums in low precision or with atomics."""
-    if torch.are_deterministic_algorithms_enabled():
-        return False
-    if dtype is torch.bfloat16:
-        return bool(_matmul_settings.allow_bf16_reduced_precision_reduction)
-    return dtype is not torch.float16 or bool(_matmul_settings.allow_fp16_reduced_precision_reduction)
-
-
-def problem_of(a: Layout, b: Layout, pointer_bits: int, **more: Any) -> Problem:
-    """The row-major `a @ b`. Raises ValueError for a layout or type that the libraries do not take."""
-    if a.dtype is torch.float32 and a.device.type == "cuda" and allows_tf32():
-        more["compute_type"] = "tf32"
-    fields = {"b_type": a.dtype, **alignment_fields(pointer_bits), **more}
-    return Problem.from_strides(a.shape, a.strides, b.shape, b.strides, b.dtype, **fields)
-
-
-def describe(kind: str, a: Layout, b: Layout, bias: Layout | None, pointer_bits: int) -> Problem | None:
-    """None for a call that PyTorch must handle, which includes every call that it would refuse."""
-    others = [b] if bias is None else [b, bias]
-    if a.dtype not in _FLOATS or any((x.dtype, x.device) != (a.dtype, a.device) for x in others):
-        return None
-    if kind == "linear":
-        rows = merge_rows(a.shape, a.strides) if a.shape else None
-        if rows is None or (bias and (bias.shape, bias.strides) != (b.shape[:1], (1,))):
-            return None
-        a, b = (
-            a._replace(shape=rows[0], strides=rows[1]),
-            b._replace(shape=b.shape[::-1], strides=b.strides[::-1]),
+    @property
+    def is_vector(self) -> bool:
+        """Whether every row is the same contiguous one."""
+        rows_repeat = all(
+            size == 1 or not step for size, step in zip(self.shape[:-1], self.strides, strict=False)
         )
-    rank = 3 if kind == "bmm" else 2
-    if (len(a.shape), len(b.shape)) != (rank, rank) or a.shape[:-2] != b.shape[:-2]:
+        return bool(self.shape) and rows_repeat and (self.strides[-1] == 1 or self.shape[-1] == 1)
+
+
+def layout_fields(x: Tensor | None) -> tuple[Any, ...] | None:
+    """For `Layout(*fields)`. A plain tuple is quicker to make, and each operand of each call needs one."""
+    if x is None:
         return None
+    return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % KERNEL_ALIGNMENT_BYTES
+
+
+class Arithmetic(NamedTuple):
+    """`out = activation(alpha * (scale_a * a) @ (scale_b * b) + beta * addend)`, without its operands."""
+
+    operator: Literal["mm", "bmm", "int_mm", "scaled_mm"]
+    alpha: Any = 1
+    beta: Any = 1
+    activation: str | None = None
+    out_dtype: torch.dtype | None = None
+    adds_to_out: bool = False  # the addend is the output itself
+    scales: str | None = None  # where the call names their kind; otherwise their shapes tell
+    fast_accum: bool = False
+
+
+class Product(NamedTuple):
+    """A problem, and how a call's operands become the problem's."""
+
+    problem: Problem
+    shape: Shape  # of the output
+    dtype: torch.dtype
+    packs: tuple[bool, bool]  # whether a and b must be copied first, as PyTorch would copy them
+    copies_addend: bool  # to the output, which the kernel then adds to
+
+
+def describe(
+    arithmetic: Arithmetic,
+    a: Layout,
+    b: Layout,
+    addend: Layout | None = None,
+    out: Layout | None = None,
+    scale_a: Layout | None = None,
+    scale_b: Layout | None = None,
+) -> Product:
+    """Raises NoProblem."""
+    rank = 3 if arithmetic.operator == "bmm" else 2
+    fits = len(a.shape) == len(b.shape) == rank and (*a.shape[:-2], a.shape[-1]) == tuple(b.shape[:-1])
+    if not fits or any(x and x.device != a.device for x in (b, addend, out, scale_a, scale_b)):
+        raise NoProblem(_MISFIT)
+    if 0 in (*a.shape, *b.shape):
+        raise NoProblem("empty products")
+    shape, dtype = (*a.shape[:-1], b.shape[-1]), _output_type(arithmetic, a, b)
+    fields: dict[str, Any] = {"b_type": a.dtype, "d_type": dtype, "alpha": arithmetic.alpha}
+    fields["compute_type"] = compute_type(a.dtype) if a.device.type == "cuda" else None
+    if out:
+        _check_output(out, shape, dtype)
+    if scale_a and scale_b:
+        fields["scale_a"] = fields["scale_b"] = _scale_mode(arithmetic, a, b, scale_a, scale_b)
+    if a.device.type == "cuda":
+        _check_rules_of_gpu_operators(arithmetic, a, b, addend, fields)
+    bias = addend if addend and _is_bias(arithmetic, addend, shape, dtype) else None
+    if bias:
+        fields["bias_type"] = bias.dtype
+    elif addend:
+        fields |= {"beta": arithmetic.beta, "in_place": True}
+    fields["epilogue"] = epilogue_of(arithmetic.activation, has_bias=bias is not None)
+    run_a, run_b = _as_run(a), _as_run(b)
+    problem = _problem(run_a, run_b, bias, out, fields)
+    copies_addend = bool(problem.beta) and not arithmetic.adds_to_out
+    return Product(problem, shape, dtype, (run_a is not a, run_b is not b), copies_addend)
+
+
+def _problem(
+    a: Layout, b: Layout, bias: Layout | None, out: Layout | None, fields: dict[str, Any]
+) -> Problem:
+    if not fields["alpha"]:
+        raise NoProblem("products with an alpha of 0")
+    offsets = a.offset_bytes | b.offset_bytes | (bias.offset_bytes if bias else 0)
+    fields |= alignment_fields(offsets | (out.offset_bytes if out else 0))
+    fields["out_strides"] = out and out.strides
     try:
-        problem = problem_of(a, b, pointer_bits, epilogue="none" if bias is None else "bias")
-    except ValueError:
-        return None
-    return None if problem.is_empty else problem
+        return Problem.from_strides(a.shape, a.strides, b.shape, b.strides, b.dtype, **fields)
+    except ValueError as error:
+        raise NoProblem(explain(error)) from None
 
 
-def output_shape(kind: str, a_shape: Shape, b_shape: Shape) -> Shape:
-    return (*a_shape[:-1], b_shape[0] if kind == "linear" else b_shape[-1])
+def _output_type(arithmetic: Arithmetic, a: Layout, b: Layout) -> torch.dtype:
+    wanted = arithmetic.out_dtype or a.dtype
+    if arithmetic.operator == "scaled_mm":
+        is_tunable = all(str(x.dtype).startswith("torch.float8") for x in (a, b))
+    elif arithmetic.operator == "int_mm":
+        is_tunable, wanted = a.dtype is b.dtype is torch.int8, torch.int32
+    else:
+        widens = a.dtype in _HALVES and wanted is torch.float32
+        is_tunable = a.dtype is b.dtype and a.dtype in _FLOATS and (wanted is a.dtype or widens)
+        is_tunable &= arithmetic.out_dtype is None or a.device.type == "cuda"
+    if not is_tunable:
+        raise NoProblem(f"{arithmetic.operator} of {a.dtype} and {b.dtype}".replace("torch.", ""))
+    return wanted
+
+
+def _check_output(out: Layout, shape: Shape, dtype: torch.dtype) -> None:
+    if (tuple(out.shape), out.dtype) != (shape, dtype):
+        raise NoProblem("an `out` that has yet to get the result's size")
+    if _as_run(out) is not out or (out.strides[-1] != 1 and shape[-1] > 1):
+        raise NoProblem("an `out` that is not row-major")
+
+
+def _is_bias(arithmetic: Arithmetic, addend: Layout, shape: Shape, dtype: torch.dtype) -> bool:
+    """Whether the library can add it in its epilogue. Raises NoProblem if PyTorch would not add it at all."""
+    sizes = zip(addend.shape[::-1], shape[::-1], strict=False)
+    broadcasts = len(addend.shape) <= len(shape) and all(size in (1, full) for size, full in sizes)
+    is_row = addend.is_vector and addend.shape[-1] == shape[-1]
+    if arithmetic.operator == "scaled_mm":
+        if not (broadcasts and is_row):
+            raise NoProblem("an fp8 product whose bias is not one contiguous row")
+    elif not broadcasts or addend.dtype is not dtype:
+        raise NoProblem(_MISFIT)
+    return is_row and arithmetic.beta == 1 and arithmetic.operator != "bmm" and not arithmetic.adds_to_out
+
+
+def _as_run(x: Layout) -> Layout:
+    """The layout that BLAS gets. PyTorch makes a packed copy of a matrix that BLAS cannot address."""
+    (rows, cols), (row_step, col_step) = x.shape[-2:], x.strides[-2:]
+    by_rows = (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols)
+    by_columns = (row_step == 1 or rows == 1) and col_step >= rows
+    return x if by_rows or by_columns else x._replace(strides=packed_strides(x.shape), offset_bytes=0)
+
+
+def _scale_mode(arithmetic: Arithmetic, a: Layout, b: Layout, scale_a: Layout, scale_b: Layout) -> str:
+    """One mode serves both. With a single token, the one scale of `a` is a row scale if those of `b` are."""
+    scales, (rows, cols) = (scale_a, scale_b), (a.shape[0], b.shape[1])
+    if all(x.dtype is torch.float32 for x in scales):
+        if arithmetic.scales != "row" and all(set(x.shape) <= {1} for x in scales):
+            return "scalar"
+        by_row = (tuple(scale_a.shape), tuple(scale_b.shape)) == ((rows, 1), (1, cols))
+        if by_row and arithmetic.scales != "scalar":
+            if (
+                (rows > 1 and scale_a.strides[0] != 1)
+                or not scale_b.is_vector
+                or any(x.offset_bytes for x in scales)
+            ):
+                raise NoProblem("fp8 with row scales that are not contiguous and aligned")
+            return "row"
+    raise NoProblem("fp8 with block scales")
+
+
+def _check_rules_of_gpu_operators(
+    arithmetic: Arithmetic, a: Layout, b: Layout, bias: Layout | None, fields: dict[str, Any]
+) -> None:
+    """The Lt libraries run some calls for which PyTorch raises an error, and the user must still get that."""
+    (rows, inner), cols, dtype = a.shape[-2:], b.shape[-1], fields["d_type"]
+    if arithmetic.operator == "int_mm":
+        is_refused = rows <= 16 or inner % 8 != 0 or cols % 8 != 0
+    elif arithmetic.operator == "scaled_mm":
+        is_refused = inner % 16 != 0 or cols % 16 != 0 or _as_run(a) is not a or _as_run(b) is not b
+        if bias:
+            is_refused |= bias.dtype not in _HALVES or (dtype in _FLOATS and bias.dtype is not dtype)
+            is_refused |= len(bias.shape) > 1 and bias.shape[0] > 1
+        if fields["scale_a"] == "row":
+            is_refused |= dtype not in ((torch.bfloat16,) if torch.version.hip else _FLOATS)
+    else:
+        return
+    if is_refused:
+        raise NoProblem(f"{arithmetic.operator} with unusual sizes, strides or types")

@@ -17,7 +17,7 @@ from gemmtune.tuner.backends.loading import (
     applications_copy,
     file_digest,
     loaded_copy,
-    pytorch_cuda_major,
+    pytorch_built_for,
 )
 from gemmtune.tuner.backends.protocols import on_device
 
@@ -81,7 +81,7 @@ def _cuda_release(version: int) -> str:
 def _load() -> tuple[str, str]:
     """Load cuBLASLt, and give its version and digest. nvmath uses whichever copy is loaded first."""
     # The wheels for CUDA 12 (nvidia/cublas) and CUDA 13 (nvidia/cu13) can both be installed.
-    in_wheel = f"nvidia/cu*/lib/{LIBRARY_STEM}.so.{pytorch_cuda_major() or '*'}"
+    in_wheel = f"nvidia/cu*/lib/{LIBRARY_STEM}.so.{pytorch_built_for('cuda') or '*'}"
     try:
         if path := applications_copy(LIBRARY_STEM, f"torch/lib/{LIBRARY_STEM}*.so*", in_wheel):
             ctypes.CDLL(str(path))

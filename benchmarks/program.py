@@ -1,0 +1,149 @@
+"""A PyTorch program that knows nothing of gemmtune. `benchmarks.programs` starts it in several ways.
+
+It reads a case's name on standard input and sets that up, or an empty line and times a sample of the case.
+"""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+import transformers
+
+from benchmarks.model_cases import CASES, Case, build_model, build_step
+
+Step = Callable[[], Any]
+
+_TINY = not torch.cuda.is_available()  # toy models, to try the script
+_DEVICE = "cpu" if _TINY else "cuda"
+_SAMPLE_S = 0.1
+_WARM_UP_STEPS = 3
+
+
+class RowScaledLinear(torch.nn.Module):
+    """An fp8 layer without the cost of computing its activations' scales, which engines fuse into a norm."""
+
+    def __init__(self, weight: torch.Tensor, most_tokens: int) -> None:
+        super().__init__()
+        self.weight = weight.detach().to(torch.float8_e4m3fn)
+        self.weight_scales = torch.ones(1, len(weight), device=weight.device)
+        self.token_scales = torch.ones(most_tokens, 1, device=weight.device)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        rows = x.flatten(0, -2).to(self.weight.dtype)
+        scales = self.token_scales[: len(rows)], self.weight_scales
+        return torch._scaled_mm(rows, self.weight.T, *scales, out_dtype=x.dtype).view(*x.shape[:-1], -1)
+
+
+@lru_cache(maxsize=1)
+def _model(name: str, dtype: str) -> Any:
+    _model.cache_clear()
+    _free_memory()
+    model = build_model(name, dtype.replace("fp8", "bf16"), _DEVICE, tiny=_TINY)
+    for parent in list(model.model.modules()) if dtype == "fp8" else ():  # the head stays in 16 bits
+        for key, child in parent.named_children():
+            if isinstance(child, torch.nn.Linear):
+                setattr(parent, key, RowScaledLinear(child.weight, most_tokens=256))
+    if "--enable" in sys.argv:
+        from gemmtune.integrations.torch import enable
+
+        enable(model)
+    return model
+
+
+def _under_graph(case: Case) -> Step:
+    step = torch.no_grad()(build_step(case, _model(case.model, case.dtype)))
+    for _ in range(_WARM_UP_STEPS):
+        step()
+    if _TINY:
+        return step
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return lambda inputs=step: graph.replay()  # the graph reads the step's inputs, so they must stay
+
+
+def _generating() -> Step:
+    model, prompt = _model("llama-1b", "bf16"), torch.randint(100, (4, 24), device=_DEVICE)
+    # cuDNN's attention would build a plan for every new length, which takes longer than all the rest.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return partial(
+        model.generate, prompt, min_new_tokens=64, max_new_tokens=64, do_sample=False, pad_token_id=0
+    )
+
+
+def _training(*, compiled: bool, batch: int, tokens: int) -> Step:
+    config = transformers.GPT2Config(**({"n_layer": 1, "n_embd": 24, "vocab_size": 99} if _TINY else {}))
+    config.use_cache = False
+    with torch.device(_DEVICE):
+        model = transformers.GPT2LMHeadModel(config).train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    text = torch.randint(config.vocab_size, (batch, 16 if _TINY else tokens), device=_DEVICE)
+    forward = torch.compile(model) if compiled else model
+
+    def step() -> float:
+        with torch.autocast(_DEVICE, torch.bfloat16):
+            loss = forward(text, labels=text).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    return step
+
+
+def _small_products() -> Step:
+    x = torch.randn(32, 32, device=_DEVICE)
+
+    def step() -> None:
+        for _ in range(1000):
+            x @ x
+
+    return step
+
+
+_FP8_CASES = (Case("llama-8b", "fp8", 16), Case("llama-70b-tp8", "fp8", 16))
+UNDER_GRAPHS = {str(case): partial(_under_graph, case) for case in (*CASES, *_FP8_CASES)}
+TRAINING = {
+    "gpt2 training": partial(_training, compiled=False, batch=8, tokens=1024),
+    "gpt2 training compiled": partial(_training, compiled=True, batch=8, tokens=1024),
+}
+HOST_BOUND = {"llama-1b generate": _generating, "small products": _small_products}
+
+
+def _free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _time_s(step: Step, repeats: int) -> float:
+    began_s = time.perf_counter()
+    for _ in range(repeats):
+        step()
+    if not _TINY:
+        torch.cuda.synchronize()
+    return (time.perf_counter() - began_s) / repeats
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library prints must not be taken for an answer
+    step, repeats = None, 1
+    for line in sys.stdin:
+        if name := line.strip():
+            step = None
+            _free_memory()
+            torch.manual_seed(0)
+            step = (UNDER_GRAPHS | TRAINING | HOST_BOUND)[name]()
+            repeats = max(1, round(_SAMPLE_S / min(_time_s(step, 1) for _ in range(_WARM_UP_STEPS))))
+            print(0, file=answers)
+        elif step:
+            print(_time_s(step, repeats), file=answers)
+
+
+if __name__ == "__main__":
+    main()

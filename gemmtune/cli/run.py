@@ -1,0 +1,97 @@
+"""`gemmtune run`: start a command so that its PyTorch processes use tuned solutions."""
+
+import json
+import shlex
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from gemmtune.atomic import write_atomically
+from gemmtune.cli.options.application import ApplicationOptions, CommandArgument
+from gemmtune.cli.options.groups import expand_groups
+from gemmtune.cli.output import fail, message_for, note, warn
+from gemmtune.cli.run_summary import print_run_summary
+from gemmtune.errors import GemmtuneError
+from gemmtune.integrations import workload_file
+from gemmtune.integrations.processes import exit_like, require_runnable, run_command
+from gemmtune.integrations.run_counts import RunCounts, read_run_counts
+from gemmtune.units import counted
+
+
+@expand_groups
+def run(
+    *,
+    command: CommandArgument,
+    record: Annotated[
+        Path | None,
+        Option("--record", envvar="GEMMTUNE_RECORD", metavar="FILE", help="Write the workload, for `tune`."),
+    ] = None,
+    summary: Annotated[
+        Path | None, Option("--summary", metavar="FILE", help="Also write what happened as JSON.")
+    ] = None,
+    quiet: Annotated[bool, Option("--quiet", envvar="GEMMTUNE_QUIET", help="Print no summary.")] = False,
+    options: ApplicationOptions,
+) -> None:
+    """Run a command so that its PyTorch processes use tuned kernels.
+
+    It reaches every Python process under the command that imports PyTorch and has gemmtune installed.
+    The command's exit status, signals and streams pass through, and a summary follows on stderr.
+
+    \b
+      gemmtune run --record workload.jsonl -- python app.py
+      gemmtune tune workload.jsonl
+      gemmtune run -- python app.py
+    """
+    with tempfile.NamedTemporaryFile(prefix="gemmtune-run-") as scratch:
+        outcomes = Path(scratch.name)
+        variables = options.variables(outcomes, record)
+        require_runnable(command)
+        if record:
+            workload_file.require_recording(record)
+            workload_file.write_workload(record, [])
+        status, _ = run_command(command, variables)
+        try:
+            counts = read_run_counts(outcomes)
+            _finish(counts, options, record, summary, quiet)
+        except Exception as error:  # the command's status must get through, whatever happens here
+            with suppress(OSError):
+                fail(f"gemmtune could not finish its report: {message_for(error) or repr(error)}")
+    exit_like(status)
+
+
+def _finish(
+    counts: RunCounts, options: ApplicationOptions, record: Path | None, summary: Path | None, quiet: bool
+) -> None:
+    demands = workload_file.merge_lines(record) if record else []
+    if has_service := options.store_options.chosen_server is not None:
+        _report_misses(counts, options)
+    if not quiet:
+        print_run_summary(counts)
+        if record:
+            problems = counted(len(demands), "problem")
+            note(f"Recorded {problems}." + f" Next: gemmtune tune {shlex.quote(str(record))}" * bool(demands))
+        elif counts.missed:
+            cure = (
+                "The service queues them if the token may submit."
+                if has_service
+                else "--record FILE lists them."
+            )
+            note(f"Not tuned: {counted(len(counts.missed), 'problem')}. {cure}")
+    if summary:
+        calls = counts.stats.model_dump(exclude={"results", "skipped", "etag", "error"})
+        fields = {**calls, "processes": counts.processes, "missed_problems": len(counts.missed)}
+        write_atomically(summary, [f"{json.dumps(fields)}\n"])
+
+
+def _report_misses(counts: RunCounts, options: ApplicationOptions) -> None:
+    if not counts.unreported:
+        return
+    try:
+        with options.store_options.open() as store:
+            for target, problems in counts.unreported.items():
+                store.demand.report_misses(target, problems)
+    except GemmtuneError as error:
+        warn(f"the last misses did not reach the service: {error}")

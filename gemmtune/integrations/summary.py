@@ -1,0 +1,57 @@
+"""What happened to an application's matrix products, as the lines that end its run."""
+
+from collections.abc import Iterator, Mapping
+
+from gemmtune.client.stats import Stats
+from gemmtune.units import counted
+
+_REASONS = {
+    "stale": "it was tuned for another library build or GPU",
+    "unknown": "this library has no such kernel",
+    "renamed": "this library has another kernel under that index",
+    "unsupported": "the library does not support the kernel here",
+    "alignment": "the kernel needs better aligned operands",
+    "workspace": "the kernel needs more workspace",
+    "unverified": "the kernel was never checked",
+    "launch_failed": "the library refused the launch",
+    "lossy_reduction": "PyTorch's settings forbid the kernel's way of summing",
+    "split_k": "PyTorch's settings forbid splitting K",
+    "tunableop": "TunableOp is choosing the kernels",
+    "overridden": "another library has replaced PyTorch's operators",
+    "batch_invariant": "vLLM's results are to be the same at every batch size",
+    "exact_gelu": "PyTorch's GELU is exact on the CPU, and the kernel's is not",
+    "overlap": "the output overlaps an input",
+    "eager": "outside a graph, the gain did not pay for the host's time",
+    "no_client": "gemmtune could not open the device or the results",
+    "no_workspace": "the stream had no workspace",
+}
+_MOST_KINDS = 8
+
+
+def summary_lines(stats: Stats, where: str = "") -> list[str]:
+    refused, untunable = sum(stats.rejections.values()), sum(stats.untunable.values())
+    reasons = {f"{name}: {_REASONS.get(name, name)}": calls for name, calls in stats.rejections.items()}
+    width = len(f"{stats.calls:,}") + 2
+    lines = [
+        f"gemmtune saw {counted(stats.calls, 'matrix product')}{where and f' in {where}'}:",
+        f"{stats.tuned:{width},} ran a tuned kernel",
+        f"{stats.kept_default:{width},} kept the default, as nothing was faster",
+        f"{stats.misses:{width},} missed, as they are not tuned yet",
+        f"{refused:{width},} were refused",
+        *_details(reasons, width),
+        f"{untunable:{width},} cannot be tuned",
+        *_details(stats.untunable, width),
+    ]
+    if stats.pauses:
+        lines.append(
+            "There were more: eager calls went straight to PyTorch, uncounted, while tuning could not speed "
+            "them up. Graph captures are always seen."
+        )
+    return lines if stats.calls else ["gemmtune saw no matrix product."]
+
+
+def _details(calls_by_kind: Mapping[str, int], width: int) -> Iterator[str]:
+    ordered = sorted(calls_by_kind.items(), key=lambda item: -item[1])
+    if rest := ordered[_MOST_KINDS:]:
+        ordered[_MOST_KINDS:] = [(counted(len(rest), "other kind"), sum(calls for _, calls in rest))]
+    return (f"{calls:{width + 4},} {kind}" for kind, calls in ordered)

@@ -1,0 +1,60 @@
+"""Noticing when PyTorch captures and replays CUDA and HIP graphs, by wrapping the methods that all use."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import torch
+
+from gemmtune.integrations.torch.clients import client_for
+from gemmtune.integrations.torch.gate import gate
+
+_log = logging.getLogger("gemmtune.client")
+_Graph: Any = torch.cuda.CUDAGraph
+
+
+@cache
+def watch_captures() -> None:
+    begin, end = _Graph.capture_begin, _Graph.capture_end
+
+    @wraps(begin)
+    def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
+        gate.begin_capture()
+        if gate.is_open:
+            _prepare_current_stream()
+        try:
+            begin(graph, *args, **kwargs)
+        except BaseException:
+            gate.end_capture()
+            raise
+
+    @wraps(end)
+    def capture_end(graph: Any) -> None:
+        try:
+            end(graph)
+        finally:
+            gate.end_capture()
+
+    _Graph.capture_begin, _Graph.capture_end = capture_begin, capture_end
+
+
+def call_after(method_name: str, function: Callable[[Any], None]) -> None:
+    """From now on, call `function` with the graph whenever this method of it has returned."""
+    method = getattr(_Graph, method_name)
+
+    @wraps(method)
+    def followed(graph: Any) -> None:
+        method(graph)
+        function(graph)
+
+    setattr(_Graph, method_name, followed)
+
+
+def _prepare_current_stream() -> None:
+    """Nothing can be opened or allocated during a capture, and the warm-up may not have been seen."""
+    try:
+        if client := client_for("cuda"):
+            client.prepare(torch.cuda.current_stream())
+    except Exception as error:  # whatever it is, the capture can go on with PyTorch's kernels
+        _log.warning("gemmtune: this graph may capture untuned kernels, because %s", error)

@@ -1,0 +1,103 @@
+"""Setting up the process: where solutions come from, and whether every product is reached."""
+
+import atexit
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic_settings import BaseSettings
+
+from gemmtune.client import Client
+from gemmtune.client.options import Options, read_variables
+from gemmtune.client.stats import MISS, PAUSE
+from gemmtune.integrations.summary import summary_lines
+from gemmtune.integrations.torch import clients, eager, graphs, operators
+from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.payoff import Mode
+from gemmtune.integrations.torch.reporting import Reporter
+
+_chosen_mode: Mode | None = None  # by `use`
+
+
+class _RunOptions(BaseSettings):
+    model_config = Options.model_config
+
+    eager: Mode = "auto"
+    record: Path | None = None
+    quiet: bool = False
+    outcomes_file: Path | None = None  # set by `gemmtune run`, which then prints the summary
+
+
+def use(source: Client | str | Path | None = None, *, eager: Mode | None = None, **options: Any) -> None:
+    """Take solutions from a Client, or from `Client(source, **options)` on each device that is met."""
+    global _chosen_mode
+    read_variables(_RunOptions, eager=eager)  # a mistake is raised before anything changes
+    clients.choose(source, options)
+    _chosen_mode = eager
+    start_afresh()
+
+
+def start_afresh() -> None:
+    """Decide anew where each call goes, and whether eager calls gain."""
+    for route_of in (eager.route_of, operators.route_of):
+        route_of.cache_clear()
+    gate.reset(read_variables(_RunOptions, eager=_chosen_mode).eager, needs_same_bits=clients.is_pinned())
+
+
+def install(
+    source: Client | str | Path | None = None,
+    *,
+    record: str | Path | None = None,
+    **options: Any,
+) -> None:
+    """Make every product in this process use tuned solutions, as `gemmtune run` does.
+
+    `record` names a workload file that the calls are added to. The other arguments are those of `use`.
+    """
+    run = read_variables(_RunOptions, record=record)
+    if source is not None or options:
+        use(source, **options)
+    if clients.switched_off():
+        return
+    reporter = Reporter(run.record, run.outcomes_file) if run.record or run.outcomes_file else None
+    graphs.watch_captures()
+    gate.operators = installed = _operators()
+    installed.observe = reporter.observe if reporter else None
+    gate.on_pause = lambda: _note_pause(reporter)
+    gate.is_recording = run.record is not None
+    start_afresh()
+
+
+def uninstall() -> None:
+    """Undo `install`. No other thread may be multiplying just then."""
+    installed, gate.operators, gate.is_recording = gate.operators, None, False
+    gate.on_pause = lambda: _note_pause(None)
+    if installed is not None:
+        installed.switch(False)
+
+
+@cache
+def install_from_variables() -> None:
+    """For GEMMTUNE_RUN."""
+    install()
+    clients.silenced_warnings.add(MISS)  # the summary counts them
+    run = read_variables(_RunOptions)
+    if not (run.quiet or run.outcomes_file or clients.switched_off()):
+        atexit.register(_print_summary)
+
+
+def _print_summary() -> None:
+    if (stats := clients.stats()).calls:  # launchers and data loaders multiply nothing, and stay silent
+        print(*summary_lines(stats, f"process {os.getpid()}"), sep="\n", file=sys.stderr)
+
+
+def _note_pause(reporter: Reporter | None) -> None:
+    clients.count(None, PAUSE)
+    if reporter:
+        reporter.note_pause()
+
+
+_operators = cache(operators.Operators)
+gate.on_pause = lambda: _note_pause(None)

@@ -1,0 +1,358 @@
+"""`install`: every product is reached at PyTorch's operators."""
+
+import threading
+from importlib.util import find_spec
+
+import pytest
+
+from gemmtune import Problem
+from gemmtune.model import Baseline
+from gemmtune.tuner.backends.cpu import plan
+from tests.client.cpu import DEFAULT, LAYER, TUNED, tuned
+from tests.support import lacking
+from tests.support.torch_products import float_products, narrow_products
+
+if find_spec("torch"):
+    import torch
+    from torch import nn
+    from torch.nn import functional
+    from torch.testing import assert_close
+
+    from gemmtune.integrations import torch as gt
+    from gemmtune.integrations.torch import operators
+    from gemmtune.integrations.torch.gate import gate
+
+
+@pytest.fixture(autouse=True)
+def _fresh_torch():
+    if not find_spec("torch"):
+        lacking("torch", "PyTorch is not installed")
+    torch.manual_seed(0)
+    yield
+    gt.uninstall()
+    gt.use()
+
+
+@pytest.fixture
+def recorded(cli, tmp_path):
+    """What a function multiplies under `install`, as demands."""
+
+    def record(function):
+        path = tmp_path / "workload.jsonl"
+        path.unlink(missing_ok=True)
+        gt.install(tmp_path / "empty.db", record=path)
+        function()
+        gt.uninstall()
+        return [
+            (Problem.model_validate(line), line["calls"]) for line in cli("shapes", path, "--json").objects
+        ]
+
+    return record
+
+
+@pytest.fixture
+def install_for(recorded, client_with):
+    """Makes all that a function multiplies tuned, and returns the number of its products."""
+
+    def install(function):
+        demands = recorded(function)
+        gt.install(client_with(*(tuned(problem) for problem, _ in demands)), eager="always")
+        return sum(calls for _, calls in demands)
+
+    return install
+
+
+def layer():
+    return functional.linear(torch.ones(5, 12), torch.ones(7, 12))
+
+
+def test_every_form_of_product_runs_its_tuned_kernel_and_gives_pytorchs_result(install_for, launched):
+    products = float_products(torch, "cpu", torch.float64)
+    expected = {name: product() for name, product in products.items()}
+    install_for(lambda: [product() for product in products.values()])
+    for done, (name, product) in enumerate(products.items(), start=1):
+        assert_close(product(), expected[name], check_stride=True, msg=name)
+        assert launched == [TUNED] * done, name
+
+
+def test_fp8_and_int8_are_recorded_once_each_with_their_scales(recorded):
+    products = narrow_products(torch, "cpu")
+    demands = recorded(lambda: [product() for product in products.values()])
+    assert {str(problem): calls for problem, calls in demands} == {
+        "f8e4m3 TN 48x32x64": 2,
+        "f8e4m3,f8e4m3,f32,f32 TN 48x32x64": 1,
+        "f8e4m3 TN 48x32x64 scales=row,row": 3,
+        "f8e4m3 TN 48x1x64 scales=row,row": 1,
+        "f8e4m3 TN 48x32x64 bias scales=row,row": 2,
+        "i8 TN 48x32x64": 2,
+    }
+
+
+def test_both_recorders_give_the_same_keys(recorded):
+    products = [
+        *float_products(torch, "cpu", torch.float32).values(),
+        *narrow_products(torch, "cpu").values(),
+    ]
+    with gt.record() as recording:
+        for product in products:
+            product()
+    demands = recorded(lambda: [product() for product in products])
+    assert {each.problem.key: each.calls for each in recording.demands} == {p.key: n for p, n in demands}
+
+
+def test_attention_layers_subclasses_and_backward_passes_are_reached(install_for, launched):
+    class Subclass(torch.Tensor):
+        pass
+
+    encoder = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
+    x = torch.randn(2, 5, 16)
+
+    def work():
+        gradients = torch.autograd.grad(encoder.train()(x).square().sum(), list(encoder.parameters()))
+        with torch.inference_mode():
+            return gradients, encoder.eval()(x), x.as_subclass(Subclass) @ x[0].T
+
+    expected = work()
+    products = install_for(work)
+    actual = work()
+    assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+    assert type(actual[2]) is Subclass
+    assert len(launched) == products >= 4 * 2 + 3 + 4 + 1
+
+
+def test_autocast_is_recorded_in_the_type_that_runs(recorded):
+    model = nn.Linear(12, 7)
+
+    def work():
+        with torch.no_grad(), torch.autocast("cpu"):
+            model(torch.randn(5, 12))
+
+    assert [str(problem) for problem, _ in recorded(work)] == ["bf16 TN 7x5x12 bias"]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_training_step_is_reached_and_not_compiled_again(install_for, launched, backend):
+    torch.compiler.reset()
+    weight, x = torch.randn(12, 8, requires_grad=True), torch.randn(5, 12, requires_grad=True)
+    compiled = torch.compile(lambda x, weight: x @ weight, backend=backend, fullgraph=True)
+
+    def work():
+        return torch.autograd.grad(compiled(x, weight), (x, weight), torch.ones(5, 8))
+
+    assert install_for(work) == 3
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert_close(work(), (torch.ones(5, 8) @ weight.T, x.T @ torch.ones(5, 8)))
+    assert len(launched) >= 3
+
+
+def test_the_compiler_does_not_trace_our_code_at_a_graph_break(client_with, launched):
+    def frames_compiled():
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        untraced = torch.compiler.disable(layer, recursive=False)
+        torch.compile(lambda x: untraced() + x, backend="eager")(torch.ones(7))
+        return torch._dynamo.utils.counters["frames"]["total"]
+
+    expected = frames_compiled()
+    gt.install(client_with(tuned()))
+    assert (frames_compiled(), launched) == (expected, [TUNED])
+
+
+def test_the_unusual_goes_to_pytorch_and_is_counted_by_kind(client_with, launched):
+    x, weight = torch.randn(5, 12), torch.randn(7, 12)
+    calls = [
+        lambda: x.to_sparse() @ weight.T,
+        lambda: x.long() @ weight.T.long(),
+        lambda: x.cfloat() @ weight.T.cfloat().conj(),
+        lambda: x[:0] @ weight.T,
+        lambda: weight @ x[0],
+        lambda: torch.mm(x, weight.T, out=torch.empty(0)),
+        lambda: torch.mm(x, weight.T, out=torch.empty(7, 5).T),
+        lambda: functional.conv1d(x[None], weight[:, :5, None]),
+        lambda: functional.scaled_dot_product_attention(*[x[None, None]] * 3),
+        lambda: x.to("meta") @ weight.T.to("meta"),
+    ]
+    expected = [call() for call in calls]
+    gt.install(client_with(tuned()))
+    assert_close([call() for call in calls], expected, rtol=0, atol=0)
+    assert not launched
+    assert gt.stats().untunable.keys() == {
+        "products of SparseCPU tensors",
+        "mm of int64 and int64",
+        "mm of complex64 and complex64",
+        "empty products",
+        "matrix-vector products",
+        "an `out` that has yet to get the result's size",
+        "an `out` that is not row-major",
+        "convolutions",
+        "fused attention",
+    }
+
+
+def test_the_recorder_lists_what_it_cannot_look_into():
+    encoder = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    x, weights = torch.randn(8, 16).bfloat16(), torch.randn(2, 16, 16).bfloat16()
+    with torch.no_grad(), gt.record() as recording:
+        encoder(torch.randn(2, 5, 16))
+        torch._grouped_mm(x, weights, torch.tensor([3, 8], dtype=torch.int32))
+    assert [kind.split()[0] for kind in recording.skipped] == ["fused", "grouped"]
+
+
+def test_pytorch_raises_its_own_errors_and_those_calls_do_not_count(client_with, launched):
+    x, weight = torch.randn(5, 12), torch.randn(7, 12)
+    calls = [
+        lambda: x @ torch.randn(11, 7),
+        lambda: x @ weight.T.double(),
+        lambda: torch.addmm(torch.randn(6), x, weight.T),
+        lambda: torch.addmm(torch.randn(7).double(), x, weight.T),
+        lambda: torch.randn(7).addmm_(x, weight.T),
+        lambda: torch.mm(x, weight.T, out=torch.empty(5, 7).double()),
+        lambda: torch.bmm(x[None], weight.T.expand(2, 12, 7)),
+        lambda: torch.mm(x, weight.T, out_dtype=torch.float32),
+    ]
+
+    def errors():
+        for call in calls:
+            with pytest.raises(RuntimeError) as error:
+                call()
+            yield error.type, str(error.value)[:200]
+
+    expected = list(errors())
+    gt.install(client_with(tuned(), tuned(LAYER.replace(epilogue="bias"))))
+    assert list(errors()) == expected
+    assert (launched, gt.stats().calls) == ([], 0)
+
+
+def test_an_output_that_overlaps_an_input_is_left_to_pytorch(install_for, launched):
+    memory = torch.randn(3, 8, 8)
+    install_for(lambda: torch.mm(memory[0], memory[1], out=memory[2]))
+    torch.mm(memory[0], memory[1], out=memory[2])
+    torch.mm(memory[0], memory[1], out=memory.view(24, 8)[12:20])
+    assert (launched, gt.stats().rejections) == ([TUNED], {"overlap": 1})
+
+
+@pytest.mark.parametrize(
+    ("changes", "runs"),
+    [
+        ({}, [TUNED]),
+        ({"name": DEFAULT, "is_default": True}, []),
+        ({"pytorch": Baseline(version="2", time_us=39, is_beaten=False)}, []),
+        (
+            {
+                "name": DEFAULT,
+                "is_default": True,
+                "pytorch": Baseline(version="2", time_us=60, is_beaten=True),
+            },
+            [DEFAULT],
+        ),
+    ],
+)
+def test_a_kernel_runs_only_if_it_beat_what_pytorch_would_run(client_with, launched, changes, runs):
+    gt.install(client := client_with(tuned(**changes)))
+    layer()
+    stats = client.stats()
+    assert launched == runs
+    assert (stats.hits, stats.tuned, stats.kept_default) == (1, len(runs), 1 - len(runs))
+
+
+def test_pytorchs_settings_and_other_libraries_overrides_hold(client_with, launched, monkeypatch):
+    lossy = tuned().solution.model_copy(update={"lossy_reduction": True})
+    monkeypatch.setattr(plan, "Solution", lambda name: lossy)
+    gt.install(client_with(tuned()))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+        layer()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("mm", lambda a, b: a.new_zeros(5, 7), "CPU")
+        assert not layer().any()
+    layer()
+    assert (launched, gt.stats().rejections) == ([TUNED], {"lossy_reduction": 1, "overridden": 1})
+
+
+def test_a_failed_launch_goes_to_pytorch(client_with, tuned_launch_fails):
+    gt.install(client_with(tuned()))
+    assert_close(layer(), torch.full((5, 7), 12.0))
+    assert gt.stats().rejections == {"launch_failed": 1}
+
+
+def test_a_fault_of_ours_is_reported_once_and_the_program_runs_on(client_with, monkeypatch, caplog):
+    gt.install(client_with(tuned()))
+    monkeypatch.setattr(operators, "_launch", lambda *_: 1 / 0)
+    monkeypatch.setattr(gate.operators, "_has_failed", False)
+    assert_close([layer(), layer()], [torch.full((5, 7), 12.0)] * 2)
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
+
+
+def test_an_enabled_model_is_counted_once_and_uninstalling_leaves_it_tuned(client_with, launched):
+    model, x = gt.enable(nn.Linear(12, 7, bias=False), client_with(tuned())), torch.randn(5, 12)
+    gt.install()
+    model(x), model(x[:4])
+    assert (gt.stats().tuned, gt.stats().misses) == (1, 1)
+    gt.uninstall()
+    model(x), layer()
+    assert launched == [TUNED] * 2
+
+
+def multiply_until_a_pause(stop=None):
+    tiny = torch.ones(4, 4)
+    for _ in range(50_000):
+        assert_close((tiny @ tiny)[0, 0].item(), 4.0)
+        if not gate.is_open or (stop and stop.is_set()):
+            return
+
+
+def test_a_program_that_gains_nothing_is_left_alone_until_a_capture_begins(client_with, launched):
+    gt.install(client_with(tuned()))
+    multiply_until_a_pause()
+    seen = gt.stats().calls
+    layer()
+    assert (launched, gt.stats().calls, gt.stats().pauses) == ([], seen, 1)
+    gate.begin_capture()
+    layer()
+    gate.end_capture()
+    assert gt.stats().rejections == {"eager": 1}  # seen again; on the CPU no call is a captured one
+
+
+def test_threads_meet_before_the_operators_are_switched_off(client_with, monkeypatch):
+    from concurrent.futures import ThreadPoolExecutor
+
+    from gemmtune.integrations.torch import gate as gate_module
+
+    monkeypatch.setattr(gate_module, "_MEETING_S", 30)
+    gt.install(client_with())
+    waiting, paused, note_pause = [], threading.Event(), gate.on_pause
+
+    def on_pause():
+        waiting.append(gate._meeting.parties)
+        paused.set()
+        note_pause()
+
+    monkeypatch.setattr(gate, "on_pause", on_pause)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(multiply_until_a_pause, [paused] * 3))
+    assert waiting[0] > 1
+
+
+def test_checkpointed_layers_keep_their_kernels(client_with, launched):
+    from torch.utils.checkpoint import checkpoint
+
+    gt.install(client_with(tuned(time_us=1, default_time_us=1.1)))
+    for _ in range(2000):
+        checkpoint(layer, use_reentrant=False, preserve_rng_state=False)
+    assert (len(launched), gt.stats().pauses) == (2000, 0)
+
+
+def test_a_step_is_compared_with_and_without_tuning(client_with, launched, monkeypatch):
+    from gemmtune.integrations.torch import comparison
+
+    monkeypatch.setattr(comparison, "_WARM_UP_S", 0)
+    monkeypatch.setattr(comparison, "_SAMPLE_S", 0)
+    run = plan.CpuPlan.run
+    # A "tuned" kernel that is slow and that multiplies by 1.5.
+    monkeypatch.setattr(plan.CpuPlan, "run", lambda *a: (a[0].set_scalars(1.5, 0), run(*a)))
+    monkeypatch.setattr(comparison, "_time_s", lambda step, repeats: 2.0 if step()["out"].max() > 30 else 1.0)
+    result = gt.compare(lambda: {"out": functional.dropout(layer())}, client_with(tuned()), pairs=8)
+    assert (result.outcome, result.ratio, result.tuned_calls) == ("slower", pytest.approx(0.5), 1)
+    assert (result.difference, result.untuned_difference) == (pytest.approx(0.5), 0)
+    assert str(result).startswith("Slower with tuning: 0.500x")
+    assert gate.operators is None

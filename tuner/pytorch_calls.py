@@ -1,0 +1,133 @@
+"""PyTorch's own operators on the tuner's buffers, shaped as a Plan and Kernels so that they can be timed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gemmtune.errors import LibraryError, Unfit
+from gemmtune.model import Matrix, Problem, Solution, parse_dtype
+from gemmtune.model.dtypes import is_fp8
+from gemmtune.model.operands import operands_of
+from gemmtune.tuner.devices import Device
+from gemmtune.tuner.pytorch_race import FAST_ACCUM_CALL, PLAIN_CALL, PYTORCH
+from gemmtune.tuner.space import ListedSpace
+
+_torch: Any = torch  # for its private operators
+_TYPE_NAMES = (
+    "float64 float32 float16 bfloat16 int8 int32 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
+)
+_TYPES = {parse_dtype(name): getattr(torch, name) for name in _TYPE_NAMES.split()}
+
+
+def start(device: Device) -> str:
+    """Have PyTorch open the device, and return its version."""
+    torch.empty(1, device=_torch_device(device))
+    return str(torch.__version__)
+
+
+class PyTorchPlan:
+    """Raises Unfit for a problem that no single call of PyTorch computes."""
+
+    provider = PYTORCH
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        self._problem, self._device = problem, _torch_device(device)
+        self._layouts = {name: spec.layout for name, spec in operands_of(problem).items()}
+        self._vectors: dict[str, Tensor] = {}
+        if not _has_a_call(problem):
+            raise Unfit("unsupported", f"PyTorch has no call for {problem}")
+        settings = torch.backends.cuda.matmul
+        settings.allow_tf32 = problem.compute_type == "tf32"
+        if problem.compute_type == "f16" and not hasattr(settings, "allow_fp16_accumulation"):
+            raise Unfit("unsupported", "PyTorch sums in f16 only from 2.7")
+        if hasattr(settings, "allow_fp16_accumulation"):
+            settings.allow_fp16_accumulation = problem.compute_type == "f16"
+
+    def set_scalars(self, alpha: float, beta: float) -> None:
+        self._problem = self._problem.replace(alpha=alpha, beta=beta)
+
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        self._vectors = {name: self._view(self._layouts[name], at).view(-1) for name, at in pointers.items()}
+
+    def default(self, workspace_bytes: int) -> "PyTorchKernel":
+        return self.rebuild(PLAIN_CALL, workspace_bytes)
+
+    def rebuild(self, solution: Solution, workspace_bytes: int) -> "PyTorchKernel":
+        return PyTorchKernel(self, solution)
+
+    def space(self, workspace_bytes: int, hints: Sequence[Solution], *, exhaustive: bool) -> ListedSpace:
+        return ListedSpace([PLAIN_CALL])
+
+    def close(self) -> None:
+        """The memory is the tuner's."""
+
+    def run(self, call: Solution, a: int, b: int, d: int, stream: int) -> None:
+        """A column-major matrix reads as its transpose here, so the product is op(B)' op(A)'."""
+        problem = self._problem
+        left, right = self._view(problem.b, b, problem.trans_b), self._view(problem.a, a, problem.trans_a)
+        out, on_gpu = self._view(problem.d, d), self._device.type == "cuda"
+        with torch.cuda.stream(_torch.cuda.ExternalStream(stream, self._device)) if on_gpu else nullcontext():
+            self._operator(out, fast_accum=call == FAST_ACCUM_CALL)(left, right, out=out)
+
+    def _operator(self, out: Tensor, *, fast_accum: bool) -> Callable[..., object]:
+        problem, bias = self._problem, self._vectors.get("bias")
+        if is_fp8(problem.a_type):
+            scales = {"scale_a": self._vectors["scale_b"][:, None], "scale_b": self._vectors["scale_a"][None]}
+            return partial(
+                _torch._scaled_mm, **scales, bias=bias, out_dtype=out.dtype, use_fast_accum=fast_accum
+            )
+        if problem.a_type == "i8":
+            return partial(_torch._int_mm)
+        if problem.epilogue in ("relu_bias", "gelu_bias"):
+            use_gelu = problem.epilogue == "gelu_bias"
+            return partial(_torch._addmm_activation, bias, alpha=problem.alpha, use_gelu=use_gelu)
+        adding, plain = (torch.addmm, torch.mm) if problem.batch == 1 else (torch.baddbmm, torch.bmm)
+        if bias is not None:
+            return partial(adding, bias, alpha=problem.alpha)
+        if (problem.alpha, problem.beta) != (1, 0):
+            return partial(adding, out, alpha=problem.alpha, beta=problem.beta)
+        return plain if problem.d_type == problem.a_type else partial(plain, out_dtype=out.dtype)
+
+    def _view(self, matrix: Matrix, pointer: int, transpose: str = "N") -> Tensor:
+        storage = _torch._C._construct_storage_from_data_pointer(pointer, self._device, matrix.span_bytes)
+        view = torch.empty(0, dtype=_TYPES[matrix.dtype], device=self._device)
+        view.set_(storage, 0, (matrix.batch, matrix.cols, matrix.rows), (matrix.stride, matrix.ld, 1))
+        view = view[0] if matrix.batch == 1 else view
+        return view.mT if transpose == "T" else view
+
+
+@dataclass(frozen=True, slots=True)
+class PyTorchKernel:
+    plan: PyTorchPlan
+    solution: Solution
+
+    def launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
+        try:
+            self.plan.run(self.solution, a, b, d, stream)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise LibraryError(f"PyTorch refused the call: {error}") from error
+
+
+def _has_a_call(problem: Problem) -> bool:
+    """What PyTorch would refuse by itself, such as a layout, is left to it."""
+    scales, is_narrow = (problem.scale_a, problem.scale_b), is_fp8(problem.a_type) or problem.a_type == "i8"
+    if "none" in scales if is_fp8(problem.a_type) else scales != ("none", "none"):
+        return False
+    if problem.uses_pointer_arrays or (problem.beta and (problem.has_bias or not problem.in_place)):
+        return False
+    if is_narrow:
+        epilogues = ("none",) if problem.a_type == "i8" else ("none", "bias")
+        return (problem.alpha, problem.beta) == (1, 0) and problem.epilogue in epilogues
+    return problem.epilogue == "none" or (problem.has_bias and problem.batch == 1)
+
+
+def _torch_device(device: Device) -> torch.device:
+    # ROCm builds call their GPUs `cuda` too.
+    return torch.device("cpu") if device.kind == "cpu" else torch.device("cuda", device.index)
