@@ -50,6 +50,8 @@ def _record_and_tune(cases: Sequence[str], db: Path, folder: Path) -> None:
 def _race(ways: Mapping[str, Sequence[Process]], case: str, rounds: int) -> dict[str, float]:
     everyone = [process for processes in ways.values() for process in processes]
     _ask(everyone, case)
+    for process in everyone:  # they shared the GPU just now, so each also warms up alone
+        _ask([process])
     times_s: dict[Process, list[float]] = {process: [] for process in everyone}
     for _ in range(rounds):
         for process in random.sample(everyone, len(everyone)):

@@ -139,11 +139,11 @@ def test_a_training_step_is_captured_with_its_backward_pass(gt, torch, install_f
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_a_compiled_model_is_reached(gt, torch, tuned_db, model, x, mode):
+def test_a_compiled_model_is_reached(gt, torch, install_for, model, x, mode):
     torch.compiler.reset()
-    expected, compiled = model(x), torch.compile(model[2], mode=mode)
-    hidden = model[:2](x)
-    gt.install(tuned_db, eager="never" if mode == "reduce-overhead" else "auto")
+    hidden = model[:2](x[:192])  # Inductor would pad an odd token count
+    expected, compiled = model[2](hidden), torch.compile(model[2], mode=mode)
+    install_for(lambda: model[2](hidden), eager="never" if mode == "reduce-overhead" else "auto")
     for _ in range(3):
         assert_near(compiled(hidden), expected)
     assert gt.stats().tuned >= 1

@@ -61,7 +61,7 @@ def narrow_products(torch, device):
     fp8 = torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn
     a, b, bias = random(32, 64).to(fp8), random(48, 64).to(fp8).T, random(48).bfloat16()
     a8, b8 = (random(32, 64) * 9).to(torch.int8), (random(48, 64) * 9).to(torch.int8).T
-    scalars, rows = random(4).exp()[1:3].unbind(), (random(32, 1).exp(), random(1, 48).exp())
+    scalars, rows = (random(1).exp(), random(1).exp()[0]), (random(32, 1).exp(), random(1, 48).exp())
     half = {"out_dtype": torch.bfloat16}
     products = {
         "scalar scales": lambda: torch._scaled_mm(a, b, *scalars, **half),

@@ -9,12 +9,20 @@ from typing import Any, Protocol
 
 import torch
 
-from gemmtune.integrations.torch.payoff import CALLS_PER_PERIOD, CALLS_PER_PROBE, Mode, Payoff, Period
+from gemmtune.integrations.torch.payoff import (
+    CALLS_PER_PERIOD,
+    CALLS_PER_PROBE,
+    LONGEST_GAP_S,
+    Mode,
+    Payoff,
+    Period,
+)
 from gemmtune.integrations.torch.routes import Route
 
 _C: Any = torch._C
 _MEETING_S = 0.02  # how long a thread waits for the others, so that the operators can be switched off
 _RETRY_MEETING_S = 20.0
+_SHORTEST_SLEEP_S, _LONGEST_IDLE_S = 0.25, 60.0
 
 
 class Operators(Protocol):
@@ -31,7 +39,8 @@ class Gate:
         self.is_open = True
         self.is_recording = False  # then it never pauses
         self._lock = threading.RLock()
-        self._timer: threading.Timer | None = None
+        self._pause_ended: threading.Event | None = None  # only during a pause
+        self._last_call_s = 0.0
         self._event: Any = None  # recorded at the last probe
         self._captures = 0
         self._suspended = False
@@ -53,8 +62,8 @@ class Gate:
             period.gain_us += route.gain_us
             payoff.has_applied |= is_applying
         period.kernels_us += route.time_us
-        if not period.calls:
-            self._began_s = time.monotonic()
+        before_s, self._last_call_s = self._last_call_s, time.monotonic()
+        period.elapsed_s += min(self._last_call_s - before_s, LONGEST_GAP_S)
         period.calls += 1
         # A backward pass has threads of its own, but the thread that started it waits meanwhile.
         if _C._current_graph_task_id() < 0:
@@ -83,12 +92,10 @@ class Gate:
     @contextmanager
     def suspended(self) -> Iterator[None]:
         """Within the block all goes to PyTorch, captures too. No other thread may be multiplying."""
-        began_s = time.monotonic()
         self._suspend(True)
         try:
             yield
         finally:
-            self._began_s += time.monotonic() - began_s
             self._suspend(False)
 
     @contextmanager
@@ -101,8 +108,8 @@ class Gate:
             self.reset(mode, needs_same_bits=pinned)
 
     def after_fork(self) -> None:
-        """The timer that would end a pause is gone."""
-        self._lock, self._timer, self._captures = threading.RLock(), None, 0
+        """The thread that would end a pause is gone."""
+        self._lock, self._pause_ended, self._captures = threading.RLock(), None, 0
         self._end_pause()
 
     def _probe(self, period: Period, device: torch.device) -> None:
@@ -122,15 +129,13 @@ class Gate:
                     self._judge(period)
 
     def _judge(self, period: Period) -> None:
-        now_s = time.monotonic()
-        stays = self._payoff.judge(period, wall_us=max(now_s - self._began_s, 1e-9) * 1e6)
-        if stays or self.is_recording or now_s < self._next_meeting_s:
+        if self._payoff.judge(period) or self.is_recording or time.monotonic() < self._next_meeting_s:
             self._start_period()
         else:
             self._due_pause_s = period.pause_s
 
     def _start_period(self) -> None:
-        self._period, self._began_s, self._due_pause_s = Period(), time.monotonic(), 0.0
+        self._period, self._due_pause_s = Period(), 0.0
         self._threads: dict[int, threading.Thread] = {}
         self._meeting: threading.Barrier | None = None
 
@@ -161,17 +166,26 @@ class Gate:
         pause_s = self._due_pause_s
         if not pause_s or self._captures:
             return
-        self._due_pause_s, self._timer = 0.0, threading.Timer(pause_s, self._end_pause)
-        self._timer.name, self._timer.daemon = "gemmtune-pause", True
+        self._due_pause_s, self._pause_ended = 0.0, threading.Event()
         self._switch()
-        self._timer.start()
+        arguments = (pause_s, self._pause_ended)
+        threading.Thread(target=self._wait_out, args=arguments, name="gemmtune-pause", daemon=True).start()
         self.on_pause()
+
+    def _wait_out(self, pause_s: float, ended: threading.Event) -> None:
+        """Idle time hardly counts, or each request to a quiet server would begin with a trial."""
+        began_s, latest_s, left_s = time.process_time(), time.monotonic() + _LONGEST_IDLE_S, pause_s
+        while left_s > 0 and time.monotonic() < latest_s:
+            if ended.wait(max(left_s, _SHORTEST_SLEEP_S)):
+                return
+            left_s = pause_s - (time.process_time() - began_s)
+        self._end_pause()
 
     def _end_pause(self) -> None:
         with self._lock:
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = self._event = None
+            if self._pause_ended is not None:
+                self._pause_ended.set()
+            self._pause_ended = self._event = None
             self._start_period()
             began_s = time.monotonic()
             self._switch()
@@ -183,7 +197,7 @@ class Gate:
             self._switch()
 
     def _switch(self) -> None:
-        self.is_open = self._timer is None and not self._suspended
+        self.is_open = self._pause_ended is None and not self._suspended
         if self.operators is not None:
             self.operators.switch(self.is_open)
 

@@ -164,17 +164,15 @@ def _as_run(x: Layout) -> Layout:
 def _scale_mode(arithmetic: Arithmetic, a: Layout, b: Layout, scale_a: Layout, scale_b: Layout) -> str:
     """One mode serves both. With a single token, the one scale of `a` is a row scale if those of `b` are."""
     scales, (rows, cols) = (scale_a, scale_b), (a.shape[0], b.shape[1])
+    if a.device.type == "cuda" and not torch.version.hip and any(x.offset_bytes for x in scales):
+        raise NoProblem("fp8 with scales that are not aligned")  # cuBLASLt refuses even a single one
     if all(x.dtype is torch.float32 for x in scales):
         if arithmetic.scales != "row" and all(set(x.shape) <= {1} for x in scales):
             return "scalar"
         by_row = (tuple(scale_a.shape), tuple(scale_b.shape)) == ((rows, 1), (1, cols))
         if by_row and arithmetic.scales != "scalar":
-            if (
-                (rows > 1 and scale_a.strides[0] != 1)
-                or not scale_b.is_vector
-                or any(x.offset_bytes for x in scales)
-            ):
-                raise NoProblem("fp8 with row scales that are not contiguous and aligned")
+            if (rows > 1 and scale_a.strides[0] != 1) or not scale_b.is_vector:
+                raise NoProblem("fp8 with row scales that are not contiguous")
             return "row"
     raise NoProblem("fp8 with block scales")
 
