@@ -20,6 +20,7 @@ _REASONS = {
     "overridden": "another library has replaced PyTorch's operators",
     "batch_invariant": "vLLM's results are to be the same at every batch size",
     "exact_gelu": "PyTorch's GELU is exact on the CPU, and the kernel's is not",
+    "named_tensor": "an operand has named dimensions",
     "overlap": "the output overlaps an input",
     "eager": "outside a graph, the gain did not pay for the host's time",
     "no_client": "gemmtune could not open the device or the results",

@@ -1,6 +1,8 @@
 """`install`: every product is reached at PyTorch's operators."""
 
-import threading
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -19,8 +21,8 @@ if find_spec("torch"):
     from torch.testing import assert_close
 
     from gemmtune.integrations import torch as gt
-    from gemmtune.integrations.torch import operators
-    from gemmtune.integrations.torch.gate import gate
+    from gemmtune.integrations.torch import meeting, operators
+    from gemmtune.integrations.torch.gate import gates
 
 
 @pytest.fixture(autouse=True)
@@ -278,7 +280,7 @@ def test_a_failed_launch_goes_to_pytorch(client_with, tuned_launch_fails):
 def test_a_fault_of_ours_is_reported_once_and_the_program_runs_on(client_with, monkeypatch, caplog):
     gt.install(client_with(tuned()))
     monkeypatch.setattr(operators, "_launch", lambda *_: 1 / 0)
-    monkeypatch.setattr(gate.operators, "_has_failed", False)
+    monkeypatch.setattr(operators, "_failures", set())
     assert_close([layer(), layer()], [torch.full((5, 7), 12.0)] * 2)
     assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
 
@@ -293,43 +295,43 @@ def test_an_enabled_model_is_counted_once_and_uninstalling_leaves_it_tuned(clien
     assert launched == [TUNED] * 2
 
 
-def multiply_until_a_pause(stop=None):
+def multiply_until_a_pause():
     tiny = torch.ones(4, 4)
-    for _ in range(50_000):
-        assert_close((tiny @ tiny)[0, 0].item(), 4.0)
-        if not gate.is_open or (stop and stop.is_set()):
+    for _ in range(500):
+        assert all((tiny @ tiny)[0, 0] == 4 for _ in range(16))
+        if gt.stats().pauses:
             return
 
 
-def test_a_program_that_gains_nothing_is_left_alone_until_a_capture_begins(client_with, launched):
-    gt.install(client_with(tuned()))
+def test_an_operator_that_gains_nothing_is_left_alone_until_a_capture_begins(client_with, launched):
+    gt.install(client_with(tuned(), tuned(LAYER.replace(epilogue="bias"))))
     multiply_until_a_pause()
     seen = gt.stats().calls
     layer()
     assert (launched, gt.stats().calls, gt.stats().pauses) == ([], seen, 1)
-    gate.begin_capture()
+    functional.linear(torch.ones(5, 12), torch.ones(7, 12), torch.ones(7))  # another operator
+    gates.begin_capture()
     layer()
-    gate.end_capture()
-    assert gt.stats().rejections == {"eager": 1}  # seen again; on the CPU no call is a captured one
+    gates.end_capture()
+    assert (launched, gt.stats().rejections) == (
+        [TUNED],
+        {"eager": 1},
+    )  # on the CPU no call is a captured one
 
 
-def test_threads_meet_before_the_operators_are_switched_off(client_with, monkeypatch):
-    from concurrent.futures import ThreadPoolExecutor
-
-    from gemmtune.integrations.torch import gate as gate_module
-
-    monkeypatch.setattr(gate_module, "_MEETING_S", 30)
+def test_threads_meet_before_an_operator_is_switched_off(client_with, monkeypatch):
+    monkeypatch.setattr(meeting, "_WAIT_S", 30)
     gt.install(client_with())
-    waiting, paused, note_pause = [], threading.Event(), gate.on_pause
+    waiting, note_pause = [], gates.on_pause
 
     def on_pause():
-        waiting.append(gate._meeting.parties)
-        paused.set()
+        stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
+        waiting.append(sum(any(entry.name == "attend" for entry in stack) for stack in stacks))
         note_pause()
 
-    monkeypatch.setattr(gate, "on_pause", on_pause)
+    monkeypatch.setattr(gates, "on_pause", on_pause)
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(multiply_until_a_pause, [paused] * 3))
+        list(pool.map(lambda _: multiply_until_a_pause(), range(3)))
     assert waiting[0] > 1
 
 
@@ -355,4 +357,4 @@ def test_a_step_is_compared_with_and_without_tuning(client_with, launched, monke
     assert (result.outcome, result.ratio, result.tuned_calls) == ("slower", pytest.approx(0.5), 1)
     assert (result.difference, result.untuned_difference) == (pytest.approx(0.5), 0)
     assert str(result).startswith("Slower with tuning: 0.500x")
-    assert gate.operators is None
+    assert not gates.is_installed

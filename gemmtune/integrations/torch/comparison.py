@@ -15,13 +15,13 @@ from torch.utils._pytree import tree_leaves
 from gemmtune.client import Client
 from gemmtune.integrations.paired import DEFAULT_PAIRS, Speedup, measure_pairs, speedup_of
 from gemmtune.integrations.torch import clients
-from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.gate import gates
 from gemmtune.integrations.torch.installation import install, uninstall, use
 
 Step = Callable[[], Any]
 
 _SAMPLE_S = 0.05  # a shorter step is repeated to fill this
-_WARM_UP_S = 1.0  # also gives the gate time to decide whether eager calls gain
+_WARM_UP_S = 1.0  # also gives the gates time to decide whether eager calls gain
 
 
 class Comparison(Speedup):
@@ -58,13 +58,13 @@ def compare(
     if source is not None or options:
         use(source, **options)
     with ExitStack() as cleanup:
-        if gate.operators is None:
+        if not gates.is_installed:
             install()
             cleanup.callback(uninstall)
-        with gate.suspended():
+        with gates.suspended():
             step()  # anything that it compiles or allocates on its first call
             expected, again = _outputs(step), _outputs(step)
-        with gate.always_applying():
+        with gates.always_applying():
             before = clients.stats().tuned
             actual = _outputs(step)
             tuned_calls = clients.stats().tuned - before
@@ -78,7 +78,7 @@ def compare(
 
 
 def _race(step: Step, pairs: int, graph: bool) -> Speedup:
-    with gate.suspended():
+    with gates.suspended():
         untuned = _captured(step) if graph else step
         repeats = max(1, round(_SAMPLE_S / _time_s(untuned, 1)))
     tuned = _captured(step) if graph else step
@@ -87,7 +87,7 @@ def _race(step: Step, pairs: int, graph: bool) -> Speedup:
         _time_s(tuned, repeats)
 
     def time_s(is_tuned: bool) -> float:
-        with nullcontext() if is_tuned else gate.suspended():
+        with nullcontext() if is_tuned else gates.suspended():
             return _time_s(tuned if is_tuned else untuned, repeats)
 
     return speedup_of(list(measure_pairs(time_s, pairs, Random())))

@@ -1,25 +1,16 @@
 """The hot path of `enable` and the drop-ins: a lookup, an allocation and a launch. It has no autograd."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from threading import get_ident
+from time import monotonic
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gemmtune.client.shapes import Shape, merge_rows
-from gemmtune.integrations.torch.gate import gate
-from gemmtune.integrations.torch.products import (
-    Arithmetic,
-    Layout,
-    NoProblem,
-    Product,
-    describe,
-    layout_fields,
-)
-from gemmtune.integrations.torch.routes import LAUNCHING, MAX_ROUTES, Route
-from gemmtune.integrations.torch.settings import compute_type
+from gemmtune.integrations.torch.gate import gates, layers_gate
+from gemmtune.integrations.torch.products import Arithmetic, Layout, NoProblem, Product, describe
+from gemmtune.integrations.torch.routes import LAUNCHING, route_of
 
 PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
     "linear": torch.nn.functional.linear,
@@ -27,54 +18,41 @@ PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
     "bmm": lambda a, b, _: torch.bmm(a, b),
 }
 
-_C: Any = torch._C  # the public stream functions take longer than the launch itself
+_C: Any = torch._C
 
 
 def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool = False) -> Tensor | None:
     """The product by a tuned kernel, or None if it is PyTorch's to compute. If `gated`, only if it pays."""
-    if gate.operators is not None:
-        return None  # PyTorch's operator will come back to us
-    on_gpu = a.is_cuda
-    if on_gpu:
-        index = a.get_device()
-        if index != _C._cuda_getDevice():
-            with torch.cuda.device(index):
-                return multiply(kind, a, b, bias, gated)
-        stream, capturing = _C._cuda_getCurrentRawStream(index), _C._cuda_isCurrentStreamCapturing()
-    else:
-        stream, capturing = 0, False
+    began_s, gpu = monotonic(), a.get_device()
+    if gates.is_installed or not (a.is_cuda or a.is_cpu):
+        return None  # once installed, we get the call back from PyTorch's operator
+    if gpu >= 0 and gpu != _C._cuda_getDevice():
+        with torch.cuda.device(gpu):
+            return multiply(kind, a, b, bias, gated)
     try:
-        layouts = layout_fields(a), layout_fields(b), layout_fields(bias)
+        route = route_of((kind, a, b) if bias is None else (kind, a, b, bias), gpu, describe_direct)
     except RuntimeError:  # sparse and nested tensors have no address or no strides
         return None
-    route = route_of(get_ident(), stream, capturing, compute_type(a.dtype), kind, *layouts)
-    outcome = route.decide(stream, capturing)
+    outcome = route.decide()
     wanted = outcome in LAUNCHING
-    if gated and on_gpu and not capturing and not gate.admit(route, wanted) and wanted:
+    if (
+        gated
+        and gpu >= 0
+        and not route.capturing
+        and not layers_gate.admit(route, wanted, began_s)
+        and wanted
+    ):
         outcome, wanted = "eager", False
-    if not wanted or route.prepared is None or route.product is None:
+    if not wanted or route.prepared is None:
         route.count(outcome)
         return None
     if a.is_neg() or b.is_neg():
         return None
-    out = a.new_empty(*route.product.shape)  # twice as fast as with a tuple
+    out = route.new_output()
     d, vectors = out.data_ptr(), None if bias is None else {"bias": bias.data_ptr()}
     if route.prepared.launch(b.data_ptr(), a.data_ptr(), d, d, vectors, None, outcome):
         return out
     return multiply(kind, a, b, bias, gated)  # the launch failed, so decide again for the next choice
-
-
-# This cache is written in C and is safe between threads, so a hit runs no Python code and takes no lock.
-@lru_cache(maxsize=MAX_ROUTES)
-def route_of(
-    thread: int, stream: int, capturing: bool, compute: str | None, kind: str, *layouts: Any
-) -> Route:
-    """The arguments are everything that decides what runs, though the first four are only part of the key."""
-    a, b, bias = (fields and Layout(*fields) for fields in layouts)
-    try:
-        return Route(describe_direct(kind, a, b, bias), a.device)
-    except NoProblem as error:
-        return Route(str(error), a.device)
 
 
 def describe_direct(kind: str, a: Layout, b: Layout, bias: Layout | None = None) -> Product:

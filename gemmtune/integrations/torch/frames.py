@@ -13,20 +13,17 @@ def hidden_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Around a graph break, Dynamo tries to compile every Python function that starts, also from an operator.
     """
-    set_callback = _frames.set_eval_frame
+    if hasattr(_frames, "set_code_exec_strategy"):  # since 2.7
+        skip = _frames._FrameAction.SKIP
+        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+        return function
 
     def hidden(*args: Any, **kwargs: Any) -> Any:
-        callback = set_callback(None)
+        callback = _frames.set_eval_frame(None)
         try:
             return function(*args, **kwargs)
         finally:
-            set_callback(callback)
+            _frames.set_eval_frame(callback)
 
-    if hasattr(_frames, "set_code_exec_strategy"):  # since 2.7
-        actions = _frames._FrameAction
-        _frames.set_code_exec_strategy(
-            hidden.__code__, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
-        )
-    else:
-        _frames.skip_code(hidden.__code__)
+    _frames.skip_code(hidden.__code__)
     return hidden

@@ -12,7 +12,7 @@ from torch.utils._device import DeviceContext
 
 from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.eager import PYTORCH, describe_direct, multiply, output_shape
-from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.gate import gates
 from gemmtune.integrations.torch.products import Layout, NoProblem
 from gemmtune.integrations.torch.versions import has_static_value, is_exporting, seeing_static_sizes
 
@@ -176,7 +176,7 @@ def _may_be_tuned(kind: str, *tensors: tuple[Any, ...]) -> bool:
     a, b, *bias = layouts = [Layout(*x) for x in tensors]
     # An exported graph must run without gemmtune. Ask here: in traced code, PyTorch 2.11's `is_exporting`
     # is always true. After `install`, PyTorch's own operator is tuned.
-    client = None if is_exporting() or gate.operators is not None else client_for(a.device)
+    client = None if is_exporting() or gates.is_installed else client_for(a.device)
     if client is None:
         return False
     if any(None in (*x.shape, *x.strides) for x in layouts):

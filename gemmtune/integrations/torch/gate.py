@@ -5,89 +5,58 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
-from gemmtune.integrations.torch.payoff import (
-    CALLS_PER_PERIOD,
-    CALLS_PER_PROBE,
-    LONGEST_GAP_S,
-    Mode,
-    Payoff,
-    Period,
-)
-from gemmtune.integrations.torch.routes import Route
+from gemmtune.integrations.torch.meeting import Meeting
+from gemmtune.integrations.torch.payoff import CALLS_PER_PROBE, Mode, Payoff, Period
+from gemmtune.integrations.torch.routes import Caller, Route
 
-_C: Any = torch._C
-_MEETING_S = 0.02  # how long a thread waits for the others, so that the operators can be switched off
+# So many of a process's first calls run their tuned kernels and are counted, whatever that costs.
+FREE_CALLS = 1024
+_PROBE_LAG_CALLS = CALLS_PER_PROBE // 2
 _RETRY_MEETING_S = 20.0
 _SHORTEST_SLEEP_S, _LONGEST_IDLE_S = 0.25, 60.0
 
 
-class Operators(Protocol):
-    def switch(self, on: bool) -> None:
-        """Switching off is safe only while no other thread is on its way into one of them."""
-
-
-class Gate:
-    """One for the process. While it is closed, neither `enable` nor the operators see a call."""
+class Gates:
+    """What all gates of the process share."""
 
     def __init__(self) -> None:
-        self.operators: Operators | None = None
+        self.is_installed = False  # at the operators, whose gates stay closed otherwise
+        self.is_recording = False  # then none pauses
         self.on_pause: Callable[[], None] = lambda: None
-        self.is_open = True
-        self.is_recording = False  # then it never pauses
-        self._lock = threading.RLock()
-        self._pause_ended: threading.Event | None = None  # only during a pause
-        self._last_call_s = 0.0
-        self._event: Any = None  # recorded at the last probe
-        self._captures = 0
-        self._suspended = False
+        self.lock = threading.RLock()
+        self.captures = 0
+        self.is_suspended = False
+        self._gates: list[Gate] = []
         self.reset("auto")
 
-    def reset(self, mode: Mode, *, needs_same_bits: bool = False) -> None:
-        with self._lock:
-            self._mode, self._pinned = mode, needs_same_bits
-            self._payoff = Payoff("always" if self.is_recording and mode == "auto" else mode)
-            self._payoff.needs_same_bits |= needs_same_bits
-            self._next_meeting_s = 0.0
-            self._end_pause()
+    def add(self, switch: Callable[[bool], None] | None = None) -> "Gate":
+        """With `switch`, for operators that it turns on and off."""
+        self._gates.append(Gate(self, switch))
+        return self._gates[-1]
 
-    def admit(self, route: Route, wanted: bool) -> bool:
-        """Note a call outside a capture. True if it may run its tuned kernel, which it has if `wanted`."""
-        period, payoff = self._period, self._payoff
-        is_applying = payoff.is_applying
-        if wanted:
-            period.gain_us += route.gain_us
-            payoff.has_applied |= is_applying
-        period.kernels_us += route.time_us
-        before_s, self._last_call_s = self._last_call_s, time.monotonic()
-        period.elapsed_s += min(self._last_call_s - before_s, LONGEST_GAP_S)
-        period.calls += 1
-        # A backward pass has threads of its own, but the thread that started it waits meanwhile.
-        if _C._current_graph_task_id() < 0:
-            if (thread := threading.get_ident()) not in self._threads:
-                self._threads[thread] = threading.current_thread()
-            if self._due_pause_s:
-                self._try_to_pause()
-        if period.calls % CALLS_PER_PROBE == 0 and not (self._captures or self._due_pause_s):
-            self._probe(period, route.device)
-        return is_applying
-
-    def charge(self, setup_s: float) -> None:
-        self._period.setup_us += setup_s * 1e6
+    def reset(self, mode: Mode, *, is_pinned: bool = False) -> None:
+        with self.lock:
+            self._chosen = mode, is_pinned
+            self.mode: Mode = "always" if self.is_recording and mode == "auto" else mode
+            self.needs_same_bits = is_pinned or self.mode != "auto"
+            self.free_calls = FREE_CALLS
+            for gate in self._gates:
+                gate.reset()
 
     def begin_capture(self) -> None:
         """Host time costs nothing in a graph's replays, so a capture is always seen."""
-        with self._lock:
-            self._captures += 1
-            if not self.is_open:
-                self._end_pause()
+        with self.lock:
+            self.captures += 1
+            for gate in self._gates:
+                gate.end_pause()
 
     def end_capture(self) -> None:
-        with self._lock:
-            self._captures = max(0, self._captures - 1)
+        with self.lock:
+            self.captures = max(0, self.captures - 1)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -100,77 +69,142 @@ class Gate:
 
     @contextmanager
     def always_applying(self) -> Iterator[None]:
-        mode, pinned = self._mode, self._pinned
+        mode, is_pinned = self._chosen
         self.reset("always")
         try:
             yield
         finally:
-            self.reset(mode, needs_same_bits=pinned)
+            self.reset(mode, is_pinned=is_pinned)
 
     def after_fork(self) -> None:
-        """The thread that would end a pause is gone."""
-        self._lock, self._pause_ended, self._captures = threading.RLock(), None, 0
-        self._end_pause()
+        """The threads that would end the pauses are gone."""
+        self.lock, self.captures = threading.RLock(), 0
+        for gate in self._gates:
+            gate.after_fork()
 
-    def _probe(self, period: Period, device: torch.device) -> None:
-        if not self._payoff.needs_same_bits:
-            # A checkpointed layer must get the same bits twice, or an MoE's routing changes between the two.
-            self._payoff.needs_same_bits = (
-                torch.are_deterministic_algorithms_enabled() or _has_saved_tensor_hooks()
-            )
-        if device.type == "cuda":
-            period.probes_behind += self._event is not None and not self._event.query()
-            event: Any = torch.cuda.Event()  # type: ignore[no-untyped-call]
-            event.record()
-            self._event = event
-        if period.calls >= CALLS_PER_PERIOD:
-            with self._lock:
-                if period is self._period:
-                    self._judge(period)
+    def _suspend(self, is_suspended: bool) -> None:
+        with self.lock:
+            self.is_suspended = is_suspended
+            for gate in self._gates:
+                gate.switch()
 
-    def _judge(self, period: Period) -> None:
-        if self._payoff.judge(period) or self.is_recording or time.monotonic() < self._next_meeting_s:
-            self._start_period()
-        else:
-            self._due_pause_s = period.pause_s
+
+class Gate:
+    """For one operator, or for the layers of `enable`. While it is closed, we see none of their calls.
+
+    Each has its own, since a training step's forward pass can be host-bound while its backward pass is not.
+    """
+
+    def __init__(self, gates: Gates, switch: Callable[[bool], None] | None) -> None:
+        self._gates, self._switch_operators = gates, switch
+        self._pause_ended: threading.Event | None = None  # only during a pause
+        self.reset()
+
+    def reset(self) -> None:
+        self._payoff = Payoff(self._gates.mode)
+        self._next_meeting_s = 0.0
+        self._events: dict[torch.device, Any] = {}
+        self._open()
+
+    def admit(self, route: Route, wanted: bool, began_s: float) -> bool:
+        """Note a call outside a capture. True if it may run its tuned kernel, which it has if `wanted`."""
+        period, payoff = self._period, self._payoff
+        is_applying = payoff.is_applying
+        if wanted:
+            period.gain_us += route.gain_us
+            if is_applying:
+                payoff.has_applied = True
+        period.kernels_us += route.time_us
+        period.calls += 1
+        self._callers.add(route.caller)
+        if self._meeting is not None:
+            self._try_to_pause(self._meeting, route.caller)
+        elif not period.calls % _PROBE_LAG_CALLS and not self._gates.captures:
+            self._probe(period, route, began_s)
+        return is_applying
+
+    def end_pause(self) -> None:
+        with self._gates.lock:
+            if self._pause_ended is not None:
+                self._pause_ended.set()
+                self._open()
+
+    def after_fork(self) -> None:
+        self._pause_ended = None
+        self._open()
+
+    def switch(self) -> None:
+        self.is_open = self._pause_ended is None and not self._gates.is_suspended
+        if self._switch_operators is not None:
+            self._switch_operators(self.is_open and self._gates.is_installed)
+
+    def _open(self) -> None:
+        if self._pause_ended is not None:
+            self._pause_ended.set()
+        self._pause_ended, self._probed_s = None, 0.0
+        self._start_period()
+        self.switch()
 
     def _start_period(self) -> None:
-        self._period, self._due_pause_s = Period(), 0.0
-        self._threads: dict[int, threading.Thread] = {}
-        self._meeting: threading.Barrier | None = None
+        self._period = Period()
+        self._callers: set[Caller] = set()
+        self._meeting: Meeting | None = None
 
-    def _try_to_pause(self) -> None:
-        """PyTorch's dispatcher has no lock for its readers. A call that has started before the switch and
-        reaches our operator after it would fail, so all threads that multiply first meet here."""
-        # Within a hook that packs a saved tensor, an outer product of this very thread is in that state.
-        if self._captures or (_has_saved_tensor_hooks() and not torch.is_grad_enabled()):
+    def _probe(self, period: Period, route: Route, began_s: float) -> None:
+        """In turn, queue an event and see whether the GPU has reached it yet."""
+        now_s, event = time.monotonic(), self._events.get(route.device)
+        if period.calls % CALLS_PER_PROBE:
+            self._probed_s = self._probed_s or now_s
+            if route.on_gpu:
+                event = self._events[route.device] = event or torch.cuda.Event()  # type: ignore[no-untyped-call]
+                event.record(route.torch_stream())
             return
-        with self._lock:
-            if not self._due_pause_s:
+        period.add_probe(
+            gap_us=(now_s - (self._probed_s or now_s)) * 1e6,
+            lookup_us=(now_s - began_s) * 1e6,
+            is_behind=event is not None and not event.query(),
+        )
+        self._probed_s = now_s
+        # A checkpointed layer must get the same bits twice, or an MoE's routing changes between the two.
+        if torch.are_deterministic_algorithms_enabled() or _has_saved_tensor_hooks():
+            self._gates.needs_same_bits = True
+        if period.calls >= self._payoff.period_calls:
+            self._judge(period)
+
+    def _judge(self, period: Period) -> None:
+        gates = self._gates
+        with gates.lock:
+            if period is not self._period or self._meeting is not None:
                 return
-            threads = (
-                sum(thread.is_alive() for thread in list(self._threads.values())) if self.operators else 1
-            )
-            meeting = self._meeting = self._meeting or threading.Barrier(threads or 1, action=self._pause)
-            if threads > meeting.parties:
-                meeting.abort()
-        try:
-            meeting.wait(_MEETING_S)
-        except threading.BrokenBarrierError:
-            with self._lock:
+            is_free, gates.free_calls = gates.free_calls > 0, gates.free_calls - period.calls
+            stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=gates.needs_same_bits)
+            if stays or gates.is_recording or time.monotonic() < self._next_meeting_s:
+                self._start_period()
+            elif self._switch_operators is None:
+                self._pause()
+            else:
+                self._meeting = Meeting(self._callers.copy(), self._pause)
+
+    def _try_to_pause(self, meeting: Meeting, caller: Caller) -> None:
+        # Within a hook that packs a saved tensor, an outer product of this very thread has already started.
+        if self._gates.captures or (_has_saved_tensor_hooks() and not torch.is_grad_enabled()):
+            return
+        if not meeting.attend(caller):
+            with self._gates.lock:
                 if meeting is self._meeting:
                     self._next_meeting_s = time.monotonic() + _RETRY_MEETING_S
                     self._start_period()
 
     def _pause(self) -> None:
-        pause_s = self._due_pause_s
-        if not pause_s or self._captures:
-            return
-        self._due_pause_s, self._pause_ended = 0.0, threading.Event()
-        self._switch()
-        arguments = (pause_s, self._pause_ended)
+        with self._gates.lock:
+            if self._gates.captures or self._pause_ended is not None or not self._period.calls:
+                return
+            self._pause_ended = threading.Event()
+            self.switch()
+            arguments = (self._period.pause_s, self._pause_ended)
+            self._start_period()
         threading.Thread(target=self._wait_out, args=arguments, name="gemmtune-pause", daemon=True).start()
-        self.on_pause()
+        self._gates.on_pause()
 
     def _wait_out(self, pause_s: float, ended: threading.Event) -> None:
         """Idle time hardly counts, or each request to a quiet server would begin with a trial."""
@@ -179,33 +213,14 @@ class Gate:
             if ended.wait(max(left_s, _SHORTEST_SLEEP_S)):
                 return
             left_s = pause_s - (time.process_time() - began_s)
-        self._end_pause()
-
-    def _end_pause(self) -> None:
-        with self._lock:
-            if self._pause_ended is not None:
-                self._pause_ended.set()
-            self._pause_ended = self._event = None
-            self._start_period()
-            began_s = time.monotonic()
-            self._switch()
-            self.charge(2 * (time.monotonic() - began_s))  # switching off again takes about as long
-
-    def _suspend(self, suspended: bool) -> None:
-        with self._lock:
-            self._suspended = suspended
-            self._switch()
-
-    def _switch(self) -> None:
-        self.is_open = self._pause_ended is None and not self._suspended
-        if self.operators is not None:
-            self.operators.switch(self.is_open)
+        self.end_pause()
 
 
 def _has_saved_tensor_hooks() -> bool:
-    top_hooks = getattr(_C._autograd, "_top_saved_tensors_default_hooks", None)  # since 2.8
+    top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # since 2.8
     return top_hooks is not None and top_hooks(True) is not None
 
 
-gate = Gate()
-os.register_at_fork(after_in_child=gate.after_fork)
+gates = Gates()
+layers_gate = gates.add()
+os.register_at_fork(after_in_child=gates.after_fork)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from gemmtune.integrations.torch.clients import client_for
-from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.gate import gates
 
 _log = logging.getLogger("gemmtune.client")
 _Graph: Any = torch.cuda.CUDAGraph
@@ -20,13 +20,13 @@ def watch_captures() -> None:
 
     @wraps(begin)
     def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
-        gate.begin_capture()
-        if gate.is_open:
+        gates.begin_capture()
+        if not gates.is_suspended:
             _prepare_current_stream()
         try:
             begin(graph, *args, **kwargs)
         except BaseException:
-            gate.end_capture()
+            gates.end_capture()
             raise
 
     @wraps(end)
@@ -34,7 +34,7 @@ def watch_captures() -> None:
         try:
             end(graph)
         finally:
-            gate.end_capture()
+            gates.end_capture()
 
     _Graph.capture_begin, _Graph.capture_end = capture_begin, capture_end
 

@@ -13,10 +13,11 @@ from gemmtune.client import Client
 from gemmtune.client.options import Options, read_variables
 from gemmtune.client.stats import MISS, PAUSE
 from gemmtune.integrations.summary import summary_lines
-from gemmtune.integrations.torch import clients, eager, graphs, operators
-from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch import clients, graphs, operators
+from gemmtune.integrations.torch.gate import gates
 from gemmtune.integrations.torch.payoff import Mode
 from gemmtune.integrations.torch.reporting import Reporter
+from gemmtune.integrations.torch.routes import forget_routes
 
 _chosen_mode: Mode | None = None  # by `use`
 
@@ -41,9 +42,8 @@ def use(source: Client | str | Path | None = None, *, eager: Mode | None = None,
 
 def start_afresh() -> None:
     """Decide anew where each call goes, and whether eager calls gain."""
-    for route_of in (eager.route_of, operators.route_of):
-        route_of.cache_clear()
-    gate.reset(read_variables(_RunOptions, eager=_chosen_mode).eager, needs_same_bits=clients.is_pinned())
+    forget_routes()
+    gates.reset(read_variables(_RunOptions, eager=_chosen_mode).eager, is_pinned=clients.is_pinned())
 
 
 def install(
@@ -63,19 +63,15 @@ def install(
         return
     reporter = Reporter(run.record, run.outcomes_file) if run.record or run.outcomes_file else None
     graphs.watch_captures()
-    gate.operators = installed = _operators()
-    installed.observe = reporter.observe if reporter else None
-    gate.on_pause = lambda: _note_pause(reporter)
-    gate.is_recording = run.record is not None
+    _set_up(is_installed=True, reporter=reporter, is_recording=run.record is not None)
+    operators.register()
     start_afresh()
 
 
 def uninstall() -> None:
     """Undo `install`. No other thread may be multiplying just then."""
-    installed, gate.operators, gate.is_recording = gate.operators, None, False
-    gate.on_pause = lambda: _note_pause(None)
-    if installed is not None:
-        installed.switch(False)
+    _set_up(is_installed=False)
+    start_afresh()
 
 
 @cache
@@ -93,11 +89,14 @@ def _print_summary() -> None:
         print(*summary_lines(stats, f"process {os.getpid()}"), sep="\n", file=sys.stderr)
 
 
-def _note_pause(reporter: Reporter | None) -> None:
-    clients.count(None, PAUSE)
-    if reporter:
-        reporter.note_pause()
+def _set_up(*, is_installed: bool, reporter: Reporter | None = None, is_recording: bool = False) -> None:
+    def note_pause() -> None:
+        clients.count(None, PAUSE)
+        if reporter:
+            reporter.note(PAUSE)
+
+    operators.observers[:] = [reporter.observe] if reporter else []
+    gates.is_installed, gates.is_recording, gates.on_pause = is_installed, is_recording, note_pause
 
 
-_operators = cache(operators.Operators)
-gate.on_pause = lambda: _note_pause(None)
+_set_up(is_installed=False)

@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 from gemmtune.client import Client
 from gemmtune.integrations.torch.clients import client_for, switched_off
 from gemmtune.integrations.torch.functional import gated_linear
-from gemmtune.integrations.torch.gate import gate
+from gemmtune.integrations.torch.gate import layers_gate
 from gemmtune.integrations.torch.graphs import watch_captures
 from gemmtune.integrations.torch.installation import start_afresh, use
 
@@ -22,7 +22,7 @@ class TunedLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         # The compiler is asked about first, or it would compile the model again whenever the gate moves.
-        if is_dynamo_compiling() or gate.is_open:
+        if is_dynamo_compiling() or layers_gate.is_open:
             return gated_linear(input, self.weight, self.bias)
         return linear(input, self.weight, self.bias)
 

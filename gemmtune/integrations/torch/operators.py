@@ -6,11 +6,11 @@ would, and replace nothing that another library may want to replace.
 """
 
 import logging
-import time
 import warnings
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
 from threading import get_ident
+from time import monotonic
 from typing import Any
 
 import torch
@@ -19,50 +19,39 @@ from torch._guards import CompileContext
 
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.frames import hidden_from_compiler
-from gemmtune.integrations.torch.gate import gate
-from gemmtune.integrations.torch.products import (
-    Arithmetic,
-    Layout,
-    NoProblem,
-    Product,
-    describe,
-    layout_fields,
-)
-from gemmtune.integrations.torch.routes import LAUNCHING, MAX_ROUTES, Route
-from gemmtune.integrations.torch.settings import compute_type
-from gemmtune.integrations.torch.signatures import READERS, TUNABLE, Call, Reader, overloads_of
-
-# Takes each call's route and outcome, and whether it was captured in a graph.
-Observer = Callable[[Route, str, bool], None]
+from gemmtune.integrations.torch.gate import Gate, gates
+from gemmtune.integrations.torch.products import Arithmetic, Call, Layout, NoProblem, Product, describe
+from gemmtune.integrations.torch.routes import LAUNCHING, Route, route_of, untunable_route
+from gemmtune.integrations.torch.signatures import READERS, TUNABLE, Reader, overloads_of
 
 _C: Any = torch._C
 _KEY = "BackendSelect"
-_CPU = torch.device("cpu")
+_HAS_NAMED_TENSORS = hasattr(Tensor, "has_names")  # until 2.12
 _log = logging.getLogger("gemmtune.client")
 
+# Each is told every call's route and outcome.
+observers: list[Callable[[Route, str], None]] = []
+_threads_in_product: set[int] = set()
+_failures: set[type] = set()
 
-class Operators:
-    """Our kernels stay registered for good, since freeing one that a thread is still in would crash.
 
-    They are switched off by registering a fallthrough over them, which PyTorch skips at no cost.
+class _Operators:
+    """The forms of one operator, or all that cannot be tuned, behind one gate.
+
+    Our kernels stay registered for good, since freeing one that a thread is still in would crash. They are
+    switched off by registering a fallthrough over them, which PyTorch skips at no cost.
     """
 
-    def __init__(self) -> None:
-        self.observe: Observer | None = None
-        self._names: list[str] = []
-        self._kernels = _C._dispatch_library("IMPL", "aten", _KEY)
+    def __init__(self, names: Iterable[str]) -> None:
+        forms = [(form, name) for name in names for form in overloads_of(name)]
+        self._names = [form.name().removeprefix("aten::") for form, _ in forms]
         self._fallthroughs: Any = None
-        self._threads_in_product: set[int] = set()
-        self._has_failed = False
-        for name, read in READERS.items():
-            for operator in overloads_of(name):
-                self._names.append(operator.name().removeprefix("aten::"))
-                self._kernels.impl(self._names[-1], _KEY, self._kernel(operator, read, name in TUNABLE), True)
-        with warnings.catch_warnings():  # PyTorch warns of the first override in a process
-            warnings.simplefilter("ignore")
-            self.switch(False)
+        self._kernels = _C._dispatch_library("IMPL", "aten", _KEY)
+        gate = gates.add(self._switch)
+        for full_name, (form, name) in zip(self._names, forms, strict=True):
+            self._kernels.impl(full_name, _KEY, _kernel(form, READERS[name], gate, name in TUNABLE), True)
 
-    def switch(self, on: bool) -> None:
+    def _switch(self, on: bool) -> None:
         if on and self._fallthroughs is not None:
             self._fallthroughs.reset()
             self._fallthroughs = None
@@ -71,137 +60,122 @@ class Operators:
             for name in self._names:
                 self._fallthroughs.impl(name, _KEY, torch.library.fallthrough_kernel, False)
 
-    def _kernel(self, operator: Any, read: Reader, is_tunable: bool) -> Callable[..., Any]:
-        redispatch, in_product = operator.redispatch, self._threads_in_product
 
-        def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            below, backend = _keys_below(keys.raw_repr())
-            thread, done = get_ident(), None
-            # PyTorch builds some products from others, and those are not the application's.
-            if backend != "Meta" and thread not in in_product:
-                try:
-                    with _C.DisableTorchFunction():
-                        done = self._try_tuned(read, backend, args, kwargs)
-                except Exception as error:
-                    self._note_failure(error)
-            if done is None:
-                return redispatch(below, *args, **kwargs)
-            out, route, outcome, capturing = done
-            if out is None:
-                if is_tunable:
-                    in_product.add(thread)
-                try:
-                    out = redispatch(below, *args, **kwargs)
-                finally:
-                    in_product.discard(thread)
-                route.count(outcome)  # only now, so that a call that PyTorch refuses is not counted
-            if self.observe:
-                self.observe(route, outcome, capturing)
-            return out
+@cache
+def register() -> list[_Operators]:
+    """Call once `gates.is_installed` is set: they start switched on."""
+    # PyTorch warns of the first override in a process. Get that over with now, on an operator of our own.
+    with warnings.catch_warnings(action="ignore"):
+        unused = _C._dispatch_library("FRAGMENT", "gemmtune", "")
+        unused.define("unused() -> ()")
+        for _ in range(2):
+            unused.impl("unused", _KEY, torch.library.fallthrough_kernel, False)
+        unused.reset()
+    return [*(_Operators([name]) for name in TUNABLE), _Operators(READERS.keys() - TUNABLE.keys())]
 
-        return hidden_from_compiler(kernel)
 
-    def _try_tuned(
-        self, read: Reader, backend: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Tensor | None, Route, str, bool] | None:
-        """The output if a tuned kernel ran, and what the call counts as. None if it is not to be counted."""
-        device = args[0].device
-        stream, capturing = 0, False
-        if device.type == "cuda":
-            if device.index != _C._cuda_getDevice():
-                with torch.cuda.device(device):
-                    return self._try_tuned(read, backend, args, kwargs)
-            stream, capturing = (
-                _C._cuda_getCurrentRawStream(device.index),
-                _C._cuda_isCurrentStreamCapturing(),
-            )
-        if not capturing and CompileContext.try_get() is not None:
-            return None  # the compiler is timing its own choices
-        try:
-            if backend not in ("CPU", "CUDA"):
-                raise NoProblem(f"products of {backend} tensors")
-            call = read(*args, **kwargs)
-            layouts = map(layout_fields, call[1:])
-            route = route_of(get_ident(), stream, capturing, compute_type(call.a.dtype), call[0], *layouts)
-        except NoProblem as error:
-            call, route = None, _untunable_route(str(error), device)
-        outcome = route.decide(stream, capturing)
-        if not capturing and not gate.admit(route, outcome in LAUNCHING) and outcome in LAUNCHING:
-            outcome = "eager"
-        while outcome in LAUNCHING and call and route.product:
-            if call.out is not None and _overlaps_an_input(call, call.out):
-                return None, route, "overlap", capturing
-            if (out := _launch(route, route.product, call, outcome)) is not None:
-                return out, route, outcome, capturing
-            outcome = route.decide(stream, capturing)  # the launch failed, so there is a next choice
-        return None, route, outcome, capturing
+def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callable[..., Any]:
+    redispatch = operator.redispatch
 
-    def _note_failure(self, error: Exception) -> None:
-        # PyTorch will now run out of memory too, and raise its own error.
-        if not self._has_failed and not isinstance(error, torch.OutOfMemoryError):
-            self._has_failed = True
-            _log.warning("gemmtune: PyTorch runs the products on which gemmtune fails", exc_info=error)
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        began_s, out, route = monotonic(), None, None
+        below, backend = _keys_below(keys.raw_repr())
+        # PyTorch builds some products from others, and those are not the application's.
+        if backend != "Meta" and not (_threads_in_product and get_ident() in _threads_in_product):
+            try:
+                out, route, outcome = _try_tuned(read, gate, backend, args, kwargs, began_s)
+            except Exception as error:
+                _note_failure(error)
+        if route is None:
+            return redispatch(below, *args, **kwargs)
+        if out is None:
+            if is_tunable:
+                _threads_in_product.add(get_ident())
+            try:
+                out = redispatch(below, *args, **kwargs)
+            finally:
+                _threads_in_product.discard(get_ident())
+            route.count(outcome)  # only now, so that a call that PyTorch refuses is not counted
+        for observe in observers:
+            observe(route, outcome)
+        return out
+
+    return hidden_from_compiler(kernel)
+
+
+def _try_tuned(
+    read: Reader, gate: Gate, backend: str, args: tuple[Any, ...], kwargs: dict[str, Any], began_s: float
+) -> tuple[Tensor | None, Route | None, str]:
+    """The output if a tuned kernel ran, and what the call counts as. No route if it is not to be counted."""
+    gpu = args[0].get_device() if backend == "CUDA" else -1
+    if gpu >= 0 and gpu != _C._cuda_getDevice():
+        with torch.cuda.device(gpu):
+            return _try_tuned(read, gate, backend, args, kwargs, began_s)
+    try:
+        if gpu < 0 and backend != "CPU":
+            raise NoProblem(f"products of {backend} tensors")
+        call = read(*args, **kwargs)
+        route = route_of(call, gpu, _describe)
+    except NoProblem as error:
+        route = untunable_route(str(error), args[0].device, gpu)
+    if not route.capturing and CompileContext.try_get() is not None:
+        return None, None, ""  # the compiler is timing its own choices
+    outcome = route.decide()
+    wanted = outcome in LAUNCHING
+    if not route.capturing and not gate.admit(route, wanted, began_s) and wanted:
+        return None, route, "eager"
+    while outcome in LAUNCHING and route.product:
+        if route.product.spans_bytes and _output_overlaps_an_input(call, route.product):
+            return None, route, "overlap"
+        if _HAS_NAMED_TENSORS and (call[1].has_names() or call[2].has_names()):
+            return None, route, "named_tensor"
+        if (out := _launch(route, route.product, call, outcome)) is not None:
+            return out, route, outcome
+        outcome = route.decide()  # the launch failed, so there is a next choice
+    return None, route, outcome
+
+
+def _describe(arithmetic: Arithmetic, a: Layout, *others: Any) -> Product:
+    if not clients.serves(a.device):
+        raise NoProblem("products on the CPU, beside a GPU")
+    return describe(arithmetic, a, *others)
 
 
 def _launch(route: Route, product: Product, call: Call, outcome: str) -> Tensor | None:
     """None if the library refused. Read column-major, a and b trade places, and so do their scales."""
-    arithmetic, a, b, addend, out, scale_a, scale_b = call
-    if out is None:
-        out = a.new_empty(product.shape, dtype=product.dtype)
-    packs_a, packs_b = product.packs
-    a, b = a.contiguous() if packs_a else a, b.contiguous() if packs_b else b
-    vectors, scalars = {}, None
-    if addend is not None:
+    a, b, operands = call[1], call[2], len(call)
+    out: Tensor = call[4] if operands > 4 and call[4] is not None else route.new_output()
+    if product.packs[0]:
+        a = a.contiguous()
+    if product.packs[1]:
+        b = b.contiguous()
+    vectors = None
+    if operands > 3 and (addend := call[3]) is not None:
+        vectors = {"bias": addend.data_ptr()}
         if product.copies_addend:
             out.copy_(addend)
-        vectors["bias"] = addend.data_ptr()
-        scalars = (
-            (arithmetic.alpha, product.problem.beta)
-            if arithmetic.alpha != 1 or product.problem.beta
-            else None
-        )
-    if scale_a is not None and scale_b is not None:
-        vectors["scale_a"], vectors["scale_b"] = scale_b.data_ptr(), scale_a.data_ptr()
+    if operands > 5:
+        vectors = {**(vectors or {}), "scale_a": call[6].data_ptr(), "scale_b": call[5].data_ptr()}
     d, prepared = out.data_ptr(), route.prepared
-    launched = prepared and prepared.launch(b.data_ptr(), a.data_ptr(), d, d, vectors, scalars, outcome)
-    return out if launched else None
+    if prepared and prepared.launch(b.data_ptr(), a.data_ptr(), d, d, vectors, product.scalars, outcome):
+        return out
+    return None
 
 
-def _overlaps_an_input(call: Call, out: Tensor) -> bool:
-    def addresses(x: Tensor) -> tuple[int, int]:
-        start = x.data_ptr()
-        return start, start + _span_bytes(x.shape, x.stride(), x.dtype)
-
-    start, end = addresses(out)
-    inputs = (call.a, call.b) if call.addend is None or call.addend is out else (call.a, call.b, call.addend)
-    return any(low < end and start < high for low, high in map(addresses, inputs))
-
-
-@lru_cache(maxsize=4096)
-def _span_bytes(shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype) -> int:
-    return (1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))) * dtype.itemsize
+def _output_overlaps_an_input(call: Call, product: Product) -> bool:
+    start = call[4].data_ptr()
+    end = start + product.spans_bytes[3]
+    for operand, span_bytes in zip(call[1:4], product.spans_bytes, strict=False):
+        if span_bytes and start - span_bytes < operand.data_ptr() < end:
+            return True
+    return False
 
 
-@lru_cache(maxsize=MAX_ROUTES)
-def route_of(
-    thread: int, stream: int, capturing: bool, compute: str | None, arithmetic: Arithmetic, *layouts: Any
-) -> Route:
-    """The arguments are everything that decides what runs, though the first four are only part of the key."""
-    began_s = time.monotonic()
-    a, b, *others = (fields and Layout(*fields) for fields in layouts)
-    if not clients.serves(a.device):
-        return _untunable_route("products on the CPU, beside a GPU", _CPU)
-    try:
-        return Route(describe(arithmetic, a, b, *others), a.device, fast_accum=arithmetic.fast_accum)
-    except NoProblem as error:
-        return _untunable_route(str(error), a.device)
-    finally:
-        gate.charge(2 * (time.monotonic() - began_s))  # looking it up will take about as long again
-
-
-@lru_cache(maxsize=256)
-def _untunable_route(kind: str, device: torch.device) -> Route:
-    return Route(kind, device)
+def _note_failure(error: Exception) -> None:
+    # After running out of memory, PyTorch will do so too, and raise its own error.
+    if type(error) not in _failures and not isinstance(error, torch.OutOfMemoryError):
+        _failures.add(type(error))
+        _log.warning("gemmtune: PyTorch runs the products on which gemmtune fails", exc_info=error)
 
 
 @lru_cache(maxsize=256)

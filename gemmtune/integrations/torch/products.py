@@ -8,7 +8,7 @@ from torch import Tensor
 from gemmtune.client.arguments import alignment_fields
 from gemmtune.client.operands import packed_strides
 from gemmtune.client.shapes import Shape
-from gemmtune.integrations.torch.settings import compute_type
+from gemmtune.integrations.torch.settings import COMPUTE_TYPES
 from gemmtune.model import Problem, explain
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
 
@@ -28,6 +28,17 @@ class Layout(NamedTuple):
     device: torch.device
     offset_bytes: int = 0  # of its address, from the alignment that every kernel accepts
 
+    @classmethod
+    def of(cls, x: Tensor | None) -> "Layout | None":
+        if x is None:
+            return None
+        return cls(tuple(x.shape), x.stride(), x.dtype, x.device, x.data_ptr() % KERNEL_ALIGNMENT_BYTES)
+
+    @property
+    def span_bytes(self) -> int:
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.dtype.itemsize
+
     @property
     def is_vector(self) -> bool:
         """Whether every row is the same contiguous one."""
@@ -35,13 +46,6 @@ class Layout(NamedTuple):
             size == 1 or not step for size, step in zip(self.shape[:-1], self.strides, strict=False)
         )
         return bool(self.shape) and rows_repeat and (self.strides[-1] == 1 or self.shape[-1] == 1)
-
-
-def layout_fields(x: Tensor | None) -> tuple[Any, ...] | None:
-    """For `Layout(*fields)`. A plain tuple is quicker to make, and each operand of each call needs one."""
-    if x is None:
-        return None
-    return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % KERNEL_ALIGNMENT_BYTES
 
 
 class Arithmetic(NamedTuple):
@@ -57,6 +61,10 @@ class Arithmetic(NamedTuple):
     fast_accum: bool = False
 
 
+# The arguments of `describe`, with tensors in place of their layouts. Those at the end may be left out.
+Call = tuple[Any, ...]
+
+
 class Product(NamedTuple):
     """A problem, and how a call's operands become the problem's."""
 
@@ -65,6 +73,9 @@ class Product(NamedTuple):
     dtype: torch.dtype
     packs: tuple[bool, bool]  # whether a and b must be copied first, as PyTorch would copy them
     copies_addend: bool  # to the output, which the kernel then adds to
+    scalars: tuple[float, float] | None  # alpha and beta, unless they are 1 and 0
+    spans_bytes: tuple[int, ...]  # with an `out`: of a, b, an addend that is not `out`, and `out`
+    fast_accum: bool
 
 
 def describe(
@@ -85,7 +96,8 @@ def describe(
         raise NoProblem("empty products")
     shape, dtype = (*a.shape[:-1], b.shape[-1]), _output_type(arithmetic, a, b)
     fields: dict[str, Any] = {"b_type": a.dtype, "d_type": dtype, "alpha": arithmetic.alpha}
-    fields["compute_type"] = compute_type(a.dtype) if a.device.type == "cuda" else None
+    if a.device.type == "cuda" and a.dtype in COMPUTE_TYPES:
+        fields["compute_type"] = COMPUTE_TYPES[a.dtype]()
     if out:
         _check_output(out, shape, dtype)
     if scale_a and scale_b:
@@ -100,8 +112,17 @@ def describe(
     fields["epilogue"] = epilogue_of(arithmetic.activation, has_bias=bias is not None)
     run_a, run_b = _as_run(a), _as_run(b)
     problem = _problem(run_a, run_b, bias, out, fields)
-    copies_addend = bool(problem.beta) and not arithmetic.adds_to_out
-    return Product(problem, shape, dtype, (run_a is not a, run_b is not b), copies_addend)
+    inputs = (a, b, None if arithmetic.adds_to_out else addend)
+    return Product(
+        problem,
+        shape,
+        dtype,
+        packs=(run_a is not a, run_b is not b),
+        copies_addend=bool(problem.beta) and not arithmetic.adds_to_out,
+        scalars=None if (problem.alpha, problem.beta) == (1, 0) else (problem.alpha, problem.beta),
+        spans_bytes=tuple(x.span_bytes if x else 0 for x in (*inputs, out)) if out else (),
+        fast_accum=arithmetic.fast_accum,
+    )
 
 
 def _problem(

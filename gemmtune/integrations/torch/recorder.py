@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gemmtune.integrations.torch.products import Layout, NoProblem, describe, layout_fields
+from gemmtune.integrations.torch.products import Layout, NoProblem, describe
 from gemmtune.integrations.torch.signatures import READERS
 from gemmtune.integrations.workload_file import write_workload
 from gemmtune.model import Demand, Problem
@@ -102,4 +102,4 @@ class _Recorder(TorchDispatchMode):
 def _layout(x: Any) -> Any:
     if x is not None and (x.layout is not torch.strided or x.is_nested):
         raise NoProblem("products of sparse or nested tensors")
-    return (fields := layout_fields(x)) and Layout(*fields)
+    return Layout.of(x)

@@ -8,11 +8,12 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from gemmtune.client.stats import MISS, PAUSE
+from gemmtune.client.stats import MISS
 from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.count_file import CountFile, label_of
 from gemmtune.integrations.run_counts import ENDED, STARTED
 from gemmtune.integrations.torch import graphs
+from gemmtune.integrations.torch.gate import FREE_CALLS
 from gemmtune.integrations.torch.routes import MAX_ROUTES, Route
 
 _Lines = tuple[tuple[CountFile, bytes], ...]
@@ -29,30 +30,50 @@ class Reporter:
         except OSError as error:
             raise GemmtuneError(f"cannot write {error.filename}: {error.strerror}") from error
         self._lines = lru_cache(maxsize=MAX_ROUTES)(self._lines_of)
+        self._calls = 0
+        self._unwritten: dict[tuple[Route, str], int] = {}
         if record:
             _count_replays()
-        self._note(STARTED)
-        atexit.register(self._note, ENDED)
+        self.note(STARTED)
+        atexit.register(self.note, ENDED)
+        os.register_at_fork(after_in_child=self._after_fork)
 
-    def observe(self, route: Route, outcome: str, captured: bool) -> None:
-        lines = self._lines(route, outcome, os.getpid())
-        _add(lines, 1)
-        if captured and self._record:
-            _captured[lines] += 1
+    def observe(self, route: Route, outcome: str) -> None:
+        """Writing takes microseconds. A recording needs every call at once, but a summary can lag."""
+        self._calls += 1
+        key, unwritten = (route, outcome), self._unwritten
+        if key in unwritten:
+            unwritten[key] += 1
+        else:
+            lines = self._lines(route, outcome)
+            _add(lines, 1)
+            if self._record and route.capturing:
+                _captured[lines] += 1
+            elif not self._record and self._calls > FREE_CALLS:
+                unwritten[key] = 0
+        if not self._calls % FREE_CALLS:
+            self._catch_up()
 
-    def note_pause(self) -> None:
-        self._note(PAUSE)
-
-    def _note(self, outcome: str) -> None:
+    def note(self, event: str) -> None:
+        self._catch_up()
         if self._outcomes:
-            _add(((self._outcomes, label_of({"pid": os.getpid(), "outcome": outcome})),), 1)
+            _add(((self._outcomes, label_of({"pid": os.getpid(), "outcome": event})),), 1)
 
-    def _lines_of(self, route: Route, outcome: str, pid: int) -> _Lines:
+    def _catch_up(self) -> None:
+        unwritten, self._unwritten = self._unwritten, {}
+        for key, calls in list(unwritten.items()):
+            _add(self._lines(*key), calls)
+
+    def _after_fork(self) -> None:
+        self._calls, self._unwritten = 0, {}
+        self._lines.cache_clear()
+
+    def _lines_of(self, route: Route, outcome: str) -> _Lines:
         lines, problem = [], route.product and route.product.problem.model_dump(mode="json")
         if self._record and problem:
             lines.append((self._record, label_of(problem)))
         if self._outcomes:
-            fields: dict[str, Any] = {"pid": pid, "outcome": outcome}
+            fields: dict[str, Any] = {"pid": os.getpid(), "outcome": outcome}
             if outcome == MISS and route.client:
                 fields |= {"problem": problem, "target": route.client.target.model_dump(mode="json")}
             lines.append((self._outcomes, label_of(fields)))

@@ -1,51 +1,77 @@
-"""Deciding between a tuned kernel and PyTorch, for one thread's calls with the same arguments."""
+"""Deciding between a tuned kernel and PyTorch. All that can be is worked out once, and kept in a Route."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from threading import get_ident
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from gemmtune.client import Client
+from gemmtune.client.operands import packed_strides
 from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, TUNED, UNTUNABLE
 from gemmtune.errors import GemmtuneError
-from gemmtune.integrations.torch import clients, settings
-from gemmtune.integrations.torch.products import Product
+from gemmtune.integrations.torch import clients
+from gemmtune.integrations.torch.products import Call, Layout, NoProblem, Product
+from gemmtune.integrations.torch.settings import COMPUTE_TYPES, refusal
 from gemmtune.model import Result
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 
 MAX_ROUTES = 1 << 15
 LAUNCHING = (TUNED, BORROWED)
 
+_C: Any = torch._C  # the public functions for streams and allocation take longer than the launch itself
+_routes: dict[tuple[Any, ...], "Route"] = {}
+
+
+class Caller(NamedTuple):
+    thread: int
+    in_backward: bool
+
 
 class Route:
-    __slots__ = (
-        *("product", "device", "prepared", "client", "gain_us", "time_us"),
-        *("_fast_accum", "_on_gpu", "_outcome", "_result", "_may_bind"),
-    )
+    """For one thread's calls with the same arguments on one stream."""
 
-    def __init__(self, product: Product | str, device: torch.device, *, fast_accum: bool = False) -> None:
+    def __init__(self, product: Product | str, device: torch.device, stream: int, capturing: bool) -> None:
         """A text in place of the product names a kind that cannot be tuned."""
+        self.device, self.on_gpu, self.capturing = device, device.type == "cuda", capturing
+        threading.current_thread()  # has Python list a thread that PyTorch started
+        self.caller = Caller(get_ident(), in_backward=_C._current_graph_task_id() >= 0)
         self.product = None if isinstance(product, str) else product
-        self.device, self._on_gpu, self._fast_accum = device, device.type == "cuda", fast_accum
         self.prepared: PreparedGemm | None = None
         self.client: Client | None = None  # kept open by this reference
         self.gain_us = 0.0  # of one launch, over PyTorch's
         self.time_us = 0.0  # of one launch, if it is known
-        self._outcome = f"{UNTUNABLE}{product}" if isinstance(product, str) else ""
+        self._stream = stream
+        self._torch_stream: torch.cuda.Stream | None = None
         self._result: Result | None = None
         self._may_bind = self.product is not None
+        self._outcome = f"{UNTUNABLE}{product}" if isinstance(product, str) else ""
+        if self.product:
+            guards, shape = _C._dynamo.guards, self.product.shape
+            allocate = guards._empty_strided_cuda if self.on_gpu else guards._empty_strided_cpu
+            self.new_output: Callable[[], Tensor] = partial(
+                allocate, shape, packed_strides(shape), self.product.dtype
+            )
+            self._output_type = self.product.problem.d_type
 
-    def decide(self, stream: int, capturing: bool) -> str:
+    def decide(self) -> str:
         """One of LAUNCHING if `prepared` is to run. Otherwise what the call counts as."""
         prepared = self.prepared
         if prepared is None or not prepared.is_current:
-            prepared = self._bind(stream, capturing) if self._may_bind else None
+            prepared = self._bind() if self._may_bind else None
             if prepared is None:
                 return self._outcome
             self._weigh(prepared)
         elif prepared.result is not self._result:  # a launch has failed
             self._weigh(prepared)
-        if self._outcome not in LAUNCHING or self.product is None:
-            return self._outcome
-        output_type = self.product.problem.d_type
-        return settings.refusal(output_type, is_lossy=prepared.is_lossy, on_gpu=self._on_gpu) or self._outcome
+        outcome = self._outcome
+        if outcome not in LAUNCHING:
+            return outcome
+        return refusal(self._output_type, prepared.is_lossy, self.on_gpu) or outcome
 
     def count(self, outcome: str) -> None:
         """For a call that PyTorch ran."""
@@ -54,31 +80,84 @@ class Route:
         else:
             self.prepared.count(outcome)
 
+    def torch_stream(self) -> torch.cuda.Stream:
+        if self._torch_stream is None:
+            self._torch_stream = torch.cuda.current_stream()
+        return self._torch_stream
+
     def _weigh(self, prepared: PreparedGemm) -> None:
         result = self._result = prepared.result
-        gain_us = result and result.gain_over_pytorch_us(fast_accum=self._fast_accum)
+        fast_accum = bool(self.product and self.product.fast_accum)
+        gain_us = result.gain_over_pytorch_us(fast_accum=fast_accum) if result else None
         self.gain_us, self.time_us = gain_us or 0.0, result.time_us if result else 0.0
         if result is None:
             self._outcome = prepared.outcome
         elif gain_us is None:
             self._outcome = KEPT_DEFAULT
-        elif "gelu" in result.problem.epilogue and not self._on_gpu:
+        elif "gelu" in result.problem.epilogue and not self.on_gpu:
             self._outcome = "exact_gelu"
         else:  # also for the library's default, if PyTorch runs something slower
             self._outcome = BORROWED if prepared.outcome == BORROWED else TUNED
 
-    def _bind(self, stream: int, capturing: bool) -> PreparedGemm | None:
+    def _bind(self) -> PreparedGemm | None:
         self.prepared, self.gain_us, self._outcome = None, 0.0, "no_client"
         self.client = clients.client_for(self.device)
         if self.product and self.client:
             dispatcher = self.client.dispatcher
             try:
                 with dispatcher.on_device():
-                    self.prepared = dispatcher.bind(self.product.problem, stream)
+                    self.prepared = dispatcher.bind(self.product.problem, self._stream)
             except GemmtuneError as error:  # no memory for a workspace, or none ready for this capture
                 self._outcome = "no_workspace"
                 message = f"PyTorch runs the GEMMs of a stream, because {error}"
                 dispatcher.warnings.warn_once("stream", message)
         # Neither a client nor a workspace can be made during a capture, so the next capture tries again.
-        self._may_bind = self.prepared is not None or capturing
+        self._may_bind = self.prepared is not None or self.capturing
         return self.prepared
+
+
+def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> Route:
+    """`gpu` is the current device's index, or -1 for the CPU. This is the hot path, so it calls little."""
+    a, b = call[1], call[2]
+    dtype = a.dtype
+    if gpu < 0:
+        stream, capturing, compute = 0, False, None
+    else:
+        stream, capturing = _C._cuda_getCurrentRawStream(gpu), _C._cuda_isCurrentStreamCapturing()
+        compute = dtype in COMPUTE_TYPES and COMPUTE_TYPES[dtype]()
+    key: tuple[Any, ...] = (
+        get_ident(), gpu, stream, capturing, compute, describe, call[0],
+        a.shape, a.stride(), dtype, a.data_ptr() % KERNEL_ALIGNMENT_BYTES,
+        b.shape, b.stride(), b.dtype, b.data_ptr() % KERNEL_ALIGNMENT_BYTES, b.device,
+    )  # fmt: skip
+    for x in call[3:]:
+        if x is None:
+            key += (None,)
+        else:
+            key += (x.shape, x.stride(), x.dtype, x.data_ptr() % KERNEL_ALIGNMENT_BYTES, x.device)
+    if (route := _routes.get(key)) is None:
+        try:
+            product: Product | str = describe(call[0], *map(Layout.of, call[1:]))
+        except NoProblem as error:
+            product = str(error)
+        route = _keep(key, Route(product, a.device, stream, capturing))
+    return route
+
+
+def untunable_route(kind: str, device: torch.device, gpu: int) -> Route:
+    stream, capturing = (0, False)
+    if gpu >= 0:
+        stream, capturing = _C._cuda_getCurrentRawStream(gpu), _C._cuda_isCurrentStreamCapturing()
+    key = (get_ident(), device, stream, capturing, kind)
+    return _routes.get(key) or _keep(key, Route(kind, device, stream, capturing))
+
+
+def forget_routes() -> None:
+    _routes.clear()
+
+
+def _keep(key: tuple[Any, ...], route: Route) -> Route:
+    if len(_routes) >= MAX_ROUTES:
+        _routes.clear()
+    _routes[key] = route
+    return route

@@ -1,31 +1,21 @@
 """The ATen operators that multiply matrices, and the meaning of their arguments."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from gemmtune.integrations.torch.products import Arithmetic, NoProblem
+from gemmtune.integrations.torch.products import Arithmetic, Call, NoProblem
 
 _RECIPES = {(0,): "scalar", (1,): "row"}  # torch.nn.functional.ScalingType
 
 
-class Call(NamedTuple):
-    """In the order of `products.describe`."""
-
-    arithmetic: Arithmetic
-    a: Tensor
-    b: Tensor
-    addend: Tensor | None = None
-    out: Tensor | None = None
-    scale_a: Tensor | None = None
-    scale_b: Tensor | None = None
-
-
 # Takes an operator's arguments. Raises NoProblem.
 Reader = Callable[..., Call]
+# Finding one takes a third of the time of making it, and every call needs one.
+_arithmetic = lru_cache(maxsize=256)(Arithmetic)
 
 
 def _plain(
@@ -36,7 +26,8 @@ def _plain(
     *,
     out: Tensor | None = None,
 ) -> Call:
-    return Call(Arithmetic(operator, out_dtype=out_dtype), a, b, None, out)
+    arithmetic = _arithmetic(operator, 1, 1, None, out_dtype)
+    return (arithmetic, a, b) if out is None else (arithmetic, a, b, None, out)
 
 
 def _adding(
@@ -53,7 +44,7 @@ def _adding(
 ) -> Call:
     if out_dtype is not None:
         raise NoProblem("addmm and baddbmm with `out_dtype`")
-    return Call(Arithmetic(operator, alpha, beta, activation, adds_to_out=out is addend), a, b, addend, out)
+    return _arithmetic(operator, alpha, beta, activation, None, out is addend), a, b, addend, out
 
 
 def _in_place(operator: Literal["mm", "bmm"], out: Tensor, *factors: Tensor, **scalars: Any) -> Call:
@@ -80,8 +71,8 @@ def _scaled(
     if scale_result is not None:
         raise NoProblem("fp8 with a scale for the output")
     dtype = out.dtype if out is not None and out_dtype is None else out_dtype
-    arithmetic = Arithmetic("scaled_mm", out_dtype=dtype, scales=scales, fast_accum=use_fast_accum)
-    return Call(arithmetic, a, b, bias, out, scale_a, scale_b)
+    arithmetic = _arithmetic("scaled_mm", out_dtype=dtype, scales=scales, fast_accum=use_fast_accum)
+    return arithmetic, a, b, bias, out, scale_a, scale_b
 
 
 def _scaled_by_recipe(
