@@ -39,6 +39,7 @@ class PyTorchPlan:
         self._problem, self._device = problem, _torch_device(device)
         self._layouts = {name: spec.layout for name, spec in operands_of(problem).items()}
         self._vectors: dict[str, Tensor] = {}
+        self._calls: dict[tuple[Solution, int, int, int], Callable[[], object]] = {}
         if not _has_a_call(problem):
             raise Unfit("unsupported", f"PyTorch has no call for {problem}")
         settings = torch.backends.cuda.matmul
@@ -50,9 +51,11 @@ class PyTorchPlan:
 
     def set_scalars(self, alpha: float, beta: float) -> None:
         self._problem = self._problem.replace(alpha=alpha, beta=beta)
+        self._calls.clear()
 
     def set_vectors(self, pointers: Mapping[str, int]) -> None:
         self._vectors = {name: self._view(self._layouts[name], at).view(-1) for name, at in pointers.items()}
+        self._calls.clear()
 
     def default(self, workspace_bytes: int) -> "PyTorchKernel":
         return self.rebuild(PLAIN_CALL, workspace_bytes)
@@ -67,12 +70,19 @@ class PyTorchPlan:
         """The memory is the tuner's."""
 
     def run(self, call: Solution, a: int, b: int, d: int, stream: int) -> None:
+        # Where there is no graph, as on the CPU, making the views would count as PyTorch's time.
+        if (key := (call, a, b, d)) not in self._calls:
+            self._calls[key] = self._bound(*key)
+        on_gpu = self._device.type == "cuda"
+        with torch.cuda.stream(_torch.cuda.ExternalStream(stream, self._device)) if on_gpu else nullcontext():
+            self._calls[key]()
+
+    def _bound(self, call: Solution, a: int, b: int, d: int) -> Callable[[], object]:
         """A column-major matrix reads as its transpose here, so the product is op(B)' op(A)'."""
         problem = self._problem
         left, right = self._view(problem.b, b, problem.trans_b), self._view(problem.a, a, problem.trans_a)
-        out, on_gpu = self._view(problem.d, d), self._device.type == "cuda"
-        with torch.cuda.stream(_torch.cuda.ExternalStream(stream, self._device)) if on_gpu else nullcontext():
-            self._operator(out, fast_accum=call == FAST_ACCUM_CALL)(left, right, out=out)
+        out = self._view(problem.d, d)
+        return partial(self._operator(out, fast_accum=call == FAST_ACCUM_CALL), left, right, out=out)
 
     def _operator(self, out: Tensor, *, fast_accum: bool) -> Callable[..., object]:
         problem, bias = self._problem, self._vectors.get("bias")

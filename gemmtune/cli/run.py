@@ -49,9 +49,7 @@ def run(
         outcomes = Path(scratch.name)
         variables = options.variables(outcomes, record)
         require_runnable(command)
-        if record:
-            workload_file.require_recording(record)
-            workload_file.write_workload(record, [])
+        _empty_files(record, summary)
         status, _ = run_command(command, variables)
         try:
             counts = read_run_counts(outcomes)
@@ -60,6 +58,17 @@ def run(
             with suppress(OSError):
                 fail(f"gemmtune could not finish its report: {message_for(error) or repr(error)}")
     exit_like(status)
+
+
+def _empty_files(record: Path | None, summary: Path | None) -> None:
+    """A file that cannot be written is found now, and not after hours of work."""
+    if record:
+        workload_file.require_recording(record)
+    if summary and not (summary.is_fifo() or summary.is_char_device()):
+        workload_file.require_own_file(summary, b'{"hits":', "a summary")
+        write_atomically(summary, [])
+    if record:
+        workload_file.write_workload(record, [])
 
 
 def _finish(

@@ -4,6 +4,7 @@ Each thread appends a line of its own for each thing that it counts, and then ov
 line at every call. Nothing waits in a buffer, so neither SIGKILL nor `os._exit` loses a count.
 """
 
+import errno
 import json
 import os
 import threading
@@ -43,11 +44,14 @@ class CountFile:
             place[1] += calls
             os.pwrite(self._overwriting, _NUMBER % place[1], place[0])
             return
-        number = _NUMBER % calls
+        line = label + _NUMBER % calls + _LINE_END
         with self._append_lock:
-            os.write(self._appending, label + number + _LINE_END)
-            end = os.lseek(self._appending, 0, os.SEEK_CUR)
-        self._places[key] = [end - len(number + _LINE_END), calls]
+            written_bytes = os.write(self._appending, line)
+            start = os.lseek(self._appending, 0, os.SEEK_CUR) - written_bytes
+        if written_bytes < len(line):
+            os.pwrite(self._overwriting, b"\n" * written_bytes, start)  # or the fragment spoils the next line
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path))
+        self._places[key] = [start + len(label), calls]
 
     def _open(self) -> None:
         # Two descriptors, as Linux appends even a positioned write to a file that was opened for appending.

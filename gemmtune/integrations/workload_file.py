@@ -21,14 +21,17 @@ def write_workload(path: Path, demands: Iterable[Demand]) -> None:
 
 
 def require_recording(path: Path) -> None:
-    """So that a slip such as `--record train.py` costs nothing."""
-    if not path.exists():
-        return
-    if not path.is_file():
+    if path.exists() and not path.is_file():
         raise GemmtuneError(f"cannot record to {path}: it is not a plain file")
-    with path.open("rb") as file:
-        if file.read(len(_START)) not in (b"", _START):
-            raise GemmtuneError(f"{path} holds something other than a recording; record to another file")
+    require_own_file(path, _START, "a recording")
+
+
+def require_own_file(path: Path, start: bytes, kind: str) -> None:
+    """Refuse a file that begins otherwise, so that a slip such as `--record train.py` costs nothing."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(start)) not in (b"", start):
+                raise GemmtuneError(f"{path} holds something other than {kind}; name another file")
 
 
 def merge_lines(path: Path) -> list[Demand]:

@@ -1,7 +1,7 @@
 import pytest
 
 from gemmtune import Solution
-from gemmtune.model import Timing
+from gemmtune.model import Baseline, Timing
 from gemmtune.model.neighbours import borrow
 from tests.client.cpu import DEFAULT, LAYER, TUNED, random, tuned
 
@@ -45,6 +45,23 @@ def test_the_winner_whose_weaker_side_is_stronger_is_lent():
 )
 def test_nothing_is_lent_without_support_from_both_sides(family):
     assert borrow(LAYER.with_n(20), family) is None
+
+
+@pytest.mark.parametrize(
+    ("below", "above", "gain_us"),
+    [
+        ((60, True), (80, True), 30),
+        ((60, True), (39, False), None),
+        (None, (39, False), None),
+        (None, None, 10),
+    ],
+)
+def test_a_lent_winner_has_beaten_pytorch_only_if_it_never_lost_to_it(below, above, gain_us):
+    family = [
+        tuned(LAYER.with_n(n), pytorch=raced and Baseline(version="2", time_us=raced[0], is_beaten=raced[1]))
+        for n, raced in ((16, below), (24, above))
+    ]
+    assert borrow(LAYER.with_n(20), family).gain_over_pytorch_us() == pytest.approx(gain_us)
 
 
 def test_a_winner_that_needs_too_much_workspace_is_not_lent():

@@ -1,4 +1,4 @@
-"""Taking gemmtune out of the path of eager calls and putting it back, as `payoff.py` decides."""
+"""Taking gemmtune out of the path of eager calls and putting it back, as `Payoff` decides."""
 
 import os
 import threading
@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from gemmtune.integrations.payoff import CALLS_PER_PROBE, Mode, Payoff, Period
 from gemmtune.integrations.torch.meeting import Meeting
-from gemmtune.integrations.torch.payoff import CALLS_PER_PROBE, Mode, Payoff, Period
 from gemmtune.integrations.torch.routes import Caller, Route
 
 # So many of a process's first calls run their tuned kernels and are counted, whatever that costs.

@@ -12,10 +12,10 @@ from pydantic_settings import BaseSettings
 from gemmtune.client import Client
 from gemmtune.client.options import Options, read_variables
 from gemmtune.client.stats import MISS, PAUSE
+from gemmtune.integrations.payoff import Mode
 from gemmtune.integrations.summary import summary_lines
 from gemmtune.integrations.torch import clients, graphs, operators
 from gemmtune.integrations.torch.gate import gates
-from gemmtune.integrations.torch.payoff import Mode
 from gemmtune.integrations.torch.reporting import Reporter
 from gemmtune.integrations.torch.routes import forget_routes
 

@@ -15,6 +15,7 @@ from gemmtune.integrations.run_counts import ENDED, STARTED
 from gemmtune.integrations.torch import graphs
 from gemmtune.integrations.torch.gate import FREE_CALLS
 from gemmtune.integrations.torch.routes import MAX_ROUTES, Route
+from gemmtune.integrations.workload_file import require_recording
 
 _Lines = tuple[tuple[CountFile, bytes], ...]
 
@@ -26,6 +27,8 @@ _captured: Counter[_Lines] = Counter()
 class Reporter:
     def __init__(self, record: Path | None, outcomes: Path | None) -> None:
         try:
+            if record:
+                require_recording(record)
             self._record, self._outcomes = (path and CountFile(path) for path in (record, outcomes))
         except OSError as error:
             raise GemmtuneError(f"cannot write {error.filename}: {error.strerror}") from error

@@ -1,0 +1,73 @@
+"""`gemmtune bench`, on commands that tell by a variable which way they are run."""
+
+import signal
+
+import pytest
+
+from tests.support.waiting import started
+
+
+def printing(untuned, tuned):
+    return ("--", "sh", "-c", f'if [ "$GEMMTUNE_RUN" = 1 ]; then {tuned}; else {untuned}; fi')
+
+
+def test_the_last_figure_is_compared_and_each_way_goes_first_as_often(cli, tmp_path):
+    log = tmp_path / "order"
+    command = printing(
+        f"printf u >>{log}; echo 1 tokens/s; echo 1,000.0 tokens/s",
+        f"printf t >>{log}; printf '\\377 1 tokens/s\\r1250 tokens/s' >&2",
+    )
+    done = cli("bench", "--metric", r"([\d,.]+) tokens/s", "--higher-is-better", "--pairs", 6, *command)
+    assert done.stdout.splitlines() == [
+        "Median figure (higher is better): 1,000 untuned, 1,250 tuned.",
+        "Faster with tuning: 1.250x (95% interval 1.250 to 1.250, 6 pairs).",
+    ]
+    assert "no call ran a tuned kernel" in done.stderr
+    order = log.read_text()
+    assert sorted(order[at : at + 2] for at in range(1, len(order), 2)) == ["tu"] * 3 + ["ut"] * 3
+
+
+@pytest.mark.parametrize(
+    ("tuned", "pairs", "outcome"), [(4, 6, "slower"), (1, 6, "faster"), (2, 6, "noise"), (1, 5, "noise")]
+)
+def test_a_figure_is_a_time_unless_said_otherwise(cli, tuned, pairs, outcome):
+    command = printing("echo 2", f"echo {tuned}")
+    (line,) = cli("bench", "--metric", r"\d+", "--pairs", pairs, "--json", *command).objects
+    assert (line["outcome"], line["ratio"]) == (outcome, pytest.approx(2 / tuned))
+    assert (line["interval"] is None) == (pairs < 6)
+
+
+def test_without_a_metric_the_wall_time_counts(cli):
+    (line,) = cli("bench", "--pairs", 1, "--warm-up", 0, "--json", *printing("sleep 0.3", "true")).objects
+    assert line["untuned"][0] >= 0.3
+
+
+def test_an_untuned_run_also_switches_off_a_program_that_enables_gemmtune_itself(cli):
+    command = ("--", "sh", "-c", 'echo "1${GEMMTUNE_DISABLE:-0}"')
+    (line,) = cli("bench", "--metric", r"\d+", "--pairs", 1, "--json", *command).objects
+    assert (line["untuned"], line["tuned"]) == ([11], [10])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "messages"),
+    [
+        (printing("echo '[red]out of memory'; exit 3", "true"), 1, ["| [red]out of", "3 in a run without"]),
+        (("--metric", "took", *printing("echo", "echo hello")), 1, ["| hello", "matches nothing"]),
+        (("--metric", r"took \d", *printing("true", "echo took 5")), 1, ["'took 5'", "put (...)"]),
+        (("--metric", r"[\d,]+", *printing("true", "echo 1,5")), 1, ["'1,5'"]),
+        (("--metric", r"\d", *printing("true", "echo 0")), 1, ["not a positive number"]),
+        (("--metric", "(", "--", "true"), 1, ["not a regular expression"]),
+        (("--metric", "(a)(b)", "--", "true"), 1, ["one group"]),
+        (("--higher-is-better", "--", "true"), 2, ["--metric"]),
+        (("--", "no-such-program"), 127, ["no such command"]),
+    ],
+)
+def test_a_failure_is_explained_and_gives_no_ratio(cli, arguments, status, messages):
+    done = cli("bench", *arguments, status=status)
+    assert [message for message in messages if message not in done.stderr] == []
+    assert not done.stdout
+
+
+def test_a_signal_ends_the_run_and_the_benchmark():
+    with started("bench", "--", "sh", "-c", "kill -TERM $PPID; exec sleep 600") as process:
+        assert (process.stdout.read(), process.wait()) == ("", -signal.SIGTERM)

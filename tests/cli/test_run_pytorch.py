@@ -1,0 +1,150 @@
+"""`gemmtune run` and its variables, on PyTorch programs that do not import gemmtune."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from gemmtune import Problem
+from gemmtune.cache.database import Database
+from gemmtune.client.api import Api
+from tests.client.cpu import DEFAULT, LAYER, tuned
+from tests.support import lacking
+from tests.support.cli import run_gemmtune
+
+PRELUDE = """
+import multiprocessing, os, signal, sys, torch
+
+def multiply(tokens, times=1, out_features=7):
+    for _ in range(times):
+        assert (torch.ones(tokens, 12) @ torch.ones(out_features, 12).T == 12).all()
+"""
+
+
+@pytest.fixture
+def program(tmp_path):
+    """Writes a script, and gives the command that runs it."""
+    if not find_spec("torch"):
+        lacking("torch", "PyTorch is not installed")
+
+    def write(code):
+        (tmp_path / "app.py").write_text(PRELUDE + code)
+        return sys.executable, tmp_path / "app.py"
+
+    return write
+
+
+@pytest.fixture
+def db(tmp_path):
+    """Five tokens are tuned, at six the default won, and the result for seven was never checked."""
+    with Database(str(tmp_path / "results.db")) as cache:
+        cache.results.add(tuned())
+        cache.results.add(tuned(LAYER.with_n(6), DEFAULT, is_default=True, time_us=50))
+        cache.results.add(tuned(LAYER.with_n(7), "no such kernel"))
+    return tmp_path / "results.db"
+
+
+def calls_by_tokens(cli, path):
+    return {line["n"]: line["calls"] for line in cli("shapes", path, "--json").objects}
+
+
+def test_the_summary_tells_all_outcomes_apart(program, db, tmp_path):
+    command = program("""
+multiply(5, 4), multiply(6, 3), multiply(7, 2), multiply(8), multiply(9, 4)
+torch.ones(7, 12) @ torch.ones(12)
+print("torch._dynamo" in sys.modules)""")
+    done = run_gemmtune("run", "--db", db, "--summary", tmp_path / "summary.json", "--", *command)
+    assert done.stdout == "False\n"  # importing the compiler would add a second to every process
+    assert done.stderr.splitlines()[-9:] == [
+        "gemmtune saw 15 matrix products:",
+        "   4 ran a tuned kernel",
+        "   3 kept the default, as nothing was faster",
+        "   5 missed, as they are not tuned yet",
+        "   2 were refused",
+        "       2 unknown: this library has no such kernel",
+        "   1 cannot be tuned",
+        "       1 matrix-vector products",
+        "Not tuned: 2 problems. --record FILE lists them.",
+    ]
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["tuned"], summary["rejections"], summary["missed_problems"]) == (4, {"unknown": 2}, 2)
+
+
+def test_a_recording_has_every_call_of_processes_that_end_in_any_way(cli, program, tmp_path):
+    command = program("""
+def end(how):
+    multiply(5, 1500), multiply(how)
+    os._exit(0) if how == 1 else os.kill(os.getpid(), signal.SIGKILL)
+
+if __name__ == "__main__":
+    multiply(5, 2)
+    os.chdir("/")
+    for method, how in ("fork", 1), ("spawn", 2):
+        process = multiprocessing.get_context(method).Process(target=end, args=[how])
+        process.start(), process.join()
+    multiply(5, 3)
+    os.kill(os.getpid(), signal.SIGTERM)""")
+    done = run_gemmtune("run", "--record", "w.jsonl", "--", *command, cwd=tmp_path, status=-signal.SIGTERM)
+    assert calls_by_tokens(cli, tmp_path / "w.jsonl") == {5: 3005, 1: 1, 2: 1}
+    assert len((tmp_path / "w.jsonl").read_text().splitlines()) == 3
+    assert "3,007 matrix products in 3 processes" in done.stderr
+
+
+def test_every_rank_of_torchrun_runs_tuned_kernels(program, db):
+    _, script = program("multiply(5, 1 + int(os.environ['RANK']))")
+    launcher = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
+    done = run_gemmtune("run", "--db", db, "--", sys.executable, *launcher, script)
+    assert "3 matrix products in 2 processes:\n  3 ran a tuned kernel" in done.stderr
+
+
+def test_a_service_hears_the_misses_of_a_process_that_had_no_time_to_tell(program, server):
+    command = program("multiply(5, out_features=41); os._exit(0)")
+    run_gemmtune("run", "--server", server.url, "--timeout", "120", "--", *command)
+    with Api(server.url) as api:
+        assert Problem.linear(5, 12, 41, "f32").key in {each.problem.key for each in api.demand.most_wanted()}
+
+
+def test_variables_alone_do_the_same(cli, program, db, tmp_path):
+    variables = {"GEMMTUNE_RUN": "1", "GEMMTUNE_DB": str(db), "GEMMTUNE_RECORD": str(tmp_path / "w.jsonl")}
+    done = subprocess.run(
+        program("multiply(5, 2)"), env={**os.environ, **variables}, capture_output=True, text=True, check=True
+    )
+    assert "2 ran a tuned kernel" in done.stderr
+    assert calls_by_tokens(cli, tmp_path / "w.jsonl") == {5: 2}
+
+
+def test_without_the_variable_importing_pytorch_loads_only_the_entry_point(program):
+    code = "print(*[name for name in sys.modules if name.startswith('gemmtune')])"
+    done = subprocess.run(program(code), capture_output=True, text=True, check=True)
+    assert max(done.stdout.split(), key=len) == "gemmtune.autoload.gemmtune_autoload"
+    assert "gemmtune.model" not in done.stdout
+
+
+def test_a_program_runs_on_when_its_database_is_damaged(program, tmp_path):
+    (tmp_path / "bad.db").write_text("no database " * 100)
+    done = run_gemmtune("run", "--db", tmp_path / "bad.db", "--", *program("multiply(5); print('done')"))
+    assert done.stdout == "done\n"
+    assert "bad.db" in done.stderr
+
+
+def test_a_program_runs_on_when_gemmtune_cannot_be_loaded(program, tmp_path):
+    python, script = program("multiply(5); print('done')")
+    script.write_text(f"import sys; sys.modules['pydantic_settings'] = None\n{script.read_text()}")
+    done = run_gemmtune("run", "--", python, script)
+    assert done.stdout == "done\n"
+    assert "runs untuned" in done.stderr
+    assert "reached no process" in done.stderr
+
+
+def test_a_program_may_import_gemmtune_first_and_compile_a_drop_in(program, db):
+    python, script = program("""
+with torch.no_grad():
+    compiled = torch.compile(lambda x: gt.linear(x, torch.ones(7, 12)), backend="eager", fullgraph=True)
+    assert (compiled(torch.ones(5, 12)) == 12).all()""")
+    script.write_text(f"from gemmtune.integrations import torch as gt\n{script.read_text()}")
+    done = run_gemmtune("run", "--db", db, "--", python, script)
+    assert "1 matrix product:\n  1 ran a tuned kernel" in done.stderr
