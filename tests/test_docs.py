@@ -68,7 +68,7 @@ def test_the_marked_examples_of_a_page_run_in_order(page, tuning_server, tmp_pat
     blocks = TESTED_BLOCK.findall(text)
     assert len(blocks) == len(MARKER.findall(text)), "a marker must stand right above an sh or python block"
     script = as_script(blocks)
-    if "import torch" in script and not find_spec("torch"):
+    if re.search("import torch|examples/train.py", script) and not find_spec("torch"):
         lacking("torch", "PyTorch is not installed")
     folder = tmp_path / "page"
     shutil.copytree(ROOT / "examples", folder / "examples")

@@ -8,7 +8,7 @@ would, and replace nothing that another library may want to replace.
 import logging
 import warnings
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
+from functools import cache
 from threading import get_ident
 from time import monotonic
 from typing import Any
@@ -33,6 +33,7 @@ _log = logging.getLogger("gemmtune.client")
 observers: list[Callable[[Route, str], None]] = []
 _threads_in_product: set[int] = set()
 _failures: set[type] = set()
+_known_keys: dict[int, tuple[Any, str]] = {}
 
 
 class _Operators:
@@ -64,6 +65,8 @@ class _Operators:
 @cache
 def register() -> list[_Operators]:
     """Call once `gates.is_installed` is set: they start switched on."""
+    # A kernel has no way back to PyTorch without this, so if it fails, it must do so before there is one.
+    _keys_below(_C.DispatchKeySet(_C.DispatchKey.CPU))
     # PyTorch warns of the first override in a process. Get that over with now, on an operator of our own.
     with warnings.catch_warnings(action="ignore"):
         unused = _C._dispatch_library("FRAGMENT", "gemmtune", "")
@@ -79,7 +82,7 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         began_s, out, route = monotonic(), None, None
-        below, backend = _keys_below(keys.raw_repr())
+        below, backend = _known_keys.get(keys.raw_repr()) or _keys_below(keys)
         # PyTorch builds some products from others, and those are not the application's.
         if backend != "Meta" and not (_threads_in_product and get_ident() in _threads_in_product):
             try:
@@ -178,8 +181,7 @@ def _note_failure(error: Exception) -> None:
         _log.warning("gemmtune: PyTorch runs the products on which gemmtune fails", exc_info=error)
 
 
-@lru_cache(maxsize=256)
-def _keys_below(raw_keys: int) -> tuple[Any, str]:
+def _keys_below(keys: Any) -> tuple[Any, str]:
     """The dispatch keys for PyTorch's own kernel, and the name of the one that chooses it."""
-    below = _C.DispatchKeySet.from_raw_repr(raw_keys).remove(_C.DispatchKey.BackendSelect)
-    return below, below.highestPriorityTypeId().name
+    below = keys.remove(_C.DispatchKey.BackendSelect)
+    return _known_keys.setdefault(keys.raw_repr(), (below, below.highestPriorityTypeId().name))
