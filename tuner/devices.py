@@ -92,7 +92,7 @@ def _gpus() -> list[Device]:
         try:
             found += _of_kind(kind)
         except DeviceUnavailable as error:
-            if _seems_present(kind):
+            if seems_present(kind):
                 failure = error
     if failure and not found:
         raise DeviceUnavailable(
@@ -101,7 +101,7 @@ def _gpus() -> list[Device]:
     return found
 
 
-def _seems_present(kind: Kind) -> bool:
+def seems_present(kind: Kind) -> bool:
     hidden = any(os.environ.get(name) in ("", "-1") for name in _VISIBILITY[kind])
     return not hidden and Path(_DRIVER_FILES[kind]).exists()
 

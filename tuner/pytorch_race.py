@@ -6,7 +6,6 @@ from random import Random
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Baseline, Result, Solution
-from gemmtune.model.dtypes import is_fp8
 from gemmtune.tuner import sustained_load
 from gemmtune.tuner.backends.loading import FILE_VARIABLES, pytorch_built_for
 from gemmtune.tuner.budget import Budget
@@ -39,7 +38,7 @@ def is_wanted(device: Device) -> bool:
 def with_baselines(runner: Runner, result: Result, version: str, rng: Random) -> Result:
     """With each of PyTorch's calls that could be raced. Raises Rejected if one crashed or hung."""
     calls = {"pytorch": PLAIN_CALL}
-    if is_fp8(result.problem.a_type) and result.target.backend == "cublaslt":
+    if result.has_fast_accum:
         calls["pytorch_fast_accum"] = FAST_ACCUM_CALL
     raced = {field: _baseline(runner, result, call, version, rng) for field, call in calls.items()}
     return result.model_copy(update=raced)

@@ -12,6 +12,9 @@ from gemmtune.errors import GemmtuneError
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run one command and exit: 1 after a failure, 2 after wrong usage, 130 after Ctrl-C."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, as by `>&-`
+            setattr(sys, name, io.StringIO())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a name's letters
     try:

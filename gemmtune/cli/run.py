@@ -15,9 +15,9 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.output import fail, message_for, note, warn
 from gemmtune.cli.run_summary import print_run_summary
 from gemmtune.errors import GemmtuneError
-from gemmtune.integrations import workload_file
-from gemmtune.integrations.processes import exit_like, require_runnable, run_command
+from gemmtune.integrations.processes import NotRunnable, exit_like, require_runnable, run_command
 from gemmtune.integrations.run_counts import RunCounts, read_run_counts
+from gemmtune.integrations.workload_file import SharedRecording, require_own_file
 from gemmtune.units import counted
 
 
@@ -49,50 +49,60 @@ def run(
         outcomes = Path(scratch.name)
         variables = options.variables(outcomes, record)
         require_runnable(command)
-        _empty_files(record, summary)
-        status, _ = run_command(command, variables)
+        # A file that cannot be written is found now, and not after hours of work.
+        if summary and not (summary.is_fifo() or summary.is_char_device()):
+            require_own_file(summary, b'{"hits":', "a summary")
+            write_atomically(summary, [])
+        recording = SharedRecording(record) if record else None
         try:
-            counts = read_run_counts(outcomes)
-            _finish(counts, options, record, summary, quiet)
-        except Exception as error:  # the command's status must get through, whatever happens here
-            with suppress(OSError):
+            status, _ = run_command(command, variables)
+        except NotRunnable:
+            if recording:
+                recording.finish()
+            raise
+        # The command's status must get through. Rich raises SystemExit if stderr is a closed pipe.
+        with suppress(Exception, SystemExit):
+            try:
+                _finish(outcomes, options, recording, summary, quiet)
+            except Exception as error:
                 fail(f"gemmtune could not finish its report: {message_for(error) or repr(error)}")
     exit_like(status)
 
 
-def _empty_files(record: Path | None, summary: Path | None) -> None:
-    """A file that cannot be written is found now, and not after hours of work."""
-    if record:
-        workload_file.require_recording(record)
-    if summary and not (summary.is_fifo() or summary.is_char_device()):
-        workload_file.require_own_file(summary, b'{"hits":', "a summary")
-        write_atomically(summary, [])
-    if record:
-        workload_file.write_workload(record, [])
-
-
 def _finish(
-    counts: RunCounts, options: ApplicationOptions, record: Path | None, summary: Path | None, quiet: bool
+    outcomes: Path,
+    options: ApplicationOptions,
+    recording: SharedRecording | None,
+    summary: Path | None,
+    quiet: bool,
 ) -> None:
-    demands = workload_file.merge_lines(record) if record else []
+    advice = _finish_recording(recording) if recording else None
+    counts = read_run_counts(outcomes)
     if has_service := options.store_options.chosen_server is not None:
         _report_misses(counts, options)
-    if not quiet:
-        print_run_summary(counts)
-        if record:
-            problems = counted(len(demands), "problem")
-            note(f"Recorded {problems}." + f" Next: gemmtune tune {shlex.quote(str(record))}" * bool(demands))
-        elif counts.missed:
-            cure = (
-                "The service queues them if the token may submit."
-                if has_service
-                else "--record FILE lists them."
-            )
-            note(f"Not tuned: {counted(len(counts.missed), 'problem')}. {cure}")
     if summary:
         calls = counts.stats.model_dump(exclude={"results", "skipped", "etag", "error"})
         fields = {**calls, "processes": counts.processes, "missed_problems": len(counts.missed)}
         write_atomically(summary, [f"{json.dumps(fields)}\n"])
+    if quiet:
+        return
+    print_run_summary(counts)
+    if advice:
+        note(advice)
+    elif counts.missed:
+        cure = (
+            "The service queues them if the token may submit." if has_service else "--record FILE lists them."
+        )
+        note(f"Not tuned: {counted(len(counts.missed), 'problem')}. {cure}")
+
+
+def _finish_recording(recording: SharedRecording) -> str:
+    problems, is_final = recording.finish()
+    if not problems:
+        return "Recorded nothing; an earlier recording stays." if is_final else "Recorded nothing so far."
+    so_far = "" if is_final else " so far; other processes are still adding to the file"
+    next_step = shlex.join(["gemmtune", "tune", str(recording.path)])
+    return f"Recorded {counted(problems, 'problem')}{so_far}. Next: {next_step}"
 
 
 def _report_misses(counts: RunCounts, options: ApplicationOptions) -> None:

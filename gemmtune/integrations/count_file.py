@@ -5,10 +5,10 @@ line at every call. Nothing waits in a buffer, so neither SIGKILL nor `os._exit`
 """
 
 import errno
+import fcntl
 import json
 import os
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,14 +31,53 @@ def read_counts(path: Path) -> Iterator[dict[str, Any]]:
                 yield json.loads(line)
 
 
+def lock(descriptor: int, *, alone: bool) -> bool:
+    """Writers share a lock, and rewriting the file takes it alone. False if that cannot be had now."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+    except OSError as error:  # a file system without locks has to do without
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
 class CountFile:
+    """It is opened at the first count, so that a process with nothing to count holds no lock."""
+
     def __init__(self, path: Path) -> None:
+        self._writer: _Writer | None = None
         self._path = path.absolute()
-        self._open()
+        self._path.open("ab").close()
 
     def add(self, label: bytes, calls: int = 1) -> None:
-        if self._pid != os.getpid():
-            self._open()  # a forked child must not write into its parent's lines
+        writer = self._writer
+        if writer is None or not writer.is_usable():
+            writer = self._writer = _Writer(self._path)
+        writer.add(label, calls)
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer and writer.is_usable():
+            writer.close()
+
+
+class _Writer:
+    def __init__(self, path: Path) -> None:
+        # Two descriptors, as Linux appends even a positioned write to a file that was opened for appending.
+        self._appending = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        self._overwriting = os.open(path, os.O_WRONLY)
+        self._path, self._pid, self._file = path, os.getpid(), os.fstat(self._appending)
+        lock(self._appending, alone=False)
+        self._append_lock = threading.Lock()
+        self._places: dict[tuple[int, bytes], list[int]] = {}  # the number's offset, and its value
+
+    def is_usable(self) -> bool:
+        """Not in a forked child, nor once a daemon has closed every descriptor and reused the numbers."""
+        try:
+            return self._pid == os.getpid() and os.path.samestat(os.fstat(self._overwriting), self._file)
+        except OSError:
+            return False
+
+    def add(self, label: bytes, calls: int) -> None:
         key = (threading.get_ident(), label)
         if place := self._places.get(key):
             place[1] += calls
@@ -53,12 +92,6 @@ class CountFile:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path))
         self._places[key] = [start + len(label), calls]
 
-    def _open(self) -> None:
-        # Two descriptors, as Linux appends even a positioned write to a file that was opened for appending.
-        self._appending = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        self._overwriting = os.open(self._path, os.O_WRONLY)
-        for descriptor in (self._appending, self._overwriting):
-            weakref.finalize(self, os.close, descriptor).atexit = False
-        self._pid = os.getpid()
-        self._append_lock = threading.Lock()
-        self._places: dict[tuple[int, bytes], list[int]] = {}  # the number's offset, and its value
+    def close(self) -> None:
+        os.close(self._appending)
+        os.close(self._overwriting)

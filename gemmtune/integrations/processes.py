@@ -8,12 +8,12 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
 from gemmtune.errors import GemmtuneError
 
 _PR_SET_PDEATHSIG = 1
-_SI_KERNEL = 0x80
 # Job control is left out: the terminal stops and continues both processes by itself.
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
@@ -21,6 +21,8 @@ _FORWARDED = {
 }
 # Another thread may take the SIGCHLD, so the command's end is also looked for this often.
 _POLL_S = 0.2
+_WITNESS = (sys.executable, "-ISc", "import signal; signal.pause()")
+_GROUP_DELAY_S = 0.05  # systemd and Slurm signal a job's processes one after another
 
 
 class NotRunnable(GemmtuneError):
@@ -53,25 +55,36 @@ def run_command(
             os._exit(1)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    try:
+    def start_witness() -> subprocess.Popen[bytes]:
+        """An idle process in our group, which dies of a signal that is sent to the whole group."""
+
+        def before_witness() -> None:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            before_exec()
+
+        return subprocess.Popen(_WITNESS, stderr=subprocess.DEVNULL, preexec_fn=before_witness)
+
+    with ExitStack() as cleanup:
+        cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        witness, last_signal = start_witness(), None
+        cleanup.callback(lambda: _stop(witness))
         try:
             process = subprocess.Popen(
                 command, env=variables, close_fds=False, preexec_fn=before_exec, **streams
             )
         except OSError as error:
             raise NotRunnable(command[0], error) from error
-        last_signal = None
         # Until no signal is left, since one that came with the command's end would otherwise stop us.
         while (
             info := signal.sigtimedwait(awaited, _POLL_S * (process.poll() is None))
         ) or process.poll() is None:
             if info and info.si_signo != signal.SIGCHLD:
                 last_signal = info.si_signo
-                if not _went_to_whole_group(info):
-                    process.send_signal(info.si_signo)
+                if not _has_reached(process, witness, last_signal):
+                    process.send_signal(last_signal)
+                if witness.returncode is not None:
+                    witness = start_witness()
         return process.returncode, last_signal
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def exit_like(status: int) -> NoReturn:
@@ -84,6 +97,13 @@ def exit_like(status: int) -> NoReturn:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def _went_to_whole_group(info: signal.struct_siginfo) -> bool:
-    """Ctrl-C has reached the command already, and a second one would cut its clean-up short."""
-    return info.si_code == _SI_KERNEL and info.si_signo in (signal.SIGINT, signal.SIGQUIT)
+def _has_reached(process: subprocess.Popen[Any], witness: subprocess.Popen[bytes], number: int) -> bool:
+    """As Ctrl-C has. Many programs take a second signal as an order to cut their clean-up short."""
+    with suppress(subprocess.TimeoutExpired, ProcessLookupError):
+        return witness.wait(_GROUP_DELAY_S) == -number and os.getpgid(process.pid) == os.getpgrp()
+    return False
+
+
+def _stop(witness: subprocess.Popen[bytes]) -> None:
+    witness.kill()
+    witness.wait()

@@ -20,6 +20,7 @@ _REASONS = {
     "overridden": "another library has replaced PyTorch's operators",
     "batch_invariant": "vLLM's results are to be the same at every batch size",
     "exact_gelu": "PyTorch's GELU is exact on the CPU, and the kernel's is not",
+    "unraced": "PyTorch's use_fast_accum was not raced; `tune --force` beside PyTorch does that",
     "named_tensor": "an operand has named dimensions",
     "overlap": "the output overlaps an input",
     "eager": "outside a graph, the gain did not pay for the host's time",
@@ -54,5 +55,5 @@ def summary_lines(stats: Stats, where: str = "") -> list[str]:
 def _details(calls_by_kind: Mapping[str, int], width: int) -> Iterator[str]:
     ordered = sorted(calls_by_kind.items(), key=lambda item: -item[1])
     if rest := ordered[_MOST_KINDS:]:
-        ordered[_MOST_KINDS:] = [(counted(len(rest), "other kind"), sum(calls for _, calls in rest))]
+        ordered[_MOST_KINDS:] = [("of other kinds", sum(calls for _, calls in rest))]
     return (f"{calls:{width + 4},} {kind}" for kind, calls in ordered)

@@ -1,12 +1,12 @@
 """The file that a recording leaves: one problem a line, with its calls."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gemmtune.atomic import write_atomically
 from gemmtune.errors import GemmtuneError
-from gemmtune.integrations.count_file import read_counts
+from gemmtune.integrations.count_file import lock, read_counts
 from gemmtune.model import Demand, Problem
 from gemmtune.model.workload import merge_demands
 
@@ -14,10 +14,7 @@ _START = b'{"m":'
 
 
 def write_workload(path: Path, demands: Iterable[Demand]) -> None:
-    """Most called first."""
-    ordered = sorted(demands, key=lambda demand: -demand.calls)
-    rows = ({**demand.problem.model_dump(), "calls": demand.calls} for demand in ordered)
-    write_atomically(path, (f"{json.dumps(row)}\n" for row in rows))
+    write_atomically(path, _lines(demands))
 
 
 def require_recording(path: Path) -> None:
@@ -34,9 +31,37 @@ def require_own_file(path: Path, start: bytes, kind: str) -> None:
                 raise GemmtuneError(f"{path} holds something other than {kind}; name another file")
 
 
-def merge_lines(path: Path) -> list[Demand]:
-    """Each thread of each process has written lines of its own. Leave one for each problem."""
-    lines = (Demand(problem=Problem.model_validate(line), calls=line["calls"]) for line in read_counts(path))
-    demands = list(merge_demands(lines).values())
-    write_workload(path, demands)
-    return demands
+class SharedRecording:
+    """The file of one `gemmtune run --record`. Other runs may record to it at the same time, as under mpirun.
+
+    It is rewritten in place, and only while no other has it open, or their lines would be lost.
+    """
+
+    def __init__(self, path: Path) -> None:
+        require_recording(path)
+        self.path, self._file, self._earlier = path, path.open("a+b"), b""
+        if lock(self._file.fileno(), alone=True):
+            self._earlier = path.read_bytes()
+            self._file.truncate(0)
+        lock(self._file.fileno(), alone=False)
+
+    def finish(self) -> tuple[int, bool]:
+        """The number of problems, and whether it is final. With none, an earlier recording comes back."""
+        with self._file as file:
+            is_alone = lock(file.fileno(), alone=True)
+            lines = read_counts(self.path)
+            demands = merge_demands(
+                Demand(problem=Problem.model_validate(x), calls=x["calls"]) for x in lines
+            )
+            if is_alone:  # each thread of each process has written lines of its own
+                merged = "".join(_lines(demands.values())).encode() or self._earlier
+                # Overwriting needs no more of a full disk than the lines have now.
+                with self.path.open("r+b") as rewritten:
+                    rewritten.truncate(rewritten.write(merged))
+        return len(demands), is_alone
+
+
+def _lines(demands: Iterable[Demand]) -> Iterator[str]:
+    """Most called first."""
+    for demand in sorted(demands, key=lambda demand: -demand.calls):
+        yield f"{json.dumps({**demand.problem.model_dump(), 'calls': demand.calls})}\n"

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
+from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.problem import Problem
 from gemmtune.model.solution import LT, Solution
 from gemmtune.model.target import Target
@@ -142,13 +143,18 @@ class Result(Value):
         """`is_default` alone will not do: it describes only the Lt winner."""
         return self.best is not None or not self.is_default
 
+    @property
+    def has_fast_accum(self) -> bool:
+        """Whether PyTorch's `use_fast_accum` runs another kernel here."""
+        return is_fp8(self.problem.a_type) and self.target.backend == "cublaslt"
+
     def gain_over_pytorch_us(self, *, fast_accum: bool = False) -> float | None:
         """What a call saves a PyTorch program. None where PyTorch's own operator should run.
 
         If PyTorch was not raced, it is taken to be as fast as the library's default.
         """
         winner = self.best or self
-        fast_accum &= self.target.backend == "cublaslt"  # nothing else has that mode
+        fast_accum &= self.has_fast_accum
         if raced := self.pytorch_fast_accum if fast_accum else self.pytorch:
             # The race was against the full winner. A pick for a smaller workspace can be the slower one.
             is_faster = raced.is_beaten and winner.time_us < raced.time_us

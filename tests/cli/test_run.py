@@ -1,14 +1,15 @@
 """`gemmtune run` as a wrapper: the command behaves as if the shell had started it."""
 
+import json
 import os
-import pty
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
 
-from tests.support.cli import run_gemmtune
+from tests.support.cli import GEMMTUNE, run_gemmtune
 from tests.support.waiting import eventually, is_gone, started
 
 
@@ -47,29 +48,45 @@ sys.exit(3)"""
         assert process.wait() == 3
 
 
-def test_ctrl_c_at_a_terminal_arrives_once():
-    # The wrapper takes its signals by number, so a second SIGINT would come before the SIGUSR1.
-    code = """
-import os, signal
-awaited = {signal.SIGINT, signal.SIGUSR1}
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_a_signal_to_the_whole_group_arrives_once(number):
+    # The wrapper takes its signals by number, so a repeat would come before the SIGTERM.
+    code = f"""
+import signal
+awaited = {{{number}, signal.SIGTERM}}
 signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-os.kill(os.getppid(), signal.SIGSTOP)
 print("ready", flush=True)
-print(signal.Signals(signal.sigwait(awaited)).name, flush=True)
-os.kill(os.getppid(), signal.SIGUSR1)
-os.kill(os.getppid(), signal.SIGCONT)
-print(signal.Signals(signal.sigwait(awaited)).name, flush=True)"""
-    keyboard, terminal = pty.openpty()
-
-    def take_terminal():
-        os.setsid()
-        os.open(os.ttyname(terminal), os.O_RDWR)
-
-    with started("run", *python(code), stdin=terminal, preexec_fn=take_terminal) as process:
+for _ in range(2):
+    print(signal.Signals(signal.sigwait(awaited)).name, flush=True)"""
+    with started("run", *python(code), start_new_session=True) as process:
         assert process.stdout.readline() == "ready\n"
-        os.write(keyboard, b"\x03")
-        assert (process.stdout.read(), process.wait()) == ("SIGINT\nSIGUSR1\n", 0)
-    os.close(keyboard), os.close(terminal)
+        process.suspend()
+        os.killpg(process.pid, number)
+        assert process.stdout.readline() == f"{number.name}\n"
+        eventually(lambda: any(map(is_gone, process.children())))
+        process.terminate(), process.resume()
+        assert (process.stdout.read(), process.wait()) == ("SIGTERM\n", 0)
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", ">&-", "2> >(:)"])
+def test_the_status_gets_through_closed_streams(redirection):
+    script = f'"$@" run -- sh -c "exit 7" {redirection}'
+    assert subprocess.run(["bash", "-c", script, "-", *GEMMTUNE], capture_output=True).returncode == 7
+
+
+def test_runs_that_share_a_recording_lose_nothing_and_a_failed_one_leaves_it(cli, tmp_path):
+    def adding(n):
+        line = json.dumps({"m": 8, "n": n, "k": 8, "dtype": "f32", "calls": 1})
+        return "run", "--record", path, "--", "sh", "-c", f"echo '{line}' >>{path}; echo; cat"
+
+    path = tmp_path / "w.jsonl"
+    run_gemmtune(*adding(1), input="")
+    with started(*adding(2), stdin=subprocess.PIPE) as first:
+        first.stdout.readline()
+        assert "still adding" in run_gemmtune(*adding(3), input="").stderr
+        assert "Recorded 2 problems. Next" in first.communicate()[1]
+    assert "Recorded nothing" in cli("run", "--record", path, "--", "false", status=1).stderr
+    assert sorted(line["n"] for line in cli("shapes", path, "--json").objects) == [2, 3]
 
 
 def test_killing_the_wrapper_kills_the_command():

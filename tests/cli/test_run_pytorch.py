@@ -15,6 +15,7 @@ from gemmtune.client.api import Api
 from tests.client.cpu import DEFAULT, LAYER, tuned
 from tests.support import lacking
 from tests.support.cli import run_gemmtune
+from tests.support.waiting import eventually
 
 PRELUDE = """
 import multiprocessing, os, signal, sys, torch
@@ -101,11 +102,14 @@ def test_every_rank_of_torchrun_runs_tuned_kernels(program, db):
     assert "3 matrix products in 2 processes:\n  3 ran a tuned kernel" in done.stderr
 
 
-def test_a_service_hears_the_misses_of_a_process_that_had_no_time_to_tell(program, server):
+def test_a_service_hears_the_misses_of_a_process_that_had_no_time_to_tell(program, start_server):
+    server = start_server()
     command = program("multiply(5, out_features=41); os._exit(0)")
     run_gemmtune("run", "--server", server.url, "--timeout", "120", "--", *command)
     with Api(server.url) as api:
-        assert Problem.linear(5, 12, 41, "f32").key in {each.problem.key for each in api.demand.most_wanted()}
+        (wanted,) = eventually(api.demand.most_wanted)
+        assert wanted.problem.key == Problem.linear(5, 12, 41, "f32").key
+        assert len(api.jobs.list().items) == 1
 
 
 def test_variables_alone_do_the_same(cli, program, db, tmp_path):

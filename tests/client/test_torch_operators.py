@@ -1,9 +1,14 @@
 """`install`: every product is reached at PyTorch's operators."""
 
+import signal
 import sys
+import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 
@@ -13,6 +18,7 @@ from gemmtune.tuner.backends.cpu import plan
 from tests.client.cpu import DEFAULT, LAYER, TUNED, tuned
 from tests.support import lacking
 from tests.support.torch_products import float_products, narrow_products
+from tests.support.waiting import eventually
 
 if find_spec("torch"):
     import torch
@@ -202,8 +208,11 @@ def test_the_recorder_lists_what_it_cannot_look_into():
 
 def test_pytorch_raises_its_own_errors_and_those_calls_do_not_count(client_with, launched):
     x, weight = torch.randn(5, 12), torch.randn(7, 12)
+    (freed := weight.clone()).untyped_storage().resize_(0)
     calls = [
         lambda: x @ torch.randn(11, 7),
+        lambda: x @ freed.T,
+        lambda: torch.addmm(torch.randn(7), x, weight.T, alpha=1e300),
         lambda: x @ weight.T.double(),
         lambda: torch.addmm(torch.randn(6), x, weight.T),
         lambda: torch.addmm(torch.randn(7).double(), x, weight.T),
@@ -285,6 +294,37 @@ def test_a_fault_of_ours_is_reported_once_and_the_program_runs_on(client_with, m
     assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
 
 
+def test_what_a_signal_handler_raises_reaches_the_program(install_for, monkeypatch):
+    def time_out(*_):
+        raise TimeoutError
+
+    total, ones, run = torch.zeros(4, 4), torch.ones(4, 4), plan.CpuPlan.run
+    install_for(lambda: total.clone().addmm_(ones, ones))
+    monkeypatch.setattr(plan.CpuPlan, "run", lambda *a: (run(*a), signal.raise_signal(signal.SIGUSR1)))
+    before = signal.signal(signal.SIGUSR1, partial(time_out))
+    try:
+        with pytest.raises(TimeoutError):
+            total.addmm_(ones, ones)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert total[0, 0] == 4
+
+
+def test_an_override_of_any_operator_holds(client_with, launched):
+    gt.install(client_with(tuned(LAYER.replace(epilogue="bias"))))
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("addmm", lambda *_, **__: torch.zeros(5, 7), "CPU")
+        assert not functional.linear(torch.ones(5, 12), torch.ones(7, 12), torch.ones(7)).any()
+    assert gt.stats().rejections == {"overridden": 1}
+
+
+def test_tracing_counts_as_no_product(client_with):
+    gt.install(client_with())
+    with torch._subclasses.FakeTensorMode():
+        nn.Conv1d(2, 3, 2)(torch.randn(1, 2, 5)) @ torch.randn(4, 6)
+    assert gt.stats().calls == 0
+
+
 def test_an_enabled_model_is_counted_once_and_uninstalling_leaves_it_tuned(client_with, launched):
     model, x = gt.enable(nn.Linear(12, 7, bias=False), client_with(tuned())), torch.randn(5, 12)
     gt.install()
@@ -295,12 +335,13 @@ def test_an_enabled_model_is_counted_once_and_uninstalling_leaves_it_tuned(clien
     assert launched == [TUNED] * 2
 
 
-def multiply_until_a_pause():
+def multiply_often(times):
     tiny = torch.ones(4, 4)
-    for _ in range(500):
-        assert all((tiny @ tiny)[0, 0] == 4 for _ in range(16))
-        if gt.stats().pauses:
-            return
+    assert all((tiny @ tiny)[0, 0] == 4 for _ in range(times))
+
+
+def multiply_until_a_pause():
+    eventually(lambda: multiply_often(16) or gt.stats().pauses, poll_s=0)
 
 
 def test_an_operator_that_gains_nothing_is_left_alone_until_a_capture_begins(client_with, launched):
@@ -333,6 +374,37 @@ def test_threads_meet_before_an_operator_is_switched_off(client_with, monkeypatc
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: multiply_until_a_pause(), range(3)))
     assert waiting[0] > 1
+
+
+def test_no_operator_is_switched_off_under_a_thread_that_is_still_on_its_way(client_with):
+    packing, may_go_on = threading.Event(), threading.Event()
+
+    def pack(x):
+        packing.set()
+        while not may_go_on.is_set():
+            time.sleep(0.001)
+        return x
+
+    def train():
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x):
+            return torch.ones(2, 2, requires_grad=True) @ torch.ones(2, 2)
+
+    gt.install(client_with())
+    with ThreadPoolExecutor(1) as pool, mock.patch.object(meeting, "WATCH_S", 1e9):
+        trained = pool.submit(train)
+        packing.wait()
+        multiply_often(3000)
+        may_go_on.set()
+        assert trained.result()[0, 0] == 2
+
+
+def test_a_thread_that_stays_in_one_function_and_never_calls_is_harmless_after_a_while():
+    def is_harmless(now_s, last_call_s=0):
+        return bystanders.are_harmless(others, {me: last_call_s}, now_s)
+
+    bystanders, me = meeting.Bystanders(), threading.get_ident()
+    others = sys._current_frames().keys() - {me}
+    assert [is_harmless(10), is_harmless(11), is_harmless(12, last_call_s=11.5)] == [False, True, False]
 
 
 def test_checkpointed_layers_keep_their_kernels(client_with, launched):

@@ -67,7 +67,8 @@ def x(torch):
 def wait_for_a_pause(gt, torch):
     tiny = torch.ones(8, 8, device="cuda")
     before = gt.stats().pauses
-    for _ in range(5000):
+    deadline_s = time.monotonic() + 30
+    while time.monotonic() < deadline_s:
         tiny @ tiny
         if gt.stats().pauses > before:
             return

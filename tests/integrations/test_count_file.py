@@ -2,6 +2,7 @@ import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from gemmtune.integrations.count_file import CountFile, label_of, read_counts
@@ -31,3 +32,16 @@ def test_a_line_that_a_full_disk_cut_short_spoils_no_other(tmp_path, monkeypatch
             file.add(label_of({"name": "cut"}))
     file.add(label_of({"name": "cut"}))
     assert totals(tmp_path / "counts") == {"before": 1, "cut": 1}
+
+
+def test_a_file_that_took_over_a_descriptor_is_left_alone(tmp_path):
+    file, label = CountFile(tmp_path / "counts"), label_of({"name": "a"})
+    file.add(label)
+    ours = [each.fd for each in psutil.Process().open_files() if each.path == str(tmp_path / "counts")]
+    with (tmp_path / "theirs").open("wb") as theirs:
+        for descriptor in ours:
+            os.dup2(theirs.fileno(), descriptor)
+        file.add(label), file.close()
+    for descriptor in ours:
+        os.close(descriptor)
+    assert (totals(tmp_path / "counts"), (tmp_path / "theirs").read_bytes()) == ({"a": 2}, b"")

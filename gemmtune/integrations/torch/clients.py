@@ -13,6 +13,8 @@ import torch
 from gemmtune.client import Client
 from gemmtune.client.options import read_options
 from gemmtune.client.stats import Stats
+from gemmtune.integrations.torch.signal_handlers import reraise_from_handler
+from gemmtune.tuner.devices import seems_present
 
 silenced_warnings: set[str] = set()  # by topic
 
@@ -61,7 +63,11 @@ def choose(source: Client | str | Path | None, options: dict[str, Any]) -> None:
 @cache
 def serves(device: torch.device) -> bool:
     """Beside a GPU, the small products that a program does on the CPU must not be recorded and tuned."""
-    if device.type != "cpu" or device in _clients or not torch.cuda.device_count():
+    # Asking PyTorch for its GPUs can start the driver, after which a forked child could not use them.
+    has_gpu = bool(torch.version.hip or torch.version.cuda) and seems_present(
+        "hip" if torch.version.hip else "cuda"
+    )
+    if device.type != "cpu" or device in _clients or not has_gpu:
         return True
     return read_options(**_options()).device.lower() == "cpu"
 
@@ -97,6 +103,7 @@ def _open(device: torch.device) -> Client | None:
             return None
         client = Client(**{**_arguments, "device": name})
     except Exception as error:  # whatever it is, the application runs on
+        reraise_from_handler(error)
         _log.warning("gemmtune: PyTorch runs all GEMMs on %s, because %s", device, error)
         return None
     for topic in silenced_warnings:

@@ -46,7 +46,7 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool =
     if not wanted or route.prepared is None:
         route.count(outcome)
         return None
-    if a.is_neg() or b.is_neg():
+    if a.is_neg() or b.is_neg() or not (a.data_ptr() and b.data_ptr()):  # no address if its storage was freed
         return None
     out = route.new_output()
     d, vectors = out.data_ptr(), None if bias is None else {"bias": bias.data_ptr()}

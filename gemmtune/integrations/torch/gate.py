@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import torch
 
 from gemmtune.integrations.payoff import CALLS_PER_PROBE, Mode, Payoff, Period
-from gemmtune.integrations.torch.meeting import Meeting
+from gemmtune.integrations.torch.meeting import WATCH_S, Bystanders, Meeting
 from gemmtune.integrations.torch.routes import Caller, Route
 
 # So many of a process's first calls run their tuned kernels and are counted, whatever that costs.
@@ -98,6 +99,8 @@ class Gate:
     def __init__(self, gates: Gates, switch: Callable[[bool], None] | None) -> None:
         self._gates, self._switch_operators = gates, switch
         self._pause_ended: threading.Event | None = None  # only during a pause
+        self._bystanders = Bystanders()
+        self._callers: dict[Caller, float] = {}  # when each last called
         self.reset()
 
     def reset(self) -> None:
@@ -116,7 +119,7 @@ class Gate:
                 payoff.has_applied = True
         period.kernels_us += route.time_us
         period.calls += 1
-        self._callers.add(route.caller)
+        self._callers[route.caller] = began_s
         if self._meeting is not None:
             self._try_to_pause(self._meeting, route.caller)
         elif not period.calls % _PROBE_LAG_CALLS and not self._gates.captures:
@@ -146,8 +149,7 @@ class Gate:
         self.switch()
 
     def _start_period(self) -> None:
-        self._period = Period()
-        self._callers: set[Caller] = set()
+        self._period, self._period_began_s = Period(), time.monotonic()
         self._meeting: Meeting | None = None
 
     def _probe(self, period: Period, route: Route, began_s: float) -> None:
@@ -183,7 +185,10 @@ class Gate:
             elif self._switch_operators is None:
                 self._pause()
             else:
-                self._meeting = Meeting(self._callers.copy(), self._pause)
+                callers = [
+                    each for each, at_s in self._callers.copy().items() if at_s >= self._period_began_s
+                ]
+                self._meeting = Meeting(callers, self._pause_unless_watching)
 
     def _try_to_pause(self, meeting: Meeting, caller: Caller) -> None:
         # Within a hook that packs a saved tensor, an outer product of this very thread has already started.
@@ -194,6 +199,16 @@ class Gate:
                 if meeting is self._meeting:
                     self._next_meeting_s = time.monotonic() + _RETRY_MEETING_S
                     self._start_period()
+
+    def _pause_unless_watching(self) -> None:
+        with self._gates.lock:
+            callers, self._callers, now_s = self._callers.copy(), {}, time.monotonic()
+            last_calls_s = {each.thread: at_s for each, at_s in sorted(callers.items(), key=itemgetter(1))}
+            if self._meeting and self._bystanders.are_harmless(self._meeting.threads, last_calls_s, now_s):
+                self._pause()
+            else:
+                self._next_meeting_s = now_s + WATCH_S
+                self._start_period()
 
     def _pause(self) -> None:
         with self._gates.lock:

@@ -9,6 +9,7 @@ import torch
 
 from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.gate import gates
+from gemmtune.integrations.torch.signal_handlers import reraise_from_handler
 
 _log = logging.getLogger("gemmtune.client")
 _Graph: Any = torch.cuda.CUDAGraph
@@ -57,4 +58,5 @@ def _prepare_current_stream() -> None:
         if client := client_for("cuda"):
             client.prepare(torch.cuda.current_stream())
     except Exception as error:  # whatever it is, the capture can go on with PyTorch's kernels
+        reraise_from_handler(error)
         _log.warning("gemmtune: this graph may capture untuned kernels, because %s", error)

@@ -20,6 +20,7 @@ from gemmtune.integrations.torch.reporting import Reporter
 from gemmtune.integrations.torch.routes import forget_routes
 
 _chosen_mode: Mode | None = None  # by `use`
+_reporter: Reporter | None = None
 
 
 class _RunOptions(BaseSettings):
@@ -90,6 +91,11 @@ def _print_summary() -> None:
 
 
 def _set_up(*, is_installed: bool, reporter: Reporter | None = None, is_recording: bool = False) -> None:
+    global _reporter
+    if _reporter:
+        _reporter.close()
+    _reporter = reporter
+
     def note_pause() -> None:
         clients.count(None, PAUSE)
         if reporter:

@@ -1,15 +1,47 @@
 """Finding a moment at which an operator can be switched off.
 
 PyTorch's dispatcher has no lock for its readers. A call that has started before the switch and reaches our
-kernel after it would fail. So the threads that have lately called the operator first meet inside it.
+kernel after it would fail. So the threads that have lately called the operator first meet inside it, and
+all others must be known to be doing something else.
 """
 
+import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
+from types import CodeType
 
 from gemmtune.integrations.torch.routes import Caller
 
+WATCH_S = 1.0
 _WAIT_S = 0.02
+
+
+class Bystanders:
+    """The threads outside a meeting. One may be in the middle of a call, as in a hook that packs a tensor.
+
+    A thread is harmless in the standard library, or in a function where it was met WATCH_S ago, if no call of
+    its own has arrived since.
+    """
+
+    def __init__(self) -> None:
+        self._met_s: dict[tuple[int, CodeType], float] = {}
+
+    def are_harmless(
+        self, attending: Container[int], last_calls_s: Mapping[int, float], now_s: float
+    ) -> bool:
+        frames = sys._current_frames()
+        self._met_s = {
+            (thread, code): met_s
+            for (thread, code), met_s in self._met_s.items()
+            if thread in frames and last_calls_s.get(thread, 0) < met_s
+        }
+        watched_s = [
+            now_s - self._met_s.setdefault((thread, frame.f_code), now_s)
+            for thread, frame in frames.items()
+            if thread not in attending
+            and str(frame.f_globals.get("__name__")).partition(".")[0] not in sys.stdlib_module_names
+        ]
+        return all(each >= WATCH_S for each in watched_s)
 
 
 class Meeting:

@@ -22,6 +22,8 @@ from gemmtune.integrations.torch.frames import hidden_from_compiler
 from gemmtune.integrations.torch.gate import Gate, gates
 from gemmtune.integrations.torch.products import Arithmetic, Call, Layout, NoProblem, Product, describe
 from gemmtune.integrations.torch.routes import LAUNCHING, Route, route_of, untunable_route
+from gemmtune.integrations.torch.settings import override_keys
+from gemmtune.integrations.torch.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch.signatures import READERS, TUNABLE, Reader, overloads_of
 
 _C: Any = torch._C
@@ -78,7 +80,7 @@ def register() -> list[_Operators]:
 
 
 def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callable[..., Any]:
-    redispatch = operator.redispatch
+    redispatch, overrides = operator.redispatch, override_keys(operator.name())
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         began_s, out, route = monotonic(), None, None
@@ -86,15 +88,16 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
         # PyTorch builds some products from others, and those are not the application's.
         if backend != "Meta" and not (_threads_in_product and get_ident() in _threads_in_product):
             try:
-                out, route, outcome = _try_tuned(read, gate, backend, args, kwargs, began_s)
+                out, route, outcome = _try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
             except Exception as error:
+                reraise_from_handler(error)
                 _note_failure(error)
         if route is None:
             return redispatch(below, *args, **kwargs)
         if out is None:
-            if is_tunable:
-                _threads_in_product.add(get_ident())
             try:
+                if is_tunable:
+                    _threads_in_product.add(get_ident())
                 out = redispatch(below, *args, **kwargs)
             finally:
                 _threads_in_product.discard(get_ident())
@@ -107,13 +110,19 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
 
 
 def _try_tuned(
-    read: Reader, gate: Gate, backend: str, args: tuple[Any, ...], kwargs: dict[str, Any], began_s: float
+    read: Reader,
+    overrides: dict[str, str],
+    gate: Gate,
+    backend: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    began_s: float,
 ) -> tuple[Tensor | None, Route | None, str]:
     """The output if a tuned kernel ran, and what the call counts as. No route if it is not to be counted."""
     gpu = args[0].get_device() if backend == "CUDA" else -1
     if gpu >= 0 and gpu != _C._cuda_getDevice():
         with torch.cuda.device(gpu):
-            return _try_tuned(read, gate, backend, args, kwargs, began_s)
+            return _try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
     try:
         if gpu < 0 and backend != "CPU":
             raise NoProblem(f"products of {backend} tensors")
@@ -124,10 +133,13 @@ def _try_tuned(
     if not route.capturing and CompileContext.try_get() is not None:
         return None, None, ""  # the compiler is timing its own choices
     outcome = route.decide()
-    wanted = outcome in LAUNCHING
+    if (wanted := outcome in LAUNCHING) and overrides.get(backend) in torch.library._impls:
+        wanted, outcome = False, "overridden"
     if not route.capturing and not gate.admit(route, wanted, began_s) and wanted:
         return None, route, "eager"
     while outcome in LAUNCHING and route.product:
+        if not (call[1].data_ptr() and call[2].data_ptr()):
+            return None, None, ""  # its storage was freed, as FSDP does, and PyTorch will say so
         if route.product.spans_bytes and _output_overlaps_an_input(call, route.product):
             return None, route, "overlap"
         if _HAS_NAMED_TENSORS and (call[1].has_names() or call[2].has_names()):
@@ -182,6 +194,8 @@ def _note_failure(error: Exception) -> None:
 
 
 def _keys_below(keys: Any) -> tuple[Any, str]:
-    """The dispatch keys for PyTorch's own kernel, and the name of the one that chooses it."""
+    """The dispatch keys for PyTorch's own kernel, and the name of the first. In a trace that is Meta."""
     below = keys.remove(_C.DispatchKey.BackendSelect)
-    return _known_keys.setdefault(keys.raw_repr(), (below, below.highestPriorityTypeId().name))
+    is_traced = below.has(_C.DispatchKey.Meta) or below.has(_C.DispatchKey.PythonDispatcher)
+    backend = "Meta" if is_traced else below.highestPriorityTypeId().name.replace("???", "unusual")
+    return _known_keys.setdefault(keys.raw_repr(), (below, backend))

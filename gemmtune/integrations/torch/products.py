@@ -130,6 +130,9 @@ def _problem(
 ) -> Problem:
     if not fields["alpha"]:
         raise NoProblem("products with an alpha of 0")
+    largest = torch.finfo(torch.float64 if a.dtype is torch.float64 else torch.float32).max
+    if max(abs(fields["alpha"]), abs(fields.get("beta", 0))) > largest:
+        raise NoProblem("products whose alpha or beta overflows")
     offsets = a.offset_bytes | b.offset_bytes | (bias.offset_bytes if bias else 0)
     fields |= alignment_fields(offsets | (out.offset_bytes if out else 0))
     fields["out_strides"] = out and out.strides

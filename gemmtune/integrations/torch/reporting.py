@@ -29,7 +29,7 @@ class Reporter:
         try:
             if record:
                 require_recording(record)
-            self._record, self._outcomes = (path and CountFile(path) for path in (record, outcomes))
+            self._record, self._outcomes = (CountFile(path) if path else None for path in (record, outcomes))
         except OSError as error:
             raise GemmtuneError(f"cannot write {error.filename}: {error.strerror}") from error
         self._lines = lru_cache(maxsize=MAX_ROUTES)(self._lines_of)
@@ -61,6 +61,12 @@ class Reporter:
         self._catch_up()
         if self._outcomes:
             _add(((self._outcomes, label_of({"pid": os.getpid(), "outcome": event})),), 1)
+
+    def close(self) -> None:
+        """A graph that it saw captured opens the files again when it is replayed."""
+        self._catch_up()
+        for file in filter(None, (self._record, self._outcomes)):
+            file.close()
 
     def _catch_up(self) -> None:
         unwritten, self._unwritten = self._unwritten, {}

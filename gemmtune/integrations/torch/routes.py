@@ -92,6 +92,8 @@ class Route:
         self.gain_us, self.time_us = gain_us or 0.0, result.time_us if result else 0.0
         if result is None:
             self._outcome = prepared.outcome
+        elif fast_accum and result.has_fast_accum and result.pytorch_fast_accum is None:
+            self._outcome = "unraced"
         elif gain_us is None:
             self._outcome = KEPT_DEFAULT
         elif "gelu" in result.problem.epilogue and not self.on_gpu:

@@ -4,6 +4,7 @@ They are read at every call, so through PyTorch's private getters, which take a 
 """
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,14 @@ if hasattr(_C, "_get_cublas_allow_fp16_accumulation"):  # since 2.7
     COMPUTE_TYPES[torch.float16] = _f16
 
 
+def override_keys(operator: str) -> dict[str, str]:
+    """By backend: what `torch.library._impls` holds once another library has replaced this operator."""
+    # Since 2.14 PyTorch replaces some of its own, and those have been raced.
+    own = getattr(sys.modules.get("torch._native.registry"), "_aten_override_libs", ())
+    name = operator.removeprefix("aten::")
+    return {backend: f"aten/{name}/{backend}" for backend in ("CPU", "CUDA") if (name, backend) not in own}
+
+
 def refusal(output_type: str, is_lossy: bool, on_gpu: bool) -> str | None:
     """Why a tuned kernel may not run just now, if it may not."""
     if is_lossy and torch.are_deterministic_algorithms_enabled():
@@ -47,7 +56,8 @@ def refusal(output_type: str, is_lossy: bool, on_gpu: bool) -> str | None:
             return "split_k"
     if _IS_BATCH_INVARIANT:
         return "batch_invariant"
-    # In these two cases the application does not run what the winner has beaten.
+    # In these two cases the application does not run what the winner has beaten. Libraries replace `mm` to
+    # get the same bits at every batch size, so then no other operator may change either.
     if on_gpu and _C._cuda_tunableop_is_enabled():
         return "tunableop"
     return "overridden" if ("aten/mm/CUDA" if on_gpu else "aten/mm/CPU") in torch.library._impls else None
