@@ -109,7 +109,7 @@ def test_a_service_hears_the_misses_of_a_process_that_had_no_time_to_tell(progra
     with Api(server.url) as api:
         (wanted,) = eventually(api.demand.most_wanted)
         assert wanted.problem.key == Problem.linear(5, 12, 41, "f32").key
-        assert len(api.jobs.list().items) == 1
+        assert len(api.jobs.page().items) == 1
 
 
 def test_variables_alone_do_the_same(cli, program, db, tmp_path):
