@@ -26,7 +26,8 @@ _COST_OVER_LOOKUP = 2.5
 _LONGEST_LOOKUP_US, _LONGEST_PROBE_GAP_US = 80, 300_000
 _LONG_KERNEL_US = 100  # kernels this long keep a GPU busy, also if the host waits for each
 _HARMLESS_SHARE = 0.0005  # of the program's time, for each operator
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 10.0
+_TRIAL_SET_UP_US = 1000  # switching the operator on and off, a new thread, and cold caches
+_LONGEST_PAUSE_S = 10.0
 
 
 @dataclass(slots=True)
@@ -57,8 +58,8 @@ class Period:
 
     @property
     def pause_s(self) -> float:
-        trial_s = self.cost_us / self.calls * _CALLS_IN_FIRST_OF_TRIAL / 1e6
-        return min(max(trial_s / _HARMLESS_SHARE, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        trial_us = _TRIAL_SET_UP_US + self.cost_us / self.calls * _CALLS_IN_FIRST_OF_TRIAL
+        return min(trial_us / 1e6 / _HARMLESS_SHARE, _LONGEST_PAUSE_S)
 
 
 class Payoff:

@@ -30,7 +30,7 @@ def gt(torch):
 def install_for(gt, gpu, tmp_path):
     """Installs the library's default for all that a function multiplies, as if that had beaten PyTorch."""
 
-    def install(function, **options):
+    def install(function, fast_accum=BEATEN, **options):
         with gt.record() as recording:
             function()
         results = []
@@ -42,7 +42,7 @@ def install_for(gt, gpu, tmp_path):
                     "time_us": 10,
                     "default_time_us": 10,
                     "pytorch": BEATEN,
-                    "pytorch_fast_accum": BEATEN,
+                    "pytorch_fast_accum": fast_accum,
                 }
                 place = {"problem": demand.problem, "target": library.target}
                 results.append(Result(**place, solution=solution, is_default=True, verified=True, **times))
@@ -91,6 +91,15 @@ def test_every_form_of_product_gives_pytorchs_result(gt, torch, install_for, kin
         actual = product()
         assert (gt.stats().tuned, actual.dtype) == (done, expected[name].dtype), (name, gt.stats())
         assert_near(actual, expected[name])
+
+
+def test_fast_accumulation_stays_with_pytorch_unless_it_was_raced(gt, torch, install_for):
+    if torch.version.hip:
+        pytest.skip("use_fast_accum changes nothing on ROCm")
+    product = narrow_products(torch, "cuda")["row scales, fast"]
+    install_for(product, fast_accum=None)
+    product()
+    assert (gt.stats().tuned, gt.stats().rejections) == (0, {"unraced": 1})
 
 
 def test_pytorch_raises_its_own_errors_for_what_the_library_could_run(gt, torch):

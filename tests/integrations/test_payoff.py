@@ -49,6 +49,11 @@ def test_it_takes_three_good_periods_in_a_row_to_apply_again():
     assert states(Payoff("auto"), periods) == "PTTPTTAA"
 
 
+def test_a_pause_grows_with_the_cost_and_pays_for_the_switch_when_calls_are_free():
+    free, cheap, dear = (Period(calls=128, cost_us=128 * each_us).pause_s for each_us in (0, 10, 10_000))
+    assert 2 <= free < cheap < dear == 10
+
+
 def test_for_the_same_bits_the_clock_changes_no_choice():
     applied = Payoff("auto")
     applied.has_applied = True
