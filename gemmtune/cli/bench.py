@@ -62,7 +62,8 @@ def bench(
     speedup = speedup_of(measured, higher_is_better=higher_is_better)
     print_run_summary(counts)
     if not counts.stats.tuned:
-        warn("no call ran a tuned kernel; `gemmtune run --record` and `gemmtune tune` come first")
+        advice = "; `gemmtune run --record` and `gemmtune tune` come first" if counts.stats.misses else ""
+        warn(f"no call ran a tuned kernel{advice}")
     if as_json:
         print_json(speedup, tuned_calls=counts.stats.tuned)
         return

@@ -22,7 +22,7 @@ def test_the_last_figure_is_compared_and_each_way_goes_first_as_often(cli, tmp_p
         "Median figure (higher is better): 1,000 untuned, 1,250 tuned.",
         "Faster with tuning: 1.250x (95% interval 1.250 to 1.250, 6 pairs).",
     ]
-    assert "no call ran a tuned kernel" in done.stderr
+    assert "no call ran a tuned kernel\n" in done.stderr
     order = log.read_text()
     assert sorted(order[at : at + 2] for at in range(1, len(order), 2)) == ["tu"] * 3 + ["ut"] * 3
 
