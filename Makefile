@@ -9,8 +9,10 @@ CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(C
 FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
 FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 
-# The tests start hundreds of processes, in each of which idle BLAS threads would spin before they sleep.
-FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4
+# The tests start hundreds of processes, in each of which idle BLAS and OpenMP threads would spin before they sleep.
+FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE
+# Freed arrays stay with the process (32 MiB each, 256 MiB in all), so that the next ones need no new pages.
+FOR_TESTS += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 
 .PHONY: run test lint rig test-tunableop hardware-report dev
 .PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
