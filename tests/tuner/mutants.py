@@ -1,7 +1,7 @@
 """A GEMM of any type in NumPy, with the rounding of real kernels, and with faults that can be switched on."""
 
 import ctypes
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -77,11 +77,6 @@ class Simulated:
 
     def set_scalars(self, alpha, beta):
         self.alpha, self.beta = alpha, beta
-
-    def check(self):
-        with closing(Buffers(HostRuntime(), 0, self.problem, 0)) as buffers:
-            self.vectors = buffers.vectors()
-            return Checker(self.problem, buffers).check(self, self, 0)
 
     def launch(self, a, b, c, d, *_):
         pointers = {"a": a, "b": b, "c": c, "d": d, **self.vectors}
@@ -159,6 +154,19 @@ class Simulated:
 
     def _in_sum_type(self, values):
         return _rounded(values, self.problem.d_type) if self.splits else values
+
+
+@contextmanager
+def checking(problem):
+    """Checks kernels against references that are computed once, as in tuning."""
+    with closing(Buffers(HostRuntime(), 0, problem, 0)) as buffers:
+        checker = Checker(problem, buffers)
+
+        def check(kernel):
+            kernel.vectors = buffers.vectors()
+            return checker.check(kernel, kernel, 0)
+
+        yield check
 
 
 def _view(pointer, matrix):

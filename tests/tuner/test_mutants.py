@@ -1,6 +1,7 @@
 """Over types, K and epilogues: the check catches every mutant, and refuses no right kernel."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
@@ -8,7 +9,7 @@ import pytest
 
 from gemmtune.model import Problem
 from gemmtune.tuner.runner import Rejected
-from tests.tuner.mutants import FAULTS, Simulated
+from tests.tuner.mutants import FAULTS, Simulated, checking
 
 SEEDS = int(os.environ.get("GEMMTUNE_TEST_MUTANT_SEEDS", "3"))
 # With whether split K may be summed in the output's type.
@@ -57,38 +58,46 @@ def draw_kernel(types, rng):
     return Simulated(problem, splits=splits, interleaved=rng.random() < 0.5 and "e5m2," not in types)
 
 
-def survives(kernel):
-    try:
-        kernel.check()
-    except Rejected:
-        return False
-    return True
+def survivors(right, faults):
+    """The faults that pass the check. The right kernel must pass it after them."""
+    passed = []
+    with checking(right.problem) as check:
+        for fault in faults:
+            with suppress(Rejected):
+                check(replace(right, fault=fault))
+                passed.append(fault)
+        check(right)
+    return passed
+
+
+def assert_accepted(kernel):
+    with checking(kernel.problem) as check:
+        checked = check(kernel)
+    assert checked.error <= checked.tolerance
 
 
 @pytest.mark.parametrize("types", TYPES)
 def test_no_right_kernel_is_refused(types):
     for seed in range(3 * SEEDS):
-        checked = draw_kernel(types, Random(f"{types} {seed}")).check()
-        assert checked.error <= checked.tolerance
+        assert_accepted(draw_kernel(types, Random(f"{types} {seed}")))
 
 
 @pytest.mark.parametrize(("k", "splits"), [(28_672, 16), (53_248, 64)])
 def test_many_interleaved_splits_summed_in_bf16_are_not_refused(k, splits):
     problem = Problem(m=256, n=4, k=k, dtype="bf16", trans_a="T")
-    assert survives(Simulated(problem, splits=splits, interleaved=True))
+    assert_accepted(Simulated(problem, splits=splits, interleaved=True))
 
 
 def test_a_kernel_that_truncates_its_sums_is_not_refused_at_a_long_k():
-    assert survives(Simulated(Problem(m=10, n=8, k=500_000, dtype="f16"), truncates=True))
+    assert_accepted(Simulated(Problem(m=10, n=8, k=500_000, dtype="f16"), truncates=True))
 
 
 @pytest.mark.parametrize("types", TYPES)
 def test_every_mutant_is_caught(types):
-    kernels = [draw_kernel(types, Random(f"{types} {seed}")) for seed in range(SEEDS)]
-    mutants = [
-        replace(each, fault=fault) for each in kernels for fault in FAULTS if FAULTS[fault](each.problem)
-    ]
-    assert [f"{each.problem}: {each.fault}" for each in mutants if survives(each)] == []
+    for seed in range(SEEDS):
+        right = draw_kernel(types, Random(f"{types} {seed}"))
+        faults = [fault for fault, applies in FAULTS.items() if applies(right.problem)]
+        assert survivors(right, faults) == [], right.problem
 
 
 @pytest.mark.parametrize(
@@ -112,5 +121,4 @@ def test_every_mutant_is_caught(types):
 )
 def test_the_mutants_that_one_launch_on_fractions_lets_through_are_caught(fields, splits, fault):
     right = Simulated(Problem(**{"m": 512, "n": 64, "k": 4096} | fields), splits=splits)
-    assert survives(right)
-    assert not survives(replace(right, fault=fault))
+    assert survivors(right, [fault]) == []
