@@ -20,8 +20,9 @@ FOR_TESTS += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
 
+# In name order: xdist's own would leave the files with a few long tests to the end, while other cores idle.
 test: dev  ## A test that needs a missing part (GPU, rig, PostgreSQL, Chromium, PyTorch) skips and says so
-	$(FOR_TESTS) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(FOR_TESTS) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: dev  ## mypy needs PyTorch in the environment
 	$(BIN)/ruff check .
