@@ -11,7 +11,7 @@ FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 
 # The tests start hundreds of processes, in each of which idle BLAS and OpenMP threads would spin before they sleep.
 FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE
-# Freed arrays stay with the process (32 MiB each, 256 MiB in all), so that the next ones need no new pages.
+# malloc keeps freed arrays of up to 32 MiB for reuse, as asking the system for new pages each time is slow.
 FOR_TESTS += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 
 .PHONY: run test lint rig test-tunableop hardware-report dev
@@ -20,7 +20,7 @@ FOR_TESTS += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
 
-# In name order: xdist's own would leave the files with a few long tests to the end, while other cores idle.
+# Files run in name order. By default xdist starts those with few tests last, and ours are the slow ones.
 test: dev  ## A test that needs a missing part (GPU, rig, PostgreSQL, Chromium, PyTorch) skips and says so
 	$(FOR_TESTS) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
