@@ -10,7 +10,7 @@ from sqlalchemy import Connection, CursorResult, Executable, exc, text
 
 from gemmtune import network_disks
 from gemmtune.cache import migrations
-from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location
+from gemmtune.cache.location import LOCK_WAIT_S, describe, make_engine, parse_location, spell_out
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable, GemmtuneError
 from gemmtune.model.features import Features
 
@@ -25,6 +25,7 @@ class Sql:
     def __init__(self, location: str | Path | None, *, upgrade: bool = True) -> None:
         url = parse_location(location)
         self.location = describe(url)
+        self.secret_location = spell_out(url)
         self._engine = make_engine(url)
         self._upgrade = upgrade
         self._format: str | None = None  # until it is checked

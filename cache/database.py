@@ -1,5 +1,6 @@
 """The database as a Store: one object with a part for each thing that is stored."""
 
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -32,6 +33,7 @@ class Database:
         upgrade: bool = True,
     ) -> None:
         self._sql = sql = Sql(location, upgrade=upgrade)
+        self._reopen = partial(Database, sql.secret_location, max_queued=max_queued, upgrade=upgrade)
         self.targets = Targets(sql)
         self.results = Results(sql)
         self.backup = Backup(sql)
@@ -65,6 +67,10 @@ class Database:
 
     def close(self) -> None:
         self._sql.close()
+
+    def __reduce__(self) -> tuple[partial["Database"], tuple[()]]:
+        """Another process gets the same database, with connections of its own."""
+        return self._reopen, ()
 
     def __enter__(self) -> Self:
         return self

@@ -68,6 +68,11 @@ def describe(url: URL) -> str:
     return url.difference_update_query(secret_options).render_as_string(hide_password=True)
 
 
+def spell_out(url: URL) -> str:
+    """The location with its password, for another process to open. Never show it."""
+    return str(url.database) if url.drivername == "sqlite" else url.render_as_string(hide_password=False)
+
+
 def make_engine(url: URL) -> Engine:
     """An engine in autocommit, so that a read is one round trip. Writers say BEGIN themselves."""
     options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_timeout": 10}

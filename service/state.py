@@ -15,6 +15,7 @@ from gemmtune.service.metrics import Metrics
 from gemmtune.service.response_cache import ResponseCache
 from gemmtune.service.settings import ServiceSettings
 from gemmtune.service.snapshots import Snapshots
+from gemmtune.service.turns import Turns
 from gemmtune.service.usage import Usage
 from gemmtune.service.waiting import Waiters
 
@@ -35,6 +36,7 @@ class ServiceState:
         self.usage = Usage(database, self.metrics)
         self.snapshots = Snapshots(database, allow_unverified=settings.allow_unverified)
         self.waiters = Waiters(settings.max_waiting)
+        self.heavy_turns = Turns(settings.max_heavy_requests)
         self.queue = Leases(database, self.metrics, self.responses, settings.lease_s)
         self.default_target: str | None = None
         self.on_queued: Callable[[], None] = lambda: None

@@ -1,14 +1,10 @@
 """The process that owns a device and runs candidates, so that a crash or hang costs only itself."""
 
-import fcntl
-import os
-import signal
-import sys
-from multiprocessing.connection import Connection
 from typing import Any, cast
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError
 from gemmtune.model import Problem, Target
+from gemmtune.tuner.child_process import connect_to_parent
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, Kind, open_runtime
 from gemmtune.tuner.providers import Providers
@@ -52,16 +48,8 @@ class _CallHandler:
         return getattr(self._runner, name)
 
 
-def _die_with_parent() -> None:
-    """Standard input is a pipe from the parent. Its closing raises SIGIO, which ends even a hung process."""
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
-
-
 def main() -> None:
-    _die_with_parent()
-    parent, handler = Connection(int(sys.argv[1])), _CallHandler()
+    parent, handler = connect_to_parent(), _CallHandler()
     while True:
         try:
             method, arguments = parent.recv()

@@ -3,18 +3,16 @@
 import os
 import re
 import signal
-import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
 from typing import Any, Literal, cast
 
 from gemmtune.errors import DeviceUnavailable, LibraryError, OutOfMemory, Untunable
 from gemmtune.model import Problem, Solution, Target
 from gemmtune.tuner.child_memory import Growth, resident_bytes
+from gemmtune.tuner.child_process import start_child
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.runner import Checked, Rejected, Screened
@@ -41,21 +39,10 @@ class Child:
 
     def __init__(self, device: Device) -> None:
         began_s = time.monotonic()
-        ours, theirs = socket.socketpair()
         environment = {
             name: value for name, value in os.environ.items() if not _WITHHELD_VARIABLES.fullmatch(name)
         }
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gemmtune.tuner.child", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=2,  # what a library prints must not mix with our JSON
-                env=environment,
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
-        self._connection = Connection(ours.detach())
+        self._process, self._connection = start_child(["-m", "gemmtune.tuner.child"], environment)
         self._killed = False
         try:
             self.target: Target = self.call("start", device.kind, device.index)

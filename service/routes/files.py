@@ -17,23 +17,21 @@ from gemmtune.formats.exports import (
     Imported,
     UsersFile,
     export,
-    import_file,
+    format_named,
 )
-from gemmtune.formats.readers import ReadOptions, TooLarge, read_workload
+from gemmtune.formats.readers import ReadOptions, TooLarge
 from gemmtune.model import Demand, Target, Value, explain
 from gemmtune.model.value import BigCount, Label
-from gemmtune.model.wire import MAX_JOB_PROBLEMS
+from gemmtune.service import file_work
 from gemmtune.service.errors import HttpError
-from gemmtune.service.routing import Caller, Served, guarded_router
+from gemmtune.service.heavy_work import MAX_WORK_S, Heavy, HeavyWork
+from gemmtune.service.routing import Caller, guarded_router
 from gemmtune.service.state import ServiceState
 
 reading = guarded_router("read", uploads=True, tags=["files"])
 importing = guarded_router("submit", uploads=True, tags=["files"])
 ROUTERS = [reading, importing]
 
-# Logs compress very well, so the unpacked text may be far larger than the limit on a body.
-_MAX_UNPACKED_BYTES = 1 << 30
-_UPLOAD = "the uploaded file"
 _BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _TAKES_FILE = {"requestBody": {"content": _BINARY}}
 _GIVES_FILE: dict[int | str, Any] = {200: {"description": "The file, or its report.", "content": _BINARY}}
@@ -75,6 +73,18 @@ class ExportQuery(Value):
     )
     report: bool = Field(default=False, description="Answer with JSON: the file, and all that was left out.")
 
+    def options(self, service: ServiceState) -> ExportOptions:
+        return ExportOptions(
+            replace=self.rows == "replace",
+            workspace_bytes=self.workspace_bytes,
+            allow_unverified=self.allow_unverified or service.settings.allow_unverified,
+            allow_unconfirmed=self.allow_unconfirmed,
+        )
+
+    def order(self, service: ServiceState, name: str, upload: bytes) -> file_work.ExportOrder:
+        target = service.resolve_target(self.target)
+        return file_work.ExportOrder(name, target, self.options(service), upload, self.rows != "discard")
+
 
 class Shapes(Value):
     demands: tuple[Demand, ...]
@@ -96,13 +106,9 @@ Upload = Annotated[bytes, Depends(_raw_body)]
 
 
 @reading.post("/v1/shapes", openapi_extra=_TAKES_FILE)
-def read_shapes(service: Served, query: Annotated[ReadQuery, Query()], body: Upload) -> Shapes:
+def read_shapes(heavy: Heavy, query: Annotated[ReadQuery, Query()], body: Upload) -> Shapes:
     """The problems in a log, table or model config. Nothing is stored or tuned."""
-    options = query.options(service)
-    with _refusing_large():
-        workload = read_workload(
-            BytesIO(body), options=options, max_bytes=_MAX_UNPACKED_BYTES, max_problems=MAX_JOB_PROBLEMS
-        )
+    workload = heavy.read_workload(body, options=query.options(heavy.service))
     return Shapes(
         demands=workload.demands,
         formats=workload.formats,
@@ -113,42 +119,56 @@ def read_shapes(service: Served, query: Annotated[ReadQuery, Query()], body: Upl
 
 
 @reading.get("/v1/exports/{name}", response_model=Export, responses=_GIVES_FILE)
-def export_new(service: Served, name: str, query: Annotated[ExportQuery, Query()]) -> Response:
+def export_new(heavy: Heavy, name: str, query: Annotated[ExportQuery, Query()]) -> Response:
     """The results as `jsonl`, `hipblaslt-override`, `aiter` or `migraphx`. No library confirms the rows."""
-    return export_merged(service, name, query, b"")
+    return export_merged(heavy, name, query, b"")
 
 
 @reading.post("/v1/exports/{name}", response_model=Export, responses=_GIVES_FILE, openapi_extra=_TAKES_FILE)
-def export_merged(
-    service: Served, name: str, query: Annotated[ExportQuery, Query()], body: Upload
-) -> Response:
+def export_merged(heavy: Heavy, name: str, query: Annotated[ExportQuery, Query()], body: Upload) -> Response:
     """The results merged into the uploaded file. `tunableop` needs one, for its validators."""
     if name not in FORMATS:
         raise HttpError(404, f"there is no such format; use one of {', '.join(FORMATS)}", field="name")
-    is_backup = FORMATS[name].exporter is None
-    target = None if is_backup and not query.target else service.resolve_target(query.target)
-    made = export_upload(service, name, target, b"" if is_backup else body, query)
-    if query.report and isinstance(made, Export):
-        return Response(made.model_dump_json(), media_type="application/json")
-    return attachment(name, made)
+    return export_download(heavy, name, body, query)
 
 
 @importing.post("/v1/imports", openapi_extra=_TAKES_FILE)
 def import_upload(
-    service: Served, caller: Caller, query: Annotated[ReadQuery, Query()], body: Upload
+    heavy: Heavy, caller: Caller, query: Annotated[ReadQuery, Query()], body: Upload
 ) -> Imported:
     """Take another tool's winners as first guesses, or, with the role admin, restore a `jsonl` backup."""
-    with _refusing_large():
-        imported = import_file(
-            service.database,
-            BytesIO(body),
-            _UPLOAD,
-            query.options(service),
-            max_bytes=_MAX_UNPACKED_BYTES,
-            before_restoring=lambda: caller.require("admin"),
-        )
-    service.changed()
-    return imported
+    service, may_restore = heavy.service, caller.may("admin")
+    arguments = (service.database, body, query.options(service), may_restore)
+    try:
+        max_s = MAX_WORK_S if may_restore else service.settings.max_reading_s
+        return heavy.run(file_work.import_upload, *arguments, max_s=max_s)
+    except file_work.MayNotRestore:
+        caller.require("admin")
+        raise
+    finally:
+        service.changed()  # an import commits as it goes, so one that was stopped has changed things too
+
+
+def export_download(heavy: HeavyWork, name: str, upload: bytes, query: ExportQuery) -> Response:
+    """The file for `query.target`, merged into `upload`, which may be empty."""
+    service, chosen = heavy.service, format_named(name)
+    headers = {"Content-Disposition": f'attachment; filename="{chosen.filename}"'}
+    if chosen.exporter is None:
+        target = service.resolve_target(query.target) if query.target else None
+        lines = export(service.database, name, target, query.options(service))
+        assert not isinstance(lines, Export)
+        # Read the first line now, so that a database error gives an error status and not a short file.
+        return StreamingResponse(chain([next(lines, "")], lines), 200, headers, "application/jsonl")
+    made = heavy.run(file_work.download, service.database, query.order(service, name, upload), query.report)
+    if query.report:
+        return Response(made.content, media_type="application/json")
+    counts = {"Gemmtune-Rows": str(made.rows), "Gemmtune-Left-Out": str(made.left_out)}
+    return Response(made.content, 200, headers | counts, "application/octet-stream")
+
+
+def export_preview(heavy: HeavyWork, name: str, upload: bytes, query: ExportQuery) -> file_work.Preview:
+    """The start of what `export_download` would give, and what it would leave out."""
+    return heavy.run(file_work.preview, heavy.service.database, query.order(heavy.service, name, upload))
 
 
 def export_upload(
@@ -156,7 +176,7 @@ def export_upload(
 ) -> Export | Iterator[str]:
     """The export that a route or a page asks for, merged into `upload`, which may be empty."""
     with _refusing_large():
-        users_file = UsersFile.read(_UPLOAD, BytesIO(upload))
+        users_file = UsersFile.read("the uploaded file", BytesIO(upload), file_work.MERGE_LIMITS)
     options = ExportOptions(
         merge=None if query.rows == "discard" else users_file,
         like=[users_file] if query.rows == "discard" else [],

@@ -6,11 +6,12 @@ from typing import ClassVar, Protocol, Self
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.formats.exports.report import Reason
+from gemmtune.formats.readers import Limits
 from gemmtune.formats.readers.text import ByteStream, read_text
 from gemmtune.model import Problem, Result, Solution, Target
 
 UNLIMITED_BYTES = 2**63 - 1
-_MAX_FILE_BYTES = 64 << 20
+_OWN_FILES = Limits(max_bytes=64 << 20)
 
 
 class NotExportable(GemmtuneError):
@@ -37,8 +38,8 @@ class UsersFile:
     text: str
 
     @classmethod
-    def read(cls, name: str, stream: ByteStream) -> Self:
-        return cls(name, "".join(read_text(stream, _MAX_FILE_BYTES)))
+    def read(cls, name: str, stream: ByteStream, limits: Limits = _OWN_FILES) -> Self:
+        return cls(name, "".join(read_text(stream, limits)))
 
     @property
     def lines(self) -> list[str]:

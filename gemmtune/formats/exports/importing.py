@@ -7,7 +7,7 @@ from typing import BinaryIO
 from pydantic import Field
 
 from gemmtune.formats.exports.jsonl import Loss, holds_records, parse_records
-from gemmtune.formats.readers import ReadOptions, Unreadable, read_workload
+from gemmtune.formats.readers import OWN_FILES, Limits, ReadOptions, Unreadable, read_within
 from gemmtune.formats.readers.text import read_lines
 from gemmtune.model import Guess, StoredResult, Value
 from gemmtune.model.store import Store
@@ -41,14 +41,14 @@ def import_file(
     name: str,
     options: ReadOptions,
     *,
-    max_bytes: int | None = None,
+    limits: Limits = OWN_FILES,
     before_restoring: Callable[[], None] = lambda: None,
 ) -> Imported:
     """`file` must be seekable. `before_restoring` may refuse a backup, whose results will be served."""
 
     def lines() -> Iterator[str]:
         file.seek(0)
-        return read_lines(file, max_bytes=max_bytes)
+        return read_lines(file, limits)
 
     if not any(map(str.strip, lines())):
         return Imported(notes=(f"{name} is empty",))
@@ -56,7 +56,7 @@ def import_file(
         before_restoring()
         return _restore(store, lambda: parse_records(lines(), name))
     file.seek(0)
-    workload = read_workload(file, options=options, max_bytes=max_bytes)
+    workload = read_within(limits, [file], options)
     if not workload.winners:
         raise Unreadable(
             f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt or cuBLASLt winner "

@@ -12,6 +12,7 @@ from typing import Any
 from gemmtune.formats.readers import huggingface, lists, migraphx, suite
 from gemmtune.formats.readers.counts import FileCounter, WorkloadCounter
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
+from gemmtune.formats.readers.limits import MAX_PROBLEMS, Limits
 from gemmtune.formats.readers.lines import LineReader
 from gemmtune.formats.readers.model_config import is_model_config
 from gemmtune.formats.readers.options import ReadOptions
@@ -23,7 +24,6 @@ from gemmtune.units import format_bytes
 
 Source = str | Path | ByteStream
 
-MAX_PROBLEMS = 1_000_000
 # These cannot be streamed, and YAML is slow to parse.
 MAX_JSON_CHARS = 64 << 20
 MAX_YAML_CHARS = 2 << 20
@@ -54,11 +54,16 @@ def read_workload(
     A `str` is a command-line argument: a shape, `-` for standard input, or a file's name.
     `max_bytes` applies to each source after unpacking.
     """
-    total = WorkloadCounter(max_problems)
+    return read_within(Limits(max_bytes=max_bytes, max_problems=max_problems), sources, options)
+
+
+def read_within(limits: Limits, sources: Iterable[Source], options: ReadOptions | None) -> Workload:
+    """As `read_workload`, with all the limits."""
+    total = WorkloadCounter(limits.max_problems)
     for source in sources:
         counter = FileCounter(total, Reading(options or ReadOptions(), _name(source)))
         try:
-            _read_source(source, counter, max_bytes)
+            _read_source(source, counter, limits)
             counter.close()
         except Unreadable as error:
             raise type(error)(f"{counter.reading.name}: {error}") from None
@@ -83,7 +88,7 @@ def _why_empty(workload: Workload) -> str:
     return " ".join(line if line.endswith((":", ".")) else f"{line}." for line in reasons)
 
 
-def _read_source(source: Source, counter: FileCounter, max_bytes: int | None) -> None:
+def _read_source(source: Source, counter: FileCounter, limits: Limits) -> None:
     if isinstance(source, str) and lists.is_shape(source):
         try:
             counter.add([ParsedGemm("shapes", lists.parse_shape(source, counter.reading.options))], 1, source)
@@ -92,7 +97,7 @@ def _read_source(source: Source, counter: FileCounter, max_bytes: int | None) ->
         return
     try:
         with _open(source) as stream:
-            _read_text(read_text(stream, max_bytes), counter)
+            _read_text(read_text(stream, limits), counter, limits)
     except FileNotFoundError:
         raise Unreadable("there is no such file, and it is not a shape such as 4096x128x4096") from None
     except OSError as error:
@@ -109,19 +114,21 @@ def _open(source: Source) -> AbstractContextManager[ByteStream]:
     return (model if path.is_dir() and model.is_file() else path).open("rb")
 
 
-def _read_text(pieces: Iterator[str], counter: FileCounter) -> None:
+def _read_text(pieces: Iterator[str], counter: FileCounter, limits: Limits) -> None:
     head = "".join(islice(pieces, _HEAD_CHARS // PIECE_CHARS))
     pieces = chain([head], pieces)
     head = _FENCE_OR_COMMENT.sub("", head)
     if _is_json(head):
-        found = _read_json(_read_all(pieces, MAX_JSON_CHARS, "JSON"), counter.reading)
+        text = _read_all(pieces, MAX_JSON_CHARS, "JSON")
+        limits.check_json(text)
+        found = _read_json(text, counter.reading)
     elif _is_yaml(head):
         found = suite.read_suite(_read_all(pieces, MAX_YAML_CHARS, "YAML"), counter.reading)
     else:
         LineReader(counter).read(split_lines(pieces))
         return
-    for place, text, parsed in found:
-        counter.add([parsed], place, text)
+    for place, quoted, parsed in found:
+        counter.add([parsed], place, quoted)
 
 
 def _is_json(head: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from xopen import xopen
 
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
+from gemmtune.formats.readers.limits import OWN_FILES, Limits
 from gemmtune.units import format_bytes
 
 MAX_LINE_CHARS = 1 << 21
@@ -29,13 +30,14 @@ class ByteStream(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def read_text(stream: ByteStream, max_bytes: int | None = None) -> Iterator[str]:
-    """Pieces of PIECE_CHARS, with `\\n` for every line end. `max_bytes` counts after unpacking."""
+def read_text(stream: ByteStream, limits: Limits = OWN_FILES) -> Iterator[str]:
+    """Pieces of PIECE_CHARS, with `\\n` for every line end."""
     source = io.BufferedReader(_FullReader(stream))
     # With no threads, xopen unpacks in this process and starts no other program.
     with xopen(source, "rb", threads=0) as unpacked:
         try:
-            yield from _decode(io.BufferedReader(_FullReader(unpacked, max_bytes)))
+            pieces = _decode(io.BufferedReader(_FullReader(unpacked, limits.max_bytes)))
+            yield from pieces if limits.max_lines is None else _counting_lines(pieces, limits.max_lines)
         except Exception as error:  # each decompressor has exception classes of its own
             if unpacked is source or isinstance(error, Unreadable):
                 raise
@@ -57,12 +59,21 @@ def split_lines(pieces: Iterable[str]) -> Iterator[list[str]]:
         yield [unfinished]
 
 
-def read_lines(stream: ByteStream, max_bytes: int | None = None) -> Iterator[str]:
+def read_lines(stream: ByteStream, limits: Limits = OWN_FILES) -> Iterator[str]:
     """Every line in full, without its end."""
-    for lines in split_lines(read_text(stream, max_bytes)):
+    for lines in split_lines(read_text(stream, limits)):
         if any(len(line) > MAX_LINE_CHARS for line in lines):
             raise TooLarge(f"a line is longer than {MAX_LINE_CHARS:,} characters")
         yield from lines
+
+
+def _counting_lines(pieces: Iterable[str], max_lines: int) -> Iterator[str]:
+    lines = 0
+    for piece in pieces:
+        lines += piece.count("\n")
+        if lines > max_lines:
+            raise TooLarge(f"its text has more than {max_lines:,} lines; send it in parts")
+        yield piece
 
 
 def _decode(data: "io.BufferedReader[_FullReader]") -> Iterator[str]:

@@ -1,0 +1,100 @@
+"""The child processes that do heavy work. Unlike a thread, one can be measured and stopped at any point."""
+
+import atexit
+import pickle
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from gemmtune.cache import Database
+from gemmtune.errors import GemmtuneError
+from gemmtune.tuner.child_memory import resident_bytes
+from gemmtune.tuner.child_process import connect_to_parent, start_child
+
+# A child takes a second to start, so it is kept for the next call, unless it has grown past this.
+_MAX_KEPT_BYTES = 160 << 20
+# Not `-m`, under which this module's error class would be pickled as one of `__main__`.
+_PROGRAM = f"from {__name__} import main; main()"
+
+_idle: list["Child"] = []
+
+
+class ChildFailed(Exception):
+    """The child died, or its function raised something unexpected."""
+
+
+class Child:
+    """Runs one call at a time. Get it with `take`, and end with `give_back`."""
+
+    def __init__(self) -> None:
+        self._process, self._connection = start_child(["-c", _PROGRAM])
+        self._in_call = threading.Lock()
+
+    @classmethod
+    def take(cls) -> "Child":
+        while _idle:
+            child = _idle.pop()
+            if child._process.poll() is None:
+                return child
+            child.close()
+        return cls()
+
+    @property
+    def resident_bytes(self) -> int:
+        return resident_bytes(self._process.pid)
+
+    def call(self, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+        with self._in_call:
+            try:
+                self._connection.send((function, arguments))
+                answer = self._connection.recv()
+            except (EOFError, OSError) as error:
+                raise ChildFailed(f"the child process ended with status {self._process.wait()}") from error
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def give_back(self, *, answered: bool) -> None:
+        if answered and self.resident_bytes <= _MAX_KEPT_BYTES:
+            _idle.append(self)
+        else:
+            self._process.kill()
+            # Freeing a large process takes a while, and the event loop must not wait for it.
+            threading.Thread(target=self.close, name="heavy-child-end").start()
+
+    def close(self) -> None:
+        # Leaving the block closes the pipe and waits for the process.
+        with self._process:
+            self._process.kill()
+        with self._in_call:
+            self._connection.close()
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def _answer(call: bytes) -> object:
+    try:
+        function, arguments = pickle.loads(call)
+        with ExitStack() as stack:
+            for database in (each for each in arguments if isinstance(each, Database)):
+                stack.enter_context(database)
+            return function(*arguments)
+    except GemmtuneError as error:
+        return error
+    except Exception:
+        return ChildFailed(traceback.format_exc())
+
+
+def main() -> None:
+    parent = connect_to_parent()
+    while True:
+        try:
+            parent.send(_answer(parent.recv_bytes()))
+        except (EOFError, OSError):
+            return
