@@ -2,11 +2,14 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
+from typing import cast
 
+from gemmtune.cache.connection import Row
+from gemmtune.cache.totals import Totals
 from gemmtune.model import ResultFilter, StoredResult, Target, TargetSummary
 from gemmtune.model.queries import find_results
 from gemmtune.model.store import Store
@@ -18,11 +21,15 @@ _MOST_LAYER_PLOTS = 11
 
 @dataclass(frozen=True, slots=True)
 class Chapter:
-    """One target. `histories` holds, by id, the whole history of each result whose evidence is shown."""
+    """One target. `histories` holds, by id, the whole history of each result whose evidence is shown.
+
+    With a `label`, the summary's results and gains are those of the label.
+    """
 
     summary: TargetSummary
     results: Sequence[StoredResult]
     histories: Mapping[str, Sequence[StoredResult]]
+    label: str | None = None
 
     @property
     def plots(self) -> list[plots.Plot | None]:
@@ -33,22 +40,37 @@ class Chapter:
         return f"#result-{result_id}" if result_id in self.histories else None
 
 
-def collect_chapters(store: Store, only: Target | None, *, limit: int, with_evidence: int) -> list[Chapter]:
+def collect_chapters(
+    store: Store, only: Target | None, *, limit: int, with_evidence: int, label: str | None = None
+) -> list[Chapter]:
     """A chapter holds a target's `limit` most called results, and the evidence of the first few."""
     chapters = []
     for summary in store.targets.summaries():
         if only and summary.target != only:
             continue
-        where = ResultFilter(target=summary.target.id, sort="-calls")
-        if results := list(islice(find_results(store.results, where), limit)):
+        where = ResultFilter(target=summary.target.id, label=label, sort="-calls")
+        found = find_results(store.results, where)
+        if results := list(islice(found, limit)):
             histories = {
                 result.id: store.results.history(result.target.id, result.problem)
                 for result in results[:with_evidence]
             }
-            chapters.append(Chapter(summary, results, histories))
+            totalled = _with_totals_of(chain(results, found), summary) if label else summary
+            chapters.append(Chapter(totalled, results, histories, where.label))
     return chapters
+
+
+def _with_totals_of(results: Iterable[StoredResult], summary: TargetSummary) -> TargetSummary:
+    """A store keeps totals only for whole targets."""
+    shares = [Totals.of(cast(Row, result), result.calls) for result in results]
+    totals = Totals(*map(sum, zip(*shares, strict=True)))
+    names = ("results", "faster", "mean_speedup", "weighted_speedup")
+    return summary.model_copy(update={name: getattr(totals, name) for name in names})
 
 
 def render_report(chapters: Sequence[Chapter]) -> str:
     style_hash = base64.b64encode(hashlib.sha256(asset("style.css").encode()).digest()).decode()
-    return render("report.html", chapters=chapters, style_hash=style_hash, written_at=datetime.now(UTC))
+    label = chapters[0].label if chapters else None
+    return render(
+        "report.html", chapters=chapters, label=label, style_hash=style_hash, written_at=datetime.now(UTC)
+    )
