@@ -11,11 +11,12 @@ from gemmtune.cache.demand import raise_calls
 from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.history import (
     check_storable,
-    parse_stored_rows,
+    insert_results,
     result_row,
     select_stored,
     update_current,
 )
+from gemmtune.cache.labels import attach, labelled, with_labels
 from gemmtune.cache.problems import ensure_problems
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets, insert_target, lock_target
@@ -30,15 +31,16 @@ class Backup:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
+    def dump(self, target_id: str | None = None, *, label: str | None = None) -> Iterator[StoredResult]:
+        wanted = labelled(self._sql, label)
         for each in [target_id] if target_id else sorted(Targets(self._sql).revisions()):
             keys = select(problems.c.id, problems.c.key).where(unindexed(problems.c.target_id) == each)
-            keys = keys.order_by(problems.c.key).limit(_PROBLEMS_AT_ONCE)
+            keys = keys.where(*wanted).order_by(problems.c.key).limit(_PROBLEMS_AT_ONCE)
             last_key = ""
             while found := self._sql.read(keys.where(problems.c.key > last_key)):
                 query = select_stored(evidence=True).where(problems.c.id.in_([row.id for row in found]))
                 query = query.order_by(problems.c.key, results.c.ranked_at_us, results.c.id)
-                yield from parse_stored_rows(self._sql.read(query))
+                yield from with_labels(self._sql, self._sql.read(query))
                 last_key = found[-1].key
 
     def restore(self, results: Iterable[Result]) -> int:
@@ -67,6 +69,12 @@ def _merge(connection: Connection, group: Sequence[Result]) -> int:
     states = ensure_problems(connection, target.id, ((key, result.problem) for key, result in keyed))
     calls = {key: result.calls for key, result in keyed if isinstance(result, StoredResult) and result.calls}
     raise_calls(connection, target.id, [(states[key], count) for key, count in calls.items()])
+    labelled_ids = defaultdict(set)
+    for key, result in keyed:
+        for name in result.labels if isinstance(result, StoredResult) else ():
+            labelled_ids[name].add(states[key].id)
+    for name, problem_ids in labelled_ids.items():
+        attach(connection, name, list(problem_ids))
 
     rows = sorted((_row(result, states[key].id) for key, result in keyed), key=_decided_at_us)
     by_id = {row["id"]: row for row in rows}
@@ -80,7 +88,7 @@ def _merge(connection: Connection, group: Sequence[Result]) -> int:
             connection.execute(results.update().where(results.c.id == stored.id).values(decision))
             changed.append(row)
     if by_id:
-        connection.execute(results.insert(), list(by_id.values()))
+        insert_results(connection, list(by_id.values()))
     update_current(connection, target.id, list({row["problem_id"] for row in (*changed, *by_id.values())}))
     return len(by_id)
 

@@ -5,15 +5,21 @@ from pathlib import Path
 from typing import Self
 
 from gemmtune.cache.backup import Backup
+from gemmtune.cache.clients import Clients
+from gemmtune.cache.comparison import Comparisons
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.demand import DemandLog
 from gemmtune.cache.guesses import Guesses
 from gemmtune.cache.jobs import Jobs
+from gemmtune.cache.labels import Labels
+from gemmtune.cache.location import LOCK_WAIT_S
+from gemmtune.cache.pruning import Pruning
 from gemmtune.cache.queue import Queue
 from gemmtune.cache.results import Results
 from gemmtune.cache.targets import Targets
 from gemmtune.cache.tokens import Tokens
 from gemmtune.cache.workers import Workers
+from gemmtune.cache.write_faults import WriteHealth
 from gemmtune.model.features import Features
 
 
@@ -31,18 +37,24 @@ class Database:
         max_queued: int = 100_000,
         lazy: bool = False,
         upgrade: bool = True,
+        lock_wait_s: float = LOCK_WAIT_S,
     ) -> None:
-        self._sql = sql = Sql(location, upgrade=upgrade)
+        self._sql = sql = Sql(location, upgrade=upgrade, lock_wait_s=lock_wait_s)
         self._reopen = partial(Database, sql.secret_location, max_queued=max_queued, upgrade=upgrade)
         self.targets = Targets(sql)
         self.results = Results(sql)
         self.backup = Backup(sql)
         self.guesses = Guesses(sql)
-        self.demand = DemandLog(sql)
+        self.demand = DemandLog(sql, max_queued)
+        self.labels = Labels(sql)
         self.jobs = Jobs(sql, max_queued)
         self.queue = Queue(sql)
         self.workers = Workers(sql)
+        self.clients = Clients(sql)
+        self.comparisons = Comparisons(sql)
+        self.pruning = Pruning(sql)
         self.tokens = Tokens(sql)
+        self.writes = WriteHealth(sql)
         if not lazy:
             self.ping()
 
@@ -64,6 +76,7 @@ class Database:
         self.queue.fail_abandoned()
         self.workers.forget_silent()
         self.jobs.forget_old()
+        self.demand.forget_least_wanted()
 
     def close(self) -> None:
         self._sql.close()

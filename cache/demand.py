@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from more_itertools import map_reduce
 from sqlalchemy import (
     BigInteger,
-    ColumnElement,
     Connection,
     bindparam,
     case,
@@ -17,16 +17,26 @@ from sqlalchemy import (
 
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, unindexed
+from gemmtune.cache.limits import count_rows
 from gemmtune.cache.misses import explain_misses
-from gemmtune.cache.problems import ensure_problems, has_key, update_problems
-from gemmtune.cache.schema import problems, targets, tasks
-from gemmtune.cache.targets import Targets, lock_target
+from gemmtune.cache.problems import (
+    check_untuned_room,
+    ensure_problems,
+    find_problems,
+    has_key,
+    is_unused,
+    update_problems,
+)
+from gemmtune.cache.schema import problems, tasks
+from gemmtune.cache.targets import Targets, count_lookups, lock_target
 from gemmtune.cache.totals import Totals, adjust_totals
 from gemmtune.model import Demand, Miss, Problem, Target, Wanted
 from gemmtune.model.compatibility import is_understood, parse_if_understood
 from gemmtune.model.value import INT64_MAX
 from gemmtune.model.workload import merge_demands
 
+_IS_QUEUED = exists().where(tasks.c.problem_id == problems.c.id)
+_IS_ONLY_WANTED = problems.c.result_seq.is_(None) & ~_IS_QUEUED
 _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
@@ -36,24 +46,29 @@ _HIT_TIMES = select(func.sum(_added_us), func.sum(_added_us * problems.c.speedup
 
 
 class DemandLog:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, max_wanted: int) -> None:
+        """Misses add rows only while fewer than `max_wanted` problems have neither a result nor a task."""
         self._sql = sql
+        self._max_wanted = max_wanted
 
     def record(self, target_id: str, demands: Iterable[Demand]) -> None:
         for chunk in chunks(tunable_demands(demands).items()):
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
                 raise_calls(connection, target_id, counted_rows(connection, target_id, dict(chunk)))
+                check_untuned_room(connection)
 
-    def record_misses(self, target_id: str, demands: Iterable[Demand]) -> None:
-        """Count lookups that found nothing. The most missed problems are tuned first."""
+    def record_misses(self, target_id: str, demands: Iterable[Demand], *, reorder: bool = True) -> None:
+        """Count lookups that found nothing. With `reorder`, the most missed go to the front of the queue."""
         for chunk in chunks(tunable_demands(demands).items()):
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
-                counts = counted_rows(connection, target_id, dict(chunk))
+                counts = counted_rows(
+                    connection, target_id, self._with_room(connection, target_id, dict(chunk))
+                )
                 raise_calls(connection, target_id, [(state, state.calls + more) for state, more in counts])
-                _add_misses(connection, counts)
-                _count_lookups(connection, target_id, targets.c.misses, sum(more for _, more in counts))
+                _add_misses(connection, counts, reorder=reorder)
+                count_lookups(connection, target_id, misses=sum(demand.calls for _, demand in chunk))
 
     def report_misses(self, target: Target, problems: Sequence[Problem]) -> list[Miss]:
         Targets(self._sql).add(target)
@@ -82,10 +97,10 @@ class DemandLog:
                     shares.append((Totals(), Totals(0, 0, 0.0, gained[0] or 0.0, gained[1] or 0.0)))
                     connection.execute(_COUNT_HITS, parameters)
             adjust_totals(connection, target_id, shares)
-            _count_lookups(connection, target_id, targets.c.hits, sum(calls_by_key.values()))
+            count_lookups(connection, target_id, hits=sum(calls_by_key.values()))
 
     def most_wanted(self, limit: int = 20) -> list[Wanted]:
-        queued = exists().where(tasks.c.problem_id == problems.c.id).label("queued")
+        queued = _IS_QUEUED.label("queued")
         query = select(*problems.c["target_id", "body", "misses", "failure"], queued)
         query = query.where(problems.c.misses > literal_column("0")).order_by(problems.c.misses.desc())
         return [
@@ -99,6 +114,32 @@ class DemandLog:
             for row in self._sql.read(query.limit(limit))
             if (problem := parse_if_understood(Problem, row.body))
         ]
+
+    def forget_least_wanted(self) -> None:
+        """Once the rows for misses have run out, free half of them for the problems that are missed now."""
+        wanted = self._sql.read(select(func.count()).select_from(problems).where(_IS_ONLY_WANTED))[0][0]
+        if wanted < self._max_wanted:
+            return
+        query = select(problems.c.id, problems.c.target_id).where(_IS_ONLY_WANTED, is_unused)
+        least = self._sql.read(
+            query.order_by(*problems.c["misses", "calls", "id"]).limit(wanted - self._max_wanted // 2)
+        )
+        for target_id, rows in map_reduce(least, lambda row: row.target_id).items():
+            for chunk in chunks(row.id for row in rows):
+                with self._sql.write() as connection:
+                    lock_target(connection, target_id)
+                    connection.execute(problems.delete().where(problems.c.id.in_(chunk), is_unused))
+
+    def _with_room(
+        self, connection: Connection, target_id: str, missed: dict[str, Demand]
+    ) -> dict[str, Demand]:
+        """Without the new problems that would take the table past its limit."""
+        known = find_problems(connection, target_id, list(missed))
+        if new := [key for key in missed if key not in known]:
+            room = max(self._max_wanted - count_rows(connection, problems, _IS_ONLY_WANTED), 0)
+            left_out = set(new[room:])
+            return {key: demand for key, demand in missed.items() if key not in left_out}
+        return missed
 
 
 def tunable_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
@@ -121,19 +162,13 @@ def raise_calls(connection: Connection, target_id: str, counts: Sequence[tuple[R
     adjust_totals(connection, target_id, shares)
 
 
-def _add_misses(connection: Connection, counts: Sequence[tuple[Row, int]]) -> None:
+def _add_misses(connection: Connection, counts: Sequence[tuple[Row, int]], *, reorder: bool) -> None:
     changes = {
         state.id: {"misses": min(state.misses + more, INT64_MAX)}
         for state, more in counts
         if not state.verified  # a report may arrive after the result
     }
-    if changes:
-        update_problems(connection, changes)
+    update_problems(connection, changes)
+    if changes and reorder:
         rows = [{"row_id": row_id, **values} for row_id, values in changes.items()]
         connection.execute(tasks.update().where(tasks.c.problem_id == bindparam("row_id")), rows)
-
-
-def _count_lookups(connection: Connection, target_id: str, counter: ColumnElement[int], lookups: int) -> None:
-    lookups = min(lookups, INT64_MAX)
-    saturating = case((counter < INT64_MAX - lookups, counter + lookups), else_=INT64_MAX)
-    connection.execute(targets.update().where(targets.c.id == target_id).values({counter: saturating}))

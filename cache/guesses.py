@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from sqlalchemy import select, tuple_
 
+from gemmtune.cache import limits
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import chunks, upsert
 from gemmtune.cache.schema import guesses as table
@@ -26,6 +27,8 @@ class Guesses:
             with self._sql.write() as connection:
                 insert = upsert(connection, table).on_conflict_do_nothing().returning(table.c.digest)
                 added += len(connection.execute(insert, rows).all())
+                held = limits.count_rows(connection, table)
+                limits.require_room(held, limits.MAX_GUESSES, "guesses", "give the file to `gemmtune tune`")
         return added
 
     def all(self) -> Iterator[Guess]:

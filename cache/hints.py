@@ -17,9 +17,9 @@ from gemmtune.cache.targets import parse_target
 from gemmtune.model import Guidance, Problem, Solution, Target
 from gemmtune.model.compatibility import parse_each
 from gemmtune.model.history import quarantined_solutions
+from gemmtune.model.neighbours import NEAREST_EACH_SIDE
 
 _EACH_KIND = 4
-_EACH_SIDE = 8
 _SIZES = problems.c["m", "n", "k", "batch"]
 
 
@@ -75,7 +75,7 @@ def _around(problem: Problem, alike: ColumnElement[bool], along: Sequence[str]) 
     columns = [problems.c[name] for name in along]
     here = tuple(getattr(problem, name) for name in along)
     candidates: Select[Any] = select(problems.c.id)
-    candidates = candidates.where(alike, is_tuned, problems.c.key != problem.key).limit(_EACH_SIDE)
+    candidates = candidates.where(alike, is_tuned, problems.c.key != problem.key).limit(NEAREST_EACH_SIDE)
     sides = (
         candidates.where(tuple_(*columns) < here).order_by(*(column.desc() for column in columns)),
         candidates.where(tuple_(*columns) >= here).order_by(*columns),

@@ -11,18 +11,19 @@ from typing import Any, cast
 
 from sqlalchemy import Connection, Label, Select, case, func, select
 
+from gemmtune.cache import limits
 from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import now_us
 from gemmtune.cache.problems import ensure_problems, select_state, update_problems
+from gemmtune.cache.revisions import advance_revision
 from gemmtune.cache.schema import problems, results
-from gemmtune.cache.targets import advance_revision
 from gemmtune.cache.totals import Totals, adjust_totals
 from gemmtune.errors import NotUnderstood, Refused
 from gemmtune.model import Result, StoredResult
 from gemmtune.model.compatibility import parse
 from gemmtune.model.history import Precedence, Standing, current_of, is_in_future
 from gemmtune.model.stored import result_id
-from gemmtune.units import from_us, to_us
+from gemmtune.units import format_bytes, from_us, to_us
 
 _LISTED = ("speedup", "time_us", "is_default", "verified")
 _OWN_FIELDS = set(StoredResult.model_fields) - set(Result.model_fields)
@@ -113,6 +114,16 @@ def result_row(result: Result, problem_id: int) -> dict[str, Any]:
     }
 
 
+def insert_results(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    if max(len(row["brief"]) for row in rows) > limits.MAX_SERVED_BYTES:
+        limit = format_bytes(limits.MAX_SERVED_BYTES)
+        raise Refused(f"without its evidence a result takes at most {limit}; shorten its notes", "result")
+    connection.execute(results.insert(), rows)
+    # Counting is slow, and there are never more rows than the last one's number.
+    if (connection.scalar(select(func.max(results.c.seq))) or 0) > limits.MAX_RESULTS:
+        limits.require_room(limits.count_rows(connection, results), limits.MAX_RESULTS, "results")
+
+
 def append(connection: Connection, result: Result) -> tuple[int, StoredResult]:
     """Store a result that has just been measured, once. Returns its problem's row id too."""
     check_storable(result)
@@ -122,7 +133,7 @@ def append(connection: Connection, result: Result) -> tuple[int, StoredResult]:
     if not (stored := fetch_stored(connection, row["id"])):
         row["ranked_at_us"] = _next_rank_us(connection, problem_id, to_us(result.created_at))
         _set_aside_disproved(connection, problem_id, result)
-        connection.execute(results.insert(), row)
+        insert_results(connection, [row])
         update_current(connection, result.target.id, [problem_id])
         stored = fetch_stored(connection, row["id"])
     assert stored is not None
@@ -176,11 +187,18 @@ def update_current(connection: Connection, target_id: str, problem_ids: Sequence
     if changes:
         update_problems(connection, changes)
         adjust_totals(connection, target_id, shares)
-        advance_revision(connection, target_id)
+    # Clients are told of a withdrawal even if it was not the current result, as it bars borrowing.
+    decided = {
+        each for each, history in histories.items() if any(entry.row.decided_at_us for entry in history)
+    }
+    if changed := changes.keys() | decided:
+        advance_revision(connection, target_id, changed)
 
 
 def read_histories(connection: Connection, problem_ids: Sequence[int]) -> dict[int, list[HistoryRow]]:
-    query = select(*results.c["seq", "id", "problem_id", "ranked_at_us", "standing", "brief", *_LISTED])
+    query = select(
+        *results.c["seq", "id", "problem_id", "ranked_at_us", "standing", "decided_at_us", "brief", *_LISTED]
+    )
     histories = defaultdict(list)
     for row in connection.execute(query.where(results.c.problem_id.in_(problem_ids))):
         histories[row.problem_id].append(HistoryRow(row))

@@ -5,25 +5,25 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
-from gemmtune.cache import failures, misses, task_planning
+from gemmtune.cache import failures, job_history, labels, misses, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.demand import counted_rows, raise_calls, tunable_demands
 from gemmtune.cache.dialects import chunks, now_us
 from gemmtune.cache.job_queries import job_state, parse_job, read_items, select_jobs
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
-from gemmtune.cache.problems import ensure_problems
+from gemmtune.cache.problems import check_untuned_room, ensure_problems
 from gemmtune.cache.schema import job_items, jobs, results, tasks
 from gemmtune.cache.targets import lock_target
 from gemmtune.cache.task_planning import JobSettings
 from gemmtune.errors import NotFound, QueueFull, Refused
 from gemmtune.model import Demand, Job, JobItem, JobState, Miss, Page, Problem, Result, Settings, Target
 from gemmtune.model.compatibility import parse_each
+from gemmtune.model.jobs import JobOrigin
 from gemmtune.model.schedule import Effort, Schedule, is_cached
 from gemmtune.model.stored import result_id
 
-KEPT_S = 30 * 86_400
 # A job for problems that are queued already adds items but no tasks, so items need a limit too.
 _ITEMS_A_TASK = 10
 _USUAL = Settings()
@@ -43,18 +43,30 @@ class Jobs:
         priority: int = 0,
         force: bool = False,
         quick_sweeps: bool = False,
+        label: str | None = None,
         created_by: str = "",
+        source: str = "",
+        remarks: Sequence[str] = (),
+        submission: str | None = None,
     ) -> Job:
+        """A `submission` that is repeated, as by a double click, gets the job that it made the first time."""
         if abs(priority) > 1000:
             raise Refused("the priority must be between -1000 and 1000", "priority")
         effort = Effort(settings or _USUAL, force=force, quick_sweeps=quick_sweeps)
         merged = tunable_demands(demands)
         title = str(next(iter(merged.values())).problem) if len(merged) == 1 else f"{len(merged)} problems"
+        origin = JobOrigin(label=label, source=source, remarks=tuple(remarks))
+        job_history.make_room(self._sql, self._max_queued)
         with self._sql.write() as connection:
             target = lock_target(connection, target_id)
+            if submission and (repeated := connection.execute(_of_submission(submission)).first()):
+                return parse_job(repeated)
             counts = counted_rows(connection, target_id, merged)
             raise_calls(connection, target_id, counts)
+            check_untuned_room(connection)
             rows = [row for row, _ in counts]
+            if origin.label:
+                labels.attach(connection, origin.label, [row.id for row in rows])
             stored = _current_results(connection, rows)
             schedule = Schedule(target, [*merged.values()], [stored.get(row.key) for row in rows], effort)
             cached = {
@@ -69,6 +81,7 @@ class Jobs:
                 **dict(effort.settings), quick_from=len(rows) - len(quick) if quick else None
             )
             job = _job_row(target_id, title, planned, created_by, priority=priority, force=force)
+            job |= {"origin": origin.model_dump_json(), "submission": submission}
             items = [
                 _item_row(job["id"], row.id, place, cached.get(row.key)) for place, row in enumerate(rows)
             ]
@@ -104,7 +117,8 @@ class Jobs:
         if found := self.get_many([job_id]):
             return found[0]
         raise NotFound(
-            f"no job has the id {job_id[:40]!r}; finished jobs are kept for {KEPT_S // 86_400} days"
+            f"no job has the id {job_id[:40]!r}; "
+            f"finished jobs are kept for up to {job_history.KEPT_S // 86_400} days"
         )
 
     def get_many(self, job_ids: Iterable[str]) -> list[Job]:
@@ -156,10 +170,7 @@ class Jobs:
         return self.get(job_id)
 
     def forget_old(self) -> None:
-        old = self._sql.read(select(jobs.c.id).where(jobs.c.finished_at_us < now_us(-KEPT_S)).limit(1000))
-        if old:
-            with self._sql.write() as connection:
-                connection.execute(jobs.delete().where(jobs.c.id.in_([row.id for row in old])))
+        job_history.forget_old(self._sql, self._max_queued)
 
     def _read(self, column: ColumnElement[str], values: Iterable[str]) -> list[Row]:
         return [
@@ -231,6 +242,10 @@ class Jobs:
                 f"the queue has no room for this: it holds at most {self._max_queued} problems. "
                 "Wait, cancel jobs, or start more workers"
             )
+
+
+def _of_submission(submission: str) -> Select[Any]:
+    return select_jobs.where(jobs.c.submission == submission)
 
 
 def _current_results(connection: Connection, rows: Iterable[Row]) -> dict[str, Result]:

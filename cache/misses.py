@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, now_us
-from gemmtune.cache.schema import problems, results
+from gemmtune.cache.problems import has_history
+from gemmtune.cache.schema import problems
 from gemmtune.cache.targets import Targets
 from gemmtune.model import Miss, Problem, Target
 from gemmtune.model.target import nearest_target
@@ -35,7 +36,7 @@ def _explain(sql: Sql, target_id: str, missed: Sequence[Problem], workspace_byte
     query = select(
         *problems.c["key", "target_id", "result_seq", "verified", "failure"],
         is_untunable.label("untunable"),
-        exists().where(results.c.problem_id == problems.c.id).label("has_history"),
+        has_history.label("has_history"),
     )
     own: dict[str, Row] = {}
     elsewhere = defaultdict(list)

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 
+from gemmtune.cache import limits
 from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import chunks, unindexed
-from gemmtune.cache.schema import problems, results
+from gemmtune.cache.schema import job_items, labels, problems, results
 from gemmtune.model import Problem
 
 # Takes the parameters `target` and `keys`.
@@ -16,6 +17,14 @@ has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=Tr
 )
 is_tuned = problems.c.result_seq.is_not(None)
 is_current = results.c.seq == problems.c.result_seq
+has_history = exists().where(results.c.problem_id == problems.c.id)
+# Such a row holds only counts and a remembered failure, so it can be deleted.
+is_unused = ~(
+    is_tuned
+    | has_history
+    | exists().where(job_items.c.problem_id == problems.c.id)
+    | exists().where(labels.c.problem_id == problems.c.id)
+)
 
 _STATE = "id key calls misses result_seq speedup time_us is_default verified"
 select_state = select(*(problems.c[name] for name in _STATE.split()))
@@ -26,17 +35,22 @@ def ensure_problems(
 ) -> dict[str, Row]:
     """The rows for (key, problem) pairs, by key, created where they are missing. Needs the target's lock."""
     rows: dict[str, Row] = {}
-
-    def fetch(keys: list[str]) -> None:
-        found = connection.execute(select_state.where(has_key), {"target": target_id, "keys": keys})
-        rows.update((row.key, row) for row in found)
-
     for chunk in map(dict, chunks(wanted)):
-        fetch(list(chunk))
+        rows |= find_problems(connection, target_id, list(chunk))
         if missing := [key for key in chunk if key not in rows]:
             connection.execute(problems.insert(), [_new_row(target_id, key, chunk[key]) for key in missing])
-            fetch(missing)
+            rows |= find_problems(connection, target_id, missing)
     return rows
+
+
+def find_problems(connection: Connection, target_id: str, keys: list[str]) -> dict[str, Row]:
+    found = connection.execute(select_state.where(has_key), {"target": target_id, "keys": keys})
+    return {row.key: row for row in found}
+
+
+def check_untuned_room(connection: Connection) -> None:
+    held = limits.count_rows(connection, problems, problems.c.result_seq.is_(None))
+    limits.require_room(held, limits.MAX_UNTUNED_PROBLEMS, "problems that have no result")
 
 
 def update_problems(connection: Connection, changes: dict[int, dict[str, Any]]) -> None:

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
-from sqlalchemy import Connection, column, literal_column, select, table, true
+from sqlalchemy import Connection, literal_column, select, true
 
 from gemmtune.cache import hints, listing, misses, task_planning, withdrawals
 from gemmtune.cache.connection import Row, Sql
@@ -13,34 +12,31 @@ from gemmtune.cache.history import (
     append,
     parse_stored,
     parse_stored_rows,
-    result_body,
     select_stored,
     set_standing,
     update_current,
 )
-from gemmtune.cache.migrations import FORMATS
+from gemmtune.cache.labels import labelled, with_labels
 from gemmtune.cache.problems import has_key, is_current, is_tuned
-from gemmtune.cache.schema import problems, results, targets
-from gemmtune.cache.targets import Targets, insert_target, lock_target
+from gemmtune.cache.restriction import restricted_json, stored_format
+from gemmtune.cache.schema import problems, results
+from gemmtune.cache.snapshots import ReadSnapshot, View, read_snapshot
+from gemmtune.cache.targets import insert_target, lock_target
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Guidance, Miss, Page, Problem, Result, ResultFilter, StoredResult, Target
 from gemmtune.model.compatibility import (
     parse_each,
     parse_if_understood,
-    restrict_json,
-    restrict_own_json,
     restrict_value,
 )
 from gemmtune.model.features import FEATURES, Features, as_json_text
-from gemmtune.model.snapshot import Snapshot, withdrawn_keys
+from gemmtune.model.snapshot import Snapshot
 
 _HAS_BEST = as_json_text("Result.best")
 _CHECKED = unindexed(problems.c.verified) == true()
 _MOST_USED = (problems.c.calls.desc(), problems.c.key)
-# Read with the rows, because a newer release may upgrade the database while this one serves it.
-_FORMAT = select(table("alembic_version", column("version_num"))).scalar_subquery().label("format")
 _LOOKUP = (
-    select(problems.c.key, _FORMAT, *results.c["brief", "verified", "workspace_bytes"])
+    select(problems.c.key, stored_format, *results.c["brief", "verified", "workspace_bytes"])
     .join_from(problems, results, is_current)
     .where(has_key)
 )
@@ -49,14 +45,6 @@ _WITHDRAWN = (
     .where(results.c.standing != literal_column("'active'"))
     .order_by(results.c.decided_at_us.desc())
 )
-
-
-class ServedJson(NamedTuple):
-    """A target's current results, exactly as they stood at one revision."""
-
-    revision: int
-    results_json: list[str]
-    skipped: int  # those that the reader would not understand
 
 
 class Results:
@@ -104,7 +92,7 @@ class Results:
             rows = self._sql.read(_LOOKUP, {"target": target_id, "keys": chunk})
             for key, database_format, brief, verified, needed_bytes in rows:  # faster than by name
                 if (verified or allow_unverified) and (body := _within(brief, needed_bytes, workspace_bytes)):
-                    found[key] = _restricted(body, database_format, known)
+                    found[key] = restricted_json(body, database_format, known)
         return [found.get(key) for key in keys]
 
     def explain_misses(
@@ -112,42 +100,22 @@ class Results:
     ) -> list[Miss]:
         return misses.explain_misses(self._sql, target_id, problems, workspace_bytes)
 
-    def snapshot(self, target_id: str, *, etag: str | None = None, evidence: bool = False) -> Snapshot | None:
+    def snapshot(self, target_id: str, held: Snapshot | None = None, *, evidence: bool = False) -> Snapshot:
         """With the unchecked results too: whoever holds the database decides whether to run those."""
-        if etag == str(Targets(self._sql).revisions().get(target_id, 0)):
-            return None
-        served = self.served_json(target_id, allow_unverified=True, evidence=evidence)
-        found, damaged = parse_each(Result, served.results_json)
-        withdrawn = withdrawn_keys(self.withdrawn_on(target_id) if evidence else ())
-        return Snapshot(tuple(found), str(served.revision), withdrawn, served.skipped + damaged)
+        return self.snapshot_as(View(target_id, evidence=evidence, allow_unverified=True), held)
 
-    def served_json(
-        self,
-        target_id: str,
-        *,
-        known: Features = FEATURES,
-        allow_unverified: bool = False,
-        evidence: bool = False,
-    ) -> ServedJson:
-        served = (
-            (problems.c.target_id == targets.c.id) & is_tuned & (true() if allow_unverified else _CHECKED)
-        )
-        query = (  # one statement, so that the revision is that of these very rows
-            select(targets.c.revision, _FORMAT, result_body(evidence=evidence))
-            .select_from(targets.outerjoin(problems, served).outerjoin(results, is_current))
-            .where(targets.c.id == target_id)
-            .order_by(problems.c.result_seq)
-        )
-        rows = self._sql.read(query)
-        bodies = [_restricted(row.body, row.format, known) for row in rows if row.body]
-        return ServedJson(rows[0].revision if rows else 0, list(filter(None, bodies)), bodies.count(None))
+    def snapshot_as(self, view: View, held: Snapshot | None = None) -> ReadSnapshot:
+        return read_snapshot(self._sql, view, held)
 
-    def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
+    def current(
+        self, target_id: str, *, allow_unverified: bool = False, label: str | None = None
+    ) -> Iterator[StoredResult]:
         order = select(problems.c.id).where(problems.c.target_id == target_id, is_tuned)
+        order = order.where(*labelled(self._sql, label))
         for chunk in chunks(row.id for row in self._sql.read(order.order_by(*_MOST_USED))):
             query = select_stored(evidence=False).where(problems.c.id.in_(chunk), is_current)
             query = query if allow_unverified else query.where(_CHECKED)
-            yield from parse_stored_rows(self._sql.read(query.order_by(*_MOST_USED)))
+            yield from with_labels(self._sql, self._sql.read(query.order_by(*_MOST_USED)))
 
     def page(
         self, where: ResultFilter | None = None, *, cursor: str | None = None, limit: int = 100
@@ -155,7 +123,8 @@ class Results:
         return listing.page(self._sql, where or ResultFilter(), cursor, limit)
 
     def get(self, id_or_prefix: str) -> StoredResult:
-        return parse_stored(self._find(id_or_prefix))
+        row = self._find(id_or_prefix)
+        return next(with_labels(self._sql, [row]), None) or parse_stored(row)  # the latter raises why not
 
     def history(self, target_id: str, problem: Problem) -> list[StoredResult]:
         query = select_stored(evidence=True).where(has_key)
@@ -213,12 +182,6 @@ class Results:
         if len(rows) > 1:
             raise Refused(f"several results have an id that starts with {prefix!r}; give more of it", "id")
         return rows[0]
-
-
-def _restricted(body: str, database_format: str, known: Features) -> str | None:
-    # A format that this release knows holds no feature that it does not know.
-    restrict = restrict_own_json if database_format in FORMATS else restrict_json
-    return restrict(Result, body, known)
 
 
 def _within(brief: str, needed_bytes: int, workspace_bytes: int | None) -> str | None:

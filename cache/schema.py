@@ -52,6 +52,7 @@ targets = Table(
     Column("log_speedup", Double, nullable=False, default=0),
     Column("called_time_us", Double, nullable=False, default=0),
     Column("called_default_time_us", Double, nullable=False, default=0),
+    Column("used_at_us", BigInteger),
 )
 
 _LISTED_BY = "target_id m n k batch dtype trans flops calls speedup time_us is_default verified"
@@ -85,6 +86,7 @@ problems = Table(
     Column("body", Text, nullable=False),
     Index("problems_by_key", "key", "target_id", unique=True),
     _partial("problems_by_misses", "misses", where="misses > 0"),
+    _partial("problems_untuned", "target_id", where="result_seq IS NULL"),
     _of_tuned("result", "result_seq"),
     _of_tuned("family", "family", "n", "result_seq"),
     _of_tuned("shape", "m", "n", "k"),
@@ -92,7 +94,7 @@ problems = Table(
     *(_of_tuned(column, column, "result_seq") for column in _LISTED_BY.split()),
 )
 
-# Append only: nothing but a result's standing ever changes.
+# Nothing but a result's standing ever changes, and only pruning removes one.
 results = Table(
     "results",
     metadata,
@@ -112,6 +114,24 @@ results = Table(
     Column("with_evidence", Text),  # NULL where that adds nothing
     Index("results_by_problem", "problem_id"),
     _partial("results_withdrawn", "decided_at_us", where="standing != 'active'"),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("name", _Key, primary_key=True),
+    Column("problem_id", BigInteger, ForeignKey("problems.id", ondelete="CASCADE"), primary_key=True),
+    Index("labels_by_problem", "problem_id"),
+)
+
+# Which problems each of a target's recent revisions changed (see revisions.py).
+changes = Table(
+    "changes",
+    metadata,
+    Column("target_id", UserText, ForeignKey("targets.id", ondelete="CASCADE"), primary_key=True),
+    Column("revision", BigInteger, primary_key=True),
+    Column("previous", BigInteger, nullable=False),
+    Column("problem_ids", Text, nullable=False),
 )
 
 guesses = Table(
@@ -139,6 +159,9 @@ jobs = Table(
     Column("created_by", UserText, nullable=False),
     Column("created_at_us", BigInteger, nullable=False),
     Column("finished_at_us", BigInteger),
+    Column("origin", Text),
+    Column("submission", UserText),
+    Index("jobs_by_submission", "submission", unique=True),
     Index("jobs_by_state", "state", "seq"),
     Index("jobs_by_finish", "finished_at_us"),
 )
@@ -154,6 +177,7 @@ job_items = Table(
     Column("error", UserText),
     Column("result_id", Text),
     Index("job_items_by_state", "job_id", "state"),
+    Index("job_items_by_problem", "problem_id"),
     _partial("job_items_open", "problem_id", where="state = 'open'"),
 )
 
@@ -187,6 +211,17 @@ workers = Table(
     Index("workers_by_target", "target_id", "seen_at_us"),
 )
 
+clients = Table(
+    "clients",
+    metadata,
+    Column("target_id", UserText, ForeignKey("targets.id", ondelete="CASCADE"), primary_key=True),
+    Column("id", UserText, primary_key=True),
+    Column("closed", Boolean, nullable=False),
+    Column("seen_at_us", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("clients_by_time", "seen_at_us"),
+)
+
 tokens = Table(
     "tokens",
     metadata,
@@ -196,5 +231,7 @@ tokens = Table(
     Column("secret_sha256", Text, nullable=False, unique=True),
     Column("created_at_us", BigInteger, nullable=False),
     Column("revoked_at_us", BigInteger),
+    Column("expires_at_us", BigInteger),
+    Column("used_at_us", BigInteger),
     _partial("tokens_by_live_name", "name", where="revoked_at_us IS NULL", unique=True),
 )

@@ -1,20 +1,26 @@
 """The targets that the database knows, and what it holds for each."""
 
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
+from gemmtune.cache import limits
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us, upsert
-from gemmtune.cache.schema import targets, tasks, workers
+from gemmtune.cache.migrations import is_format_1
+from gemmtune.cache.schema import clients, targets, tasks, workers
 from gemmtune.cache.totals import Totals
 from gemmtune.errors import NotFound
 from gemmtune.model import Target, TargetSummary
+from gemmtune.model.clients import HEARTBEAT_S
 from gemmtune.model.compatibility import parse
 from gemmtune.model.jobs import LEASE_S
-from gemmtune.model.target import match_target
+from gemmtune.model.target import match_description, match_target
+from gemmtune.model.value import INT64_MAX
+from gemmtune.units import from_us
 
 _REVISIONS = select(targets.c.id, targets.c.revision)
 
 worker_is_live = workers.c.seen_at_us > now_us(-1.5 * LEASE_S)
+client_is_live = ~clients.c.closed & (clients.c.seen_at_us > now_us(-3 * HEARTBEAT_S))
 task_is_held = tasks.c.expires_at_us > now_us()
 
 
@@ -33,23 +39,47 @@ class Targets:
         ]
 
     def resolve(self, name: str | None = None) -> Target:
-        return match_target(self.all(), name)
+        return match_target(self.all() if name else self._in_use_first(self.all()), name)
+
+    def described(self, description: Target) -> Target:
+        """The one target that is like `description` in all but its build's digest."""
+        alike = [each for each in self.all() if each.is_like(description)]
+        return match_description(self._in_use_first(alike), description)
 
     def revisions(self) -> dict[str, int]:
         """For each target, a number that grows whenever what is served for it changes."""
         return {row.id: row.revision for row in self._sql.read(_REVISIONS)}
 
+    def revision(self, target_id: str) -> int | None:
+        """None for an unknown target."""
+        return next(
+            (row.revision for row in self._sql.read(_REVISIONS.where(targets.c.id == target_id))), None
+        )
+
     def summaries(self) -> list[TargetSummary]:
         of_target = select(func.count()).where(tasks.c.target_id == targets.c.id)
+        live_clients = select(func.count()).where(clients.c.target_id == targets.c.id, client_is_live)
         query = select(
             targets,
             of_target.scalar_subquery().label("tasks"),
             of_target.where(task_is_held).scalar_subquery().label("running"),
             count_live_workers(targets.c.id).label("live_workers"),
+            live_clients.scalar_subquery().label("live_clients"),
         )
         return [
             _summary(row) for row in self._sql.read(query.order_by(targets.c.results.desc(), targets.c.id))
         ]
+
+    def _in_use_first(self, candidates: list[Target]) -> list[Target]:
+        """Those with a result or a worker, if there are any.
+
+        Any miss makes its target known, and one stray machine must not make others' requests ambiguous.
+        """
+        has_worker = exists().where(workers.c.target_id == targets.c.id)
+        in_use = {
+            row.id for row in self._sql.read(select(targets.c.id).where((targets.c.results > 0) | has_worker))
+        }
+        return [each for each in candidates if each.id in in_use] or candidates
 
 
 def parse_target(body: str) -> Target:
@@ -62,7 +92,9 @@ def count_live_workers(target_id: ColumnElement[str]) -> ColumnElement[int]:
 
 def insert_target(connection: Connection, target: Target) -> None:
     row = {"id": target.id, "backend": target.backend, "body": target.model_dump_json()}
-    connection.execute(upsert(connection, targets).values(row).on_conflict_do_nothing())
+    insert = upsert(connection, targets).values(row).on_conflict_do_nothing()
+    if connection.scalar(insert.returning(targets.c.id)):
+        limits.require_room(limits.count_rows(connection, targets), limits.MAX_TARGETS, "targets")
 
 
 def lock_target(connection: Connection, target_id: str) -> Target:
@@ -74,10 +106,17 @@ def lock_target(connection: Connection, target_id: str) -> Target:
     return parse_target(body)
 
 
-def advance_revision(connection: Connection, target_id: str) -> None:
-    # A revision is at least the time now. A restored database then never repeats one that a client has seen.
-    following = case((targets.c.revision < now_us(), now_us()), else_=targets.c.revision + 1)
-    connection.execute(targets.update().where(targets.c.id == target_id).values(revision=following))
+def count_lookups(connection: Connection, target_id: str, *, hits: int = 0, misses: int = 0) -> None:
+    """Add to the target's counts, and note that it is in use."""
+    values = {"hits": _plus(targets.c.hits, hits), "misses": _plus(targets.c.misses, misses)}
+    if not is_format_1(connection):
+        values["used_at_us"] = now_us()
+    connection.execute(targets.update().where(targets.c.id == target_id).values(values))
+
+
+def _plus(counter: ColumnElement[int], more: int) -> ColumnElement[int]:
+    more = min(more, INT64_MAX)
+    return case((counter < INT64_MAX - more, counter + more), else_=INT64_MAX)
 
 
 def _summary(row: Row) -> TargetSummary:
@@ -93,4 +132,6 @@ def _summary(row: Row) -> TargetSummary:
         queued=row.tasks - row.running,
         running=row.running,
         live_workers=row.live_workers,
+        live_clients=row.live_clients,
+        used_at=row.used_at_us and from_us(row.used_at_us),
     )

@@ -1,7 +1,8 @@
 """Who is there to do the work."""
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
+from gemmtune.cache import limits
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import problems, targets, tasks, workers
@@ -27,8 +28,10 @@ class Workers:
             "seen_at_us": now_us(),
         }
         with self._sql.write() as connection:
-            insert = upsert(connection, workers).values(id=worker.id, **row)
-            connection.execute(insert.on_conflict_do_update(index_elements=[workers.c.id], set_=row))
+            if not connection.execute(workers.update().where(workers.c.id == worker.id).values(row)).rowcount:
+                insert = upsert(connection, workers).values(id=worker.id, **row)
+                connection.execute(insert.on_conflict_do_nothing())
+                _forget_silent(connection)
 
     def leave(self, worker_id: str) -> None:
         with self._sql.write() as connection:
@@ -56,4 +59,8 @@ class Workers:
         silent = workers.c.seen_at_us < now_us(-KEPT_S)
         if self._sql.read(select(workers.c.id).where(silent).limit(1)):
             with self._sql.write() as connection:
-                connection.execute(workers.delete().where(silent))
+                _forget_silent(connection)
+
+
+def _forget_silent(connection: Connection) -> None:
+    limits.forget_silent(connection, workers.c.seen_at_us, kept_s=KEPT_S, most=limits.MAX_WORKERS)

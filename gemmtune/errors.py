@@ -78,6 +78,10 @@ class NotFound(GemmtuneError):
     """No target, result, job or token has that id."""
 
 
+class TooOld(NotFound):
+    """The service lacks a route that this release has."""
+
+
 class Refused(GemmtuneError):
     """A request is ambiguous or contradicts what is stored. `field` is the argument at fault."""
 

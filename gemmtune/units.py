@@ -8,6 +8,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = (end.replace(tzinfo=UTC) - _EPOCH for end in (datetime.min, datetime.max))
 _MICROSECOND = timedelta(microseconds=1)
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_SPANS_S = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
+_DURATION = re.compile(r"(\d{1,5}(?:\.\d{1,9})?) *(d|h|min|s)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,19}(?:\.\d{1,9})?) *(?:([kmgt])i?b?|b?)", re.IGNORECASE | re.ASCII)
 
 
@@ -44,6 +46,22 @@ def parse_bytes(text: str) -> int:
         raise ValueError(f"{text[:40]!r} is not a size; write bytes, or a number with KiB, MiB or GiB")
     power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
     return int(float(match[1]) * 1024**power)
+
+
+def parse_duration_s(text: str) -> float:
+    """`90d`, `12h`, `30 min` or `45s`. A bare number is refused, as it could be days or seconds."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    if not match:
+        raise ValueError(
+            f"{text[:40]!r} is not a length of time; write a number with d, h, min or s, as in 90d"
+        )
+    return float(match[1]) * _SPANS_S[match[2]]
+
+
+def ago(time: datetime) -> str:
+    age_s = (datetime.now(UTC) - time).total_seconds()
+    spans = ((unit, span_s) for unit, span_s in _SPANS_S.items() if age_s >= span_s >= 60)
+    return next((f"{age_s // span_s:.0f} {unit} ago" for unit, span_s in spans), "just now")
 
 
 def to_us(moment: datetime) -> int:

@@ -88,7 +88,7 @@ class Access:
         secret = _secret(authorization)
         token = await self._authenticate(secret) if secret else None
         if token is None:
-            raise _unauthorized("the token is unknown or revoked")
+            raise _unauthorized("the token is expired, unknown or revoked")
         identity = Identity(token)
         self._recent[authorization] = (asked_at + STALE_AFTER_S, identity)
         return identity

@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 from gemmtune.model import Target, explain
 from gemmtune.model.dtypes import FNUZ_CONTEXT, fp8_mismatch, uses_fnuz
-from gemmtune.model.wire import DemandRequest, LookupRequest, ProblemRequest, SolveRequest
+from gemmtune.model.wire import DemandRequest, LabelRequest, LookupRequest, ProblemRequest, SolveRequest
 from gemmtune.service.errors import HttpError
 from gemmtune.service.limits import without_byte_order_mark
 
-Body = TypeVar("Body", bound=SolveRequest | ProblemRequest | DemandRequest | LookupRequest)
+Body = TypeVar("Body", bound=SolveRequest | ProblemRequest | DemandRequest | LookupRequest | LabelRequest)
 
 
 async def _raw_body(request: Request) -> bytes:

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, NotFound, Refused
 from gemmtune.model import Demand, Job, Settings, Target, Token
+from gemmtune.model.pruning import Pruned, PruneRequest
+from gemmtune.service.body_budget import BodyBudget
 from gemmtune.service.errors import HttpError
 from gemmtune.service.leases import Leases
 from gemmtune.service.metrics import Metrics
@@ -34,9 +38,11 @@ class ServiceState:
         self.responses = ResponseCache()
         self.metrics = Metrics(database)
         self.usage = Usage(database, self.metrics)
-        self.snapshots = Snapshots(database, allow_unverified=settings.allow_unverified)
+        self.snapshots = Snapshots(database, settings.max_snapshot_bytes)
         self.waiters = Waiters(settings.max_waiting)
-        self.heavy_turns = Turns(settings.max_heavy_requests)
+        self.heavy_turns = Turns(settings.max_heavy_requests, max_waiting=8)
+        self.stream_turns = Turns(4, max_waiting=200)
+        self.body_budgets: defaultdict[object, BodyBudget] = defaultdict(BodyBudget)
         self.queue = Leases(database, self.metrics, self.responses, settings.lease_s)
         self.default_target: str | None = None
         self.on_queued: Callable[[], None] = lambda: None
@@ -45,6 +51,7 @@ class ServiceState:
 
     def close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
+        self.snapshots.close()
 
     def changed(self) -> None:
         """Call after a write to results or targets. Other replicas notice by themselves."""
@@ -59,13 +66,18 @@ class ServiceState:
             raise DatabaseUnavailable(f"the database did not answer in {_READ_TIMEOUT_S:g} s") from error
 
     async def authenticate(self, secret: str) -> Token | None:
-        return await self.read(lambda: self.database.tokens.authenticate(secret))
+        token = await self.read(lambda: self.database.tokens.authenticate(secret))
+        if token:
+            self.usage.note_token(token.id)
+        return token
 
     def resolve_target(self, wanted: Target | str | None) -> Target:
         """The target that a request means. One that is given whole need not be known."""
-        if isinstance(wanted, Target):
-            return wanted
         try:
+            if isinstance(wanted, Target):
+                with suppress(NotFound):  # it then stands for a target without a digest
+                    return self.database.targets.described(wanted) if wanted.is_description else wanted
+                return wanted
             return self.database.targets.resolve(wanted or self.default_target)
         except NotFound as error:
             raise HttpError(404, str(error), field="target") from error
@@ -83,32 +95,33 @@ class ServiceState:
 
     def register_target(self, wanted: Target | str | None) -> Target:
         """As `resolve_target`, for a write: afterwards the target is known."""
-        if isinstance(wanted, Target) and wanted.id not in self.database.targets.revisions():
-            self.database.targets.add(wanted)
+        target = self.resolve_target(wanted)
+        if isinstance(wanted, Target) and target.id not in self.database.targets.revisions():
+            self.database.targets.add(target)
             self.changed()
-        return self.resolve_target(wanted)
+        return target
 
     def submit(
         self,
         target: Target,
         demands: Sequence[Demand],
         settings: Settings | None = None,
-        *,
-        priority: int = 0,
-        force: bool = False,
-        quick_sweeps: bool = False,
-        created_by: str = "",
+        **options: Any,
     ) -> Job:
-        job = self.database.jobs.submit(
-            target.id,
-            demands,
-            settings or self.settings.tuning,
-            priority=priority,
-            force=force,
-            quick_sweeps=quick_sweeps,
-            created_by=created_by,
-        )
-        self.on_queued()
-        fields = {"job": job.id, "target": target.id, "problems": job.total, "caller": created_by}
-        logger.info("job submitted", extra=fields)
+        """Takes the options of `Jobs.submit`."""
+        job = self.database.jobs.submit(target.id, demands, settings or self.settings.tuning, **options)
+        self.note_submitted(job)
         return job
+
+    def note_submitted(self, job: Job) -> None:
+        self.on_queued()
+        fields = {"job": job.id, "target": job.target, "problems": job.total, "caller": job.created_by}
+        logger.info("job submitted", extra=fields)
+
+    def prune(self, request: PruneRequest, *, caller: str) -> Pruned:
+        pruned = self.database.pruning.prune(request)
+        if pruned.done:
+            self.changed()
+            removed = sum(each.current + each.earlier for each in pruned.targets)
+            logger.info("pruned", extra={**request.model_dump(), "results": removed, "caller": caller})
+        return pruned

@@ -17,6 +17,8 @@ _COMMANDS = {
     "shapes": ("shapes:shapes", "Print the problems in logs, tables or model configs."),
     "list": ("list_:list_results", "List the stored results."),
     "show": ("show:show", "Show one result with its evidence and history."),
+    "targets": ("targets:targets", "List the GPUs and library builds, with their workers and clients."),
+    "compare": ("compare:compare", "Set two targets' results side by side."),
     "report": ("report:report", "Write the results and their plots as one HTML file."),
     "export": ("export:export", "Write a file that another tool loads, or a backup."),
     "import": ("import_:import_", "Restore a backup, or take another tool's winners as guesses."),
@@ -28,6 +30,7 @@ _COMMANDS = {
     "token": ("token:app", "Create, list and revoke the service's access tokens."),
     "quarantine": ("quarantine:quarantine", "Stop serving a result."),
     "rollback": ("quarantine:rollback", "Serve an earlier result again."),
+    "prune": ("prune:prune", "Remove a target, a label or old history."),
 }
 # These run another command. Its options are its own, also where `--` is left out.
 _WRAPPERS = ("run", "bench")

@@ -9,6 +9,7 @@ from gemmtune.cli.options.common import (
     AllowUnverifiedOption,
     DeviceOption,
     JsonOption,
+    LabelFilterOption,
     TargetOption,
     WorkspaceOption,
 )
@@ -84,6 +85,7 @@ def export(
     allow_unverified: AllowUnverifiedOption = False,
     allow_unconfirmed: AllowUnconfirmedOption = False,
     target: TargetOption = None,
+    label: LabelFilterOption = None,
     device: DeviceOption = "auto",
     store_options: StoreOptions,
     as_json: JsonOption = False,
@@ -114,6 +116,7 @@ def export(
         workspace_bytes=workspace,
         allow_unverified=allow_unverified,
         allow_unconfirmed=allow_unconfirmed,
+        label=label,
     )
     with store_options.open() as store:
         made = export_to_file(store, request, options)

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 from typer.core import TyperGroup
 
-from gemmtune.cli.options.common import JsonOption, TargetOption
+from gemmtune.cli.options.common import JsonOption, LabelFilterOption, LabelOption, TargetOption
 from gemmtune.cli.options.effort import EffortOptions
 from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
@@ -20,9 +21,13 @@ from gemmtune.cli.tables import print_table
 from gemmtune.model import Job
 from gemmtune.model.queries import find_jobs, named_target
 from gemmtune.model.store import JobStore
+from gemmtune.model.target import match_target
 from gemmtune.worker.jobs import submit_job, wait_for_job
+from gemmtune.worker.retune_jobs import submit_retune
 
 _JobArgument = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+_PriorityOption = Annotated[int, Option(min=-1000, max=1000, metavar="N", help="Higher goes first.")]
+_WaitOption = Annotated[bool, Option("--wait", help="Then watch the job until it ends.")]
 
 
 class _State(StrEnum):
@@ -73,10 +78,11 @@ def list_jobs(
 def submit(
     *,
     workload_options: WorkloadOptions,
+    label: LabelOption = None,
     target: TargetOption = None,
     effort_options: EffortOptions,
-    priority: Annotated[int, Option(min=-1000, max=1000, metavar="N", help="Higher goes first.")] = 0,
-    wait: Annotated[bool, Option("--wait", help="Then watch the job until it ends.")] = False,
+    priority: _PriorityOption = 0,
+    wait: _WaitOption = False,
     store_options: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
@@ -89,12 +95,39 @@ def submit(
     with store_options.open() as store:
         chosen = named_target(store.targets, target) or store.targets.resolve(None)
         workload = workload_options.read(chosen)
-        job = submit_job(store, chosen, workload.demands, effort, guesses=workload.guesses, priority=priority)
-        if wait:
-            _watch(store.jobs, job, as_json)
-        else:
-            _warn_if_no_worker(job)
-            _print_jobs([job], as_json)
+        job = submit_job(
+            store, chosen, workload.demands, effort, guesses=workload.guesses, priority=priority, label=label
+        )
+        _show_submitted(store.jobs, [job], wait, as_json)
+
+
+@app.command()
+@expand_groups
+def retune(
+    *,
+    old_target: Annotated[
+        str | None,
+        Option("--from", envvar="GEMMTUNE_FROM", metavar="ID", help="The old target, if there are several."),
+    ] = None,
+    new_target: Annotated[
+        str, Option("--to", "--target", metavar="ID", help="The new target. A worker's start makes it known.")
+    ],
+    label: LabelFilterOption = None,
+    effort_options: EffortOptions,
+    priority: _PriorityOption = 0,
+    wait: _WaitOption = False,
+    store_options: StoreOptions,
+    as_json: JsonOption = False,
+) -> None:
+    """Queue one target's problems for the workers of another, as for a library upgrade.
+
+    The most used go first, with a job for every 10,000. `gemmtune compare` shows the outcome.
+    """
+    with store_options.open() as store:
+        target = match_target(store.targets.all(), new_target)
+        submit_one = partial(store.jobs.submit, target.id, priority=priority)
+        jobs = submit_retune(store, target, effort_options.effort(), submit_one, old_target, label)
+        _show_submitted(store.jobs, jobs, wait, as_json)
 
 
 @app.command()
@@ -105,7 +138,7 @@ def watch(job_id: _JobArgument, store_options: StoreOptions, as_json: JsonOption
     The exit status is 1 unless it is done. Ctrl-C leaves it running.
     """
     with store_options.open() as store:
-        _watch(store.jobs, store.jobs.get(job_id), as_json)
+        _show_submitted(store.jobs, [store.jobs.get(job_id)], True, as_json)
 
 
 @app.command()
@@ -122,7 +155,17 @@ def cancel(job_id: _JobArgument, store_options: StoreOptions, as_json: JsonOptio
     _print_jobs([job], as_json)
 
 
-def _watch(jobs: JobStore, job: Job, as_json: bool) -> None:
+def _show_submitted(store: JobStore, jobs: Sequence[Job], wait: bool, as_json: bool) -> None:
+    if wait:
+        jobs = [_watch(store, job) for job in jobs]
+    elif jobs:
+        _warn_if_no_worker(jobs[-1])
+    _print_jobs(jobs, as_json)
+    if wait and any(job.state != "done" for job in jobs):
+        raise Exit(1)
+
+
+def _watch(jobs: JobStore, job: Job) -> Job:
     previous: Job | None = None
 
     def show(now: Job) -> None:
@@ -139,9 +182,7 @@ def _watch(jobs: JobStore, job: Job, as_json: bool) -> None:
         report = wait_for_job(jobs, job, show)
     for item in report.failures:
         warn_untuned(item.problem, item.error or "", job.target)
-    _print_jobs([report.job], as_json)
-    if report.job.state != "done":
-        raise Exit(1)
+    return report.job
 
 
 def _warn_if_no_worker(job: Job) -> None:
@@ -163,7 +204,7 @@ def _print_jobs(jobs: Sequence[Job], as_json: bool) -> None:
             "job": job.id,
             "state": job.state if job.live_workers or job.is_finished else f"{job.state} (no worker)",
             "progress": _progress(job),
-            "problems": job.title,
+            "problems": f"{job.title} ({job.label})" if job.label else job.title,
             "target": job.target,
         }
         for job in jobs

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from gemmtune.atomic import write_atomically
-from gemmtune.cli.options.common import JsonOption, TargetOption
+from gemmtune.cli.options.common import JsonOption, LabelFilterOption, TargetOption
 from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json
@@ -20,6 +20,7 @@ def report(
     *,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it; - is stdout.")],
     target: TargetOption = None,
+    label: LabelFilterOption = None,
     limit: Annotated[
         int, Option(min=1, metavar="COUNT", help="How many results of each target, the most called first.")
     ] = 2000,
@@ -32,7 +33,7 @@ def report(
     """Write the results and their plots as one HTML file."""
     with store_options.open() as store:
         only = named_target(store.targets, target)
-        chapters = collect_chapters(store, only, limit=limit, with_evidence=evidence)
+        chapters = collect_chapters(store, only, limit=limit, with_evidence=evidence, label=label)
     html = render_report(chapters)
     if str(output) == "-":
         print(html)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.common import JsonOption, LabelFilterOption
 from gemmtune.cli.options.devices import DeviceOptions
 from gemmtune.cli.options.effort import EffortOptions, TotalBudgetOption
 from gemmtune.cli.options.groups import expand_groups
@@ -32,6 +32,7 @@ _FromOption = Annotated[
 def retune(
     *,
     old_target: _FromOption = None,
+    label: LabelFilterOption = None,
     device_options: DeviceOptions,
     total_budget_s: TotalBudgetOption = None,
     effort_options: EffortOptions,
@@ -41,10 +42,11 @@ def retune(
     """Tune another target's problems here, as after a library upgrade.
 
     The most used go first, and the report says which got faster or slower. The old results stay.
+    `gemmtune jobs retune` leaves the same work to the new target's workers.
     """
     effort = effort_options.effort(total_budget_s)
     with store_options.open() as store, device_options.open_tuners() as tuners:
-        work = Retune(store, tuners, effort, old_target)
+        work = Retune(store, tuners, effort, old_target, label)
         note(f"Carrying over from {work.old_target}  [{work.old_target.id}]")
         run_with_progress(
             work.run,

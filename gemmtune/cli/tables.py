@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from gemmtune.cli.output import console, printable, say
-from gemmtune.model import Result, StoredResult
+from gemmtune.model import Result, StoredResult, Target
 from gemmtune.units import counted, figure, ratio, tflops
 
 Row = Mapping[str, object]
@@ -65,6 +65,11 @@ def print_facts(facts: Row) -> None:
     _print(table)
 
 
+def print_target(target: Target) -> None:
+    say(f"{target.device_name} ({target.arch}, {target.compute_units} CUs)", "bold")
+    say(f"{target.backend} {target.version}, target {target.id}", "dim")
+
+
 def print_results(
     results: Sequence[Result],
     *,
@@ -76,8 +81,7 @@ def print_results(
     for number, (target, indices) in enumerate(by_target.items()):
         if number:
             say()
-        say(f"{target.device_name} ({target.arch}, {target.compute_units} CUs)", "bold")
-        say(f"{target.backend} {target.version}, target {target.id}", "dim")
+        print_target(target)
         rows = (
             {**({"id": ids[i]} if ids else {}), **_row(results[i], remarks[i] if remarks else "")}
             for i in indices

@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from gemmtune.cache import Database
-from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.common import JsonOption, duration_s
 from gemmtune.cli.options.store import DbOption
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
+from gemmtune.model import Token
+from gemmtune.units import ago
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the service's access tokens.")
 
@@ -25,6 +27,10 @@ class _Role(StrEnum):
 def create(
     name: Annotated[str, typer.Argument(help="Who will hold it, such as `gpu-nodes`.")],
     role: Annotated[_Role, typer.Option(case_sensitive=False, help="What it allows.")] = _Role.READ,
+    expires_in_s: Annotated[
+        float | None,
+        typer.Option("--expires", parser=duration_s, metavar="TIME", help="After how long, such as 90d."),
+    ] = None,
     db: DbOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -33,8 +39,11 @@ def create(
     Only its hash is stored, so it is shown this once.
     """
     with Database(db) as database:
-        token, secret = database.tokens.create(name, role.value)
+        token, secret = database.tokens.create(name, role.value, expires_in_s=expires_in_s)
         note(f"Created the {token.role} token {token.name!r} in {database.location}. It is not shown again.")
+    if token.expires_at:
+        note(f"It expires at {token.expires_at:%Y-%m-%d %H:%M} UTC.")
+    note("On loopback the service needs no token, unless it is started with --require-token.")
     if as_json:
         print_json(token, token=secret)
     else:
@@ -58,10 +67,21 @@ def list_tokens(db: DbOption = None, as_json: JsonOption = False) -> None:
                 "name": token.name,
                 "role": token.role,
                 "created": token.created_at.date(),
-                "revoked": token.revoked_at.date() if token.revoked_at else "",
+                "last used": ago(token.last_used_at) if token.last_used_at else "",
+                "ends": _ending(token),
             }
             for token in tokens
         )
+
+
+def _ending(token: Token) -> str:
+    if token.revoked_at:
+        return f"revoked {token.revoked_at.date()}"
+    return (
+        f"{'expired' if token.state == 'expired' else 'expires'} {token.expires_at.date()}"
+        if token.expires_at
+        else ""
+    )
 
 
 @app.command()

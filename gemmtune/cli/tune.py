@@ -5,7 +5,7 @@ from itertools import groupby
 
 from more_itertools import map_reduce
 
-from gemmtune.cli.options.common import JsonOption
+from gemmtune.cli.options.common import JsonOption, LabelOption
 from gemmtune.cli.options.devices import DeviceOptions
 from gemmtune.cli.options.effort import EffortOptions, TotalBudgetOption
 from gemmtune.cli.options.groups import expand_groups
@@ -26,6 +26,7 @@ _REMARKS = {"tuned": "", "cached": "cached", "outranked": "not current"}
 def tune(
     *,
     workload_options: WorkloadOptions,
+    label: LabelOption = None,
     device_options: DeviceOptions,
     total_budget_s: TotalBudgetOption = None,
     effort_options: EffortOptions,
@@ -47,6 +48,9 @@ def tune(
             lambda guess: guess.solution,
         )
         run = Run(store, tuners, workload.demands, effort, guesses)
+        if label:
+            for target in run.targets:
+                store.labels.add(target.id, label, [demand.problem for demand in workload.demands])
         run_with_progress(
             run,
             as_json=as_json,

@@ -5,17 +5,26 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, Field
 
 from gemmtune.model.guidance import Guidance
+from gemmtune.model.labels import LabelName
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import Settings
 from gemmtune.model.target import Target
-from gemmtune.model.value import Label, Value
+from gemmtune.model.value import Label, Text, Value, optional
 
 LEASE_S = 30.0
 Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher goes first.")]
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
-class Job(Value):
+class JobOrigin(Value):
+    """Where a job's problems came from."""
+
+    label: LabelName | None = optional(None, "Given to each of its problems.")
+    source: Label = optional("", "The name of the file that was read.")
+    remarks: tuple[Text, ...] = optional((), "What was assumed or left out in reading it.")
+
+
+class Job(JobOrigin):
     """One request to tune problems on a target. It has `failed` if it ended with any problem failed."""
 
     id: str

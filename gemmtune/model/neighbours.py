@@ -15,6 +15,8 @@ MIN_SPEEDUP = 1.03
 MAX_LAG = 1.03
 # The most that the two tuned sizes may differ, as a ratio. Further apart, they say little about the middle.
 MAX_SPAN = 2
+# How many tuned sizes on each side are looked at. The nearest may lie differently in memory, and not count.
+NEAREST_EACH_SIDE = 8
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,16 @@ Any call may raise DatabaseUnavailable, and may then be repeated.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
+from gemmtune.model.clients import ClientReport, ClientStatus
+from gemmtune.model.comparison import TargetComparison
 from gemmtune.model.features import Features
 from gemmtune.model.guidance import Guess, Guidance
 from gemmtune.model.jobs import Assignment, Job, JobItem, JobState, Worker, WorkerStatus
+from gemmtune.model.labels import LabelSummary
 from gemmtune.model.listing import Page, ResultFilter, TargetSummary
 from gemmtune.model.misses import Miss, Wanted
 from gemmtune.model.problem import Problem
+from gemmtune.model.pruning import Pruned, PruneRequest
 from gemmtune.model.result import Result, Settings
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.model.stored import StoredResult
@@ -46,10 +50,12 @@ class ResultStore(Protocol):
     ) -> list[Result | None]:
         """For each problem the fastest solution that fits the workspace, without the bulky evidence."""
 
-    def snapshot(self, target_id: str, *, etag: str | None = None, evidence: bool = False) -> Snapshot | None:
-        """None if `etag` is still the current one. Borrowing needs `evidence`: finalists and withdrawals."""
+    def snapshot(self, target_id: str, held: Snapshot | None = None, *, evidence: bool = False) -> Snapshot:
+        """Only what `held`, an earlier answer, lacks is read. Borrowing needs the finalists: `evidence`."""
 
-    def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
+    def current(
+        self, target_id: str, *, allow_unverified: bool = False, label: str | None = None
+    ) -> Iterator[StoredResult]:
         """Without the bulky evidence, most used first."""
 
     def page(
@@ -81,7 +87,7 @@ class ResultStore(Protocol):
 
 
 class BackupStore(Protocol):
-    def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
+    def dump(self, target_id: str | None = None, *, label: str | None = None) -> Iterator[StoredResult]:
         """Whole histories with all evidence, in an order that depends only on what they hold."""
 
     def restore(self, results: Iterable[Result]) -> int:
@@ -115,6 +121,7 @@ class JobStore(Protocol):
         priority: int = 0,
         force: bool = False,
         quick_sweeps: bool = False,
+        label: str | None = None,
     ) -> Job:
         """Queue all the problems or none. Unlike a lookup, this tries again one that failed before."""
 
@@ -162,6 +169,34 @@ class WorkerStore(Protocol):
     def all(self) -> list[WorkerStatus]: ...
 
 
+class LabelStore(Protocol):
+    """Wherever a label selects results, one that nothing has raises NotFound."""
+
+    def add(self, target_id: str, name: str, wanted: Iterable[Problem], /) -> None: ...
+
+    def all(self) -> list[LabelSummary]: ...
+
+
+class ClientStore(Protocol):
+    def report(self, report: ClientReport) -> None:
+        """Add a client's calls to its target's counts. A service takes up to a second to show them."""
+
+    def all(self, target_id: str | None = None, *, limit: int = 100) -> list[ClientStatus]:
+        """Those that reported last."""
+
+
+class ComparisonStore(Protocol):
+    def compare(
+        self, first: str, second: str, *, label: str | None = None, limit: int = 100
+    ) -> TargetComparison:
+        """The targets are named as for `match_target`. `limit` is on the problems that are listed."""
+
+
+class PruningStore(Protocol):
+    def prune(self, request: PruneRequest) -> Pruned:
+        """Without a confirmation, nothing is changed. One that no longer fits raises Refused."""
+
+
 class Store(Protocol):
     @property
     def location(self) -> str:
@@ -194,6 +229,18 @@ class Store(Protocol):
 
     @property
     def workers(self) -> WorkerStore: ...
+
+    @property
+    def labels(self) -> LabelStore: ...
+
+    @property
+    def clients(self) -> ClientStore: ...
+
+    @property
+    def comparisons(self) -> ComparisonStore: ...
+
+    @property
+    def pruning(self) -> PruningStore: ...
 
     def ping(self) -> None:
         """Raise unless it answers."""

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import AwareDatetime, Field, model_validator
 
 from gemmtune.model.history import Precedence, Standing
+from gemmtune.model.labels import LabelName
 from gemmtune.model.result import Result
 from gemmtune.model.value import BigCount, Label, Text, optional
 from gemmtune.units import to_us
@@ -25,6 +26,7 @@ class StoredResult(Result):
     id: Label = Field(default="", description="Always recomputed.")
     current: bool = Field(default=False, description="Whether it is the one for its problem and target.")
     calls: BigCount = optional(0, "How often its problem was called on this target.")
+    labels: tuple[LabelName, ...] = optional((), "Its problem's, on this target.")
     standing: Standing = optional("active", "Only an active result can be current.")
     reason: Text = optional("", "Why it is not active.")
     decided_at: AwareDatetime | None = optional(None, "When its standing last changed.")

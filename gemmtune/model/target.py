@@ -13,6 +13,7 @@ from gemmtune.model.value import Count, Label, Value, refuse
 Backend = Literal["hipblaslt", "cublaslt", "cpu"]
 ID_PREFIX = "t1-"
 _MOST_LISTED = 8
+_NOT_DESCRIBED = ("id", "build_digest")
 
 
 class Target(Value):
@@ -37,6 +38,15 @@ class Target(Value):
             for name, ours in self
             if name != "id" and getattr(other, name) != ours
         ]
+
+    def is_like(self, other: "Target") -> bool:
+        """Equal in all that the library's C API tells, which leaves out the digest of its files."""
+        return all(getattr(other, name) == ours for name, ours in self if name not in _NOT_DESCRIBED)
+
+    @property
+    def is_description(self) -> bool:
+        """Whether it was given with neither an id nor a digest, as by a program that has only the C API."""
+        return self.model_fields_set.isdisjoint(_NOT_DESCRIBED)
 
     @model_validator(mode="after")
     def _identify(self) -> Self:
@@ -66,6 +76,16 @@ def match_target(targets: Sequence[Target], name: str | None) -> Target:
         cause = f"{wanted[:40]!r} matches several targets" if wanted else "there are several targets"
         raise Refused(f"{cause}; {_choices(matching)}", "target")
     return matching[0]
+
+
+def match_description(alike: Sequence[Target], description: Target) -> Target:
+    if not alike:
+        raise NotFound(
+            f"no known target is {description}, revision {description.revision!r}; start a worker on it"
+        )
+    if len(alike) > 1:
+        raise Refused(f"several builds fit that description; {_choices(alike)}", "target")
+    return alike[0]
 
 
 def nearest_target(target: Target, others: Iterable[Target]) -> Target:

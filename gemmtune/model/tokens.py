@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from gemmtune.model.value import Label, Value
 
@@ -17,6 +17,9 @@ class Token(Value):
     role: Role
     created_at: AwareDatetime
     revoked_at: AwareDatetime | None = None
+    expires_at: AwareDatetime | None = None
+    last_used_at: AwareDatetime | None = Field(default=None, description="To within a minute.")
+    state: Literal["active", "expired", "revoked"] = "active"
 
     def allows(self, needed: Role) -> bool:
         """Every role can read, and an admin can do everything."""

@@ -6,7 +6,8 @@ from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
 from gemmtune.model.guidance import Guess
 from gemmtune.model.jobs import Job, Priority
-from gemmtune.model.listing import Item
+from gemmtune.model.labels import LabelName
+from gemmtune.model.listing import MAX_PAGE, Item
 from gemmtune.model.misses import MissReason
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result, Settings
@@ -99,6 +100,28 @@ class JobRequest(DemandRequest):
     quick_sweeps: bool = optional(
         False, "For a layer at ten or more token counts, spend 0.4 s on each size that has a tuned neighbour."
     )
+    label: LabelName | None = optional(None, "A name for these problems, such as their model's.")
+
+
+class RetuneRequest(Value):
+    source: Label | None = Field(default=None, description="The old target. Needed if there are several.")
+    target: TargetRef = Field(description="The new one.")
+    label: LabelName | None = Field(default=None, description="Only the problems with this label.")
+    settings: Settings | None = Field(default=None, description="Default: the service's.")
+    priority: Priority = 0
+    force: bool = Field(default=False, description="Also tune what the new target has cached.")
+
+
+class ComparisonRequest(Value):
+    first: Label = Field(min_length=1, description="A target's id, or part of its device's name.")
+    second: Label = Field(min_length=1)
+    label: LabelName | None = Field(default=None, description="Only the problems with this label.")
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE, description="On the problems that are listed.")
+
+
+class LabelRequest(Targeted):
+    label: LabelName
+    problems: list[Problem] = _list_of_at_most(MAX_BATCH)
 
 
 class LookupRequest(Targeted):

@@ -29,6 +29,7 @@ def submit_job(
     *,
     guesses: Iterable[Guess] = (),
     priority: int = 0,
+    label: str | None = None,
 ) -> Job:
     """Workers read their hints from the store, so the guesses that can help this job are stored first."""
     keys = {demand.problem.key for demand in demands}
@@ -40,6 +41,7 @@ def submit_job(
         priority=priority,
         force=effort.force,
         quick_sweeps=effort.quick_sweeps,
+        label=label,
     )
 
 

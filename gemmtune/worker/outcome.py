@@ -7,9 +7,6 @@ from typing import Literal
 from gemmtune.model import Demand, Result, Target
 from gemmtune.model.workload import weighted_speedup
 
-# Two runs on one GPU differ by this much even where each run's own samples agree.
-_DRIFT = 0.02
-
 
 @dataclass(frozen=True, slots=True)
 class Solved:
@@ -42,11 +39,3 @@ def gain_over_pytorch(solved: Iterable[Solved]) -> float | None:
         if (raced := each.result.pytorch)
     ]
     return weighted_speedup(timings) if timings else None
-
-
-def change(old: Result, new: Result) -> Literal["faster", "slower", "same"]:
-    """How a problem's winner moved between two targets, beyond the noise of both."""
-    noise = 1 + max(_DRIFT, old.spread, new.spread)
-    if old.time_us > new.time_us * noise:
-        return "faster"
-    return "slower" if new.time_us > old.time_us * noise else "same"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from gemmtune.errors import GemmtuneError
-from gemmtune.model import Demand, Result, StoredResult, Target, TargetSummary
+from gemmtune.model import Demand, Result, StoredResult, Target
+from gemmtune.model.comparison import change
 from gemmtune.model.schedule import Effort
 from gemmtune.model.store import Store
-from gemmtune.model.target import match_target
 from gemmtune.model.workload import weighted_speedup
-from gemmtune.worker.outcome import Solved, change
+from gemmtune.worker.outcome import Solved
 from gemmtune.worker.protocols import DeviceTuner
+from gemmtune.worker.retune_jobs import carry_labels, choose_old_target, old_results
 from gemmtune.worker.run import Run
 
 
@@ -26,7 +26,7 @@ class Comparison:
     @property
     def change(self) -> str:
         """`faster`, `slower` or `same`."""
-        return change(self.old, self.new)
+        return change(self.old.time_us, self.new.time_us, self.old.spread, self.new.spread)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,14 +52,20 @@ class Retune:
     """Plans a `run` of the old target's problems, the most called first. The caller executes it."""
 
     def __init__(
-        self, store: Store, tuners: Sequence[DeviceTuner], effort: Effort, old_name: str | None = None
+        self,
+        store: Store,
+        tuners: Sequence[DeviceTuner],
+        effort: Effort,
+        old_name: str | None = None,
+        label: str | None = None,
     ) -> None:
         here = [tuner.target for tuner in tuners]
         self.old_target = choose_old_target(store.targets.summaries(), here, old_name)
-        results = store.results.current(self.old_target.id, allow_unverified=True)
-        self._old = {each.problem.key: each for each in results}
+        self._old = {each.problem.key: each for each in old_results(store, self.old_target, label)}
         demands = [Demand(problem=each.problem, calls=each.calls) for each in self._old.values()]
         self.run = Run(store, tuners, demands, effort)
+        for target in self.run.targets:
+            carry_labels(store, target, self._old.values())
 
     def compare(self, solved: Solved) -> Comparison:
         return Comparison(self._old[solved.demand.problem.key], solved.result)
@@ -68,16 +74,3 @@ class Retune:
         """One for each new target, of the problems that are solved so far."""
         by_target = groupby(self.run.solved, key=lambda solved: solved.result.target)
         return [RetuneReport(target, tuple(map(self.compare, solved))) for target, solved in by_target]
-
-
-def choose_old_target(stored: Sequence[TargetSummary], here: Sequence[Target], name: str | None) -> Target:
-    """Without a name, another target with the same device is preferred: that is an older library."""
-    others = [summary.target for summary in stored if summary.results and summary.target not in here]
-    if not others:
-        raise GemmtuneError("no other target has results here, so there is nothing to carry over")
-    devices = {target.device_name for target in here}
-    same_device = [target for target in others if target.device_name in devices]
-    try:
-        return match_target(others if name else same_device or others, name)
-    except GemmtuneError as error:
-        raise GemmtuneError(f"--from: {error}") from error

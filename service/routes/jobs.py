@@ -9,7 +9,9 @@ from starlette.concurrency import run_in_threadpool
 
 from gemmtune.model import Job, JobItem, JobState, Page, Wanted
 from gemmtune.model.value import Label
-from gemmtune.model.wire import DemandRequest, Items, JobRequest, WaitSeconds
+from gemmtune.model.wire import DemandRequest, Items, JobRequest, RetuneRequest, WaitSeconds
+from gemmtune.service import database_work
+from gemmtune.service.heavy_work import Heavy
 from gemmtune.service.routes.paging import Limit, Paging
 from gemmtune.service.routing import Caller, Served, guarded_router, hung_up
 from gemmtune.service.spellings import RawBody, as_meant_for
@@ -38,10 +40,22 @@ def submit_job(body: JobRequest, raw: RawBody, service: Served, caller: Caller, 
         priority=body.priority,
         force=body.force,
         quick_sweeps=body.quick_sweeps,
+        label=body.label,
         created_by=caller.name,
     )
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
+
+
+@submitting.post("/v1/jobs/retune", status_code=202)
+def submit_retune(body: RetuneRequest, heavy: Heavy, caller: Caller) -> Items[Job]:
+    """Tune another target's problems on this one, the most called first, with a job for every 10,000."""
+    service = heavy.service
+    target, settings = service.register_target(body.target), body.settings or service.settings.tuning
+    jobs = heavy.run(database_work.retune, service.database, target, body, settings, caller.name)
+    for job in jobs:
+        service.note_submitted(job)
+    return Items(items=jobs)
 
 
 @watching.get("/v1/jobs")

@@ -8,6 +8,7 @@ from fastapi import Query, Request
 
 from gemmtune.model import Guess, Guidance, Page, Result, ResultFilter, StoredResult
 from gemmtune.model.history import is_in_future
+from gemmtune.model.labels import LabelName
 from gemmtune.model.queries import with_dtype_as_meant
 from gemmtune.model.wire import (
     Added,
@@ -93,11 +94,12 @@ def list_withdrawn(service: Served, limit: Limit = 100) -> Items[StoredResult]:
 
 
 @reading.get("/v1/backup", response_class=JsonLines, response_model=StoredResult)
-def back_up(service: Served, known: Known, target: str | None = None) -> JsonLines:
+def back_up(
+    service: Served, known: Known, target: str | None = None, label: LabelName | None = None
+) -> JsonLines:
     """Every result ever stored, of one target or of all, one a line."""
-    return JsonLines(
-        service.database.backup.dump(service.resolve_target(target).id if target else None), known
-    )
+    target_id = service.resolve_target(target).id if target else None
+    return JsonLines(service.database.backup.dump(target_id, label=label), known)
 
 
 @reading.get("/v1/guesses", response_class=JsonLines, response_model=Guess)

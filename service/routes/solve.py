@@ -74,7 +74,7 @@ async def _solve(inquiries: list[Inquiry], target: Target, options: SolveOptions
 
 async def _target(service: ServiceState, generation: Generation, wanted: Target | str | None) -> Target:
     if isinstance(wanted, Target):
-        return wanted
+        return await service.read(lambda: service.resolve_target(wanted)) if wanted.is_description else wanted
     if wanted not in generation.targets:
         generation.targets[wanted] = await service.read(lambda: service.resolve_target(wanted))
     return generation.targets[wanted]

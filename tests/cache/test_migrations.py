@@ -92,7 +92,7 @@ def test_a_database_of_format_1_opens_whole(tmp_path):
     def contents(db):
         results = [each.model_dump(exclude={"decided_at"}) for each in db.backup.dump()]
         items = [db.jobs.items(job.id) for job in db.jobs.page().items]
-        summaries = [each.model_dump(exclude={"live_workers"}) for each in db.targets.summaries()]
+        summaries = [each.model_dump(exclude={"live_workers", "used_at"}) for each in db.targets.summaries()]
         return results, items, summaries, list(db.guesses.all()), db.demand.most_wanted()
 
     with Database(from_dump("1", tmp_path)) as old, Database(tmp_path / "new.db") as new:
@@ -104,4 +104,4 @@ def test_a_database_of_format_1_opens_whole(tmp_path):
         assert old.backup.restore(new.backup.dump()) == 0
         assignment = old.queue.claim(WORKER)
         assert old.queue.finish(assignment.lease, won_by(1, assignment.problem)).current
-        assert len(old.results.served_json(TARGET).results_json) == 3
+        assert old.results.snapshot(TARGET).size == 4

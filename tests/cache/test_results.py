@@ -1,7 +1,6 @@
-import json
-
 import pytest
 
+from gemmtune.cache.snapshots import View
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Choice, Demand, Guess, Problem, Rejection, Solution, Target, Timing
 from tests.cache.helpers import TARGET, UPGRADED, demands, miss_reason, served_index, won_by
@@ -66,9 +65,9 @@ def test_an_unchecked_result_never_displaces_a_checked_one(db):
 def test_an_unchecked_result_is_served_only_if_allowed(db):
     db.results.add(won_by(1, verified=False))
     assert miss_reason(db) == "unverified"
-    assert db.results.served_json(TARGET).results_json == list(db.results.current(TARGET)) == []
+    assert db.results.snapshot_as(View(TARGET)).size == len(list(db.results.current(TARGET))) == 0
     assert served_index(db, allow_unverified=True) == 1
-    assert len(db.results.served_json(TARGET, allow_unverified=True).results_json) == 1
+    assert db.results.snapshot(TARGET).size == 1
     assert len(list(db.results.current(TARGET, allow_unverified=True))) == 1
 
 
@@ -98,19 +97,6 @@ def test_a_miss_names_the_target_that_has_the_result_and_how_it_differs(db):
     elsewhere, nowhere, empty = db.results.explain_misses(TARGET, [LAYER, LAYER.with_n(3), LAYER.with_n(0)])
     assert f"{UPGRADED.id}, which has version '100300', not '100200'" in elsewhere.detail
     assert (nowhere.reason, empty.reason) == ("untuned", "empty")
-
-
-def test_a_snapshot_has_one_targets_results_and_its_revision(db):
-    db.results.add(won_by(1, **EVIDENCE))
-    first = db.results.served_json(TARGET)
-    db.results.add(won_by(9, target=H100))
-    db.demand.record_hits(TARGET, {LAYER.key: 1})
-    assert db.results.served_json(TARGET) == first
-    assert json.loads(db.results.served_json(TARGET, evidence=True).results_json[0])["runners_up"]
-    db.results.add(won_by(2, day=1))
-    second = db.results.served_json(TARGET)
-    assert [json.loads(body)["solution"]["index"] for body in second.results_json] == [2]
-    assert first.revision < second.revision == db.targets.revisions()[TARGET]
 
 
 def test_current_results_come_most_used_first(db):

@@ -100,7 +100,10 @@ def test_the_target_may_be_left_out_with_only_one_or_a_default(own_service):
     http.post("/v1/solutions", json=make_result().model_dump(mode="json"))
     assert solve(http).status_code == 200
 
-    http.post("/v1/targets", json=H100.model_dump())
+    assert solve(http, target=H100).status_code == 202  # a stray machine, which has no worker
+    assert solve(http).status_code == 200
+
+    http.post("/v1/workers", json=worker_on(H100).model_dump())
     problem = refusal(solve(http), 422)
     assert problem["field"] == "target"
     assert H100.id in problem["detail"]

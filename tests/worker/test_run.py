@@ -9,9 +9,10 @@ from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, DeviceUnavailable, Untunable
 from gemmtune.formats.readers import GRAPH_TOKENS
 from gemmtune.model import Demand, Settings, Solution
+from gemmtune.model.comparison import change
 from gemmtune.model.retry import MAX_ATTEMPTS
 from gemmtune.model.schedule import SWEEP_BUDGET_S, Effort, by_importance
-from gemmtune.worker.outcome import Solved, change, gain
+from gemmtune.worker.outcome import Solved, gain
 from gemmtune.worker.run import Run
 from tests.factories import H100, MI300X, make_result
 from tests.support.waiting import PATIENCE_S, eventually
@@ -70,7 +71,7 @@ def test_the_gain_is_weighted_by_time():
     [(30, 0, "faster"), (50, 0, "slower"), (40.4, 0, "same"), (44, 0.2, "same")],
 )
 def test_a_change_within_the_noise_is_no_change(new_us, spread, verdict):
-    assert change(make_result(time_us=40), make_result(time_us=new_us, spread=spread)) == verdict
+    assert change(40, new_us, 0, spread) == verdict
 
 
 def test_each_result_is_stored_before_the_next_problem_starts(store):

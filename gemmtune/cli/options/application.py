@@ -65,9 +65,15 @@ class ApplicationOptions:
     timeout_s: Annotated[
         float | None,
         Option(
-            "--timeout", envvar="GEMMTUNE_TIMEOUT_S", metavar="SECONDS", help="Wait this long for a service."
+            "--timeout",
+            envvar="GEMMTUNE_TIMEOUT_S",
+            metavar="SECONDS",
+            help="Wait this long for the results.",
         ),
     ] = None
+    no_report: Annotated[
+        bool, Option("--no-report", help="Report neither misses nor counts to the service or the database.")
+    ] = False
 
     def variables(self, outcomes: Path, record: Path | None = None) -> dict[str, str]:
         """Our own environment, and all that makes a process under it use tuned solutions."""
@@ -86,6 +92,8 @@ class ApplicationOptions:
             "refresh_s": self.refresh_s,
             "timeout_s": self.timeout_s,
         }
+        if self.no_report:
+            given["report"] = 0
         options = read_options(**given)
         # A process may change its folder, so every path is made absolute.
         given["db"] = given["db"] and _absolute_db(str(given["db"]))

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from gemmtune.units import parse_bytes
+from gemmtune.errors import GemmtuneError
+from gemmtune.model.labels import check_label
+from gemmtune.units import parse_bytes, parse_duration_s
 
 
 def _size_in_bytes(text: str) -> int:
@@ -14,6 +16,32 @@ def _size_in_bytes(text: str) -> int:
         raise BadParameter(str(error)) from error
 
 
+def duration_s(text: str) -> float:
+    try:
+        return parse_duration_s(str(text))
+    except ValueError as error:
+        raise BadParameter(str(error)) from error
+
+
+def _label_name(text: str) -> str:
+    try:
+        return check_label(text)
+    except GemmtuneError as error:
+        raise BadParameter(str(error)) from error
+
+
+LabelOption = Annotated[
+    str | None,
+    Option(
+        "--label",
+        parser=_label_name,
+        metavar="NAME",
+        help="A name for these problems, such as their model's.",
+    ),
+]
+LabelFilterOption = Annotated[
+    str | None, Option("--label", parser=_label_name, metavar="NAME", help="Only problems with this label.")
+]
 JsonOption = Annotated[
     bool, Option("--json", envvar="GEMMTUNE_JSON", help="Print one JSON object a line and nothing else.")
 ]

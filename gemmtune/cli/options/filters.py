@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from gemmtune.cli.options.common import TargetOption
+from gemmtune.cli.options.common import LabelFilterOption, TargetOption
 from gemmtune.model import ResultFilter
 from gemmtune.model.queries import named_target, with_dtype_as_meant
 from gemmtune.model.store import Store
@@ -35,6 +35,7 @@ class FilterOptions:
     k: Annotated[int | None, Option("--k", "-k", metavar="SIZE", help="Only this k.")] = None
     batch: Annotated[int | None, Option(metavar="SIZE", help="Only this batch count.")] = None
     within_shape: ShapeFilterOptions
+    label: LabelFilterOption = None
     min_speedup: Annotated[float | None, Option(metavar="RATIO", help="Only speed-ups of at least this.")] = (
         None
     )
@@ -53,6 +54,7 @@ class FilterOptions:
             n=self.n,
             k=self.k,
             batch=self.batch,
+            label=self.label,
             min_speedup=self.min_speedup,
             is_default=None if self.faster is None else not self.faster,
             verified=self.verified,

@@ -1,0 +1,140 @@
+"""Comparing two targets from the problems' columns, so that only the rows on show are parsed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from heapq import nlargest
+from typing import NamedTuple
+
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, func, select, true
+
+from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.dialects import chunks, unindexed
+from gemmtune.cache.labels import labelled
+from gemmtune.cache.pagination import check_limit
+from gemmtune.cache.problems import is_tuned
+from gemmtune.cache.schema import problems, results
+from gemmtune.cache.targets import Targets
+from gemmtune.errors import Refused
+from gemmtune.model import Result
+from gemmtune.model.comparison import Change, ComparedProblem, ComparedWinner, TargetComparison, change
+from gemmtune.model.compatibility import parse_if_understood
+from gemmtune.model.stored import result_id
+from gemmtune.model.workload import weight, weighted_speedup
+
+_OTHER = problems.alias("other")
+_COLUMNS = ("result_seq", "time_us", "speedup", "calls")
+
+
+class _Winner(NamedTuple):
+    seq: int
+    time_us: float
+    speedup: float
+    calls: int
+
+    @property
+    def default_time_us(self) -> float:
+        return self.time_us * self.speedup
+
+
+class _Pair(NamedTuple):
+    first: _Winner
+    second: _Winner
+
+    @property
+    def calls(self) -> int:
+        return max(self.first.calls, self.second.calls)
+
+    def difference_us(self) -> float:
+        return abs(self.first.time_us - self.second.time_us) * weight(self.calls)
+
+
+class Comparisons:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def compare(
+        self, first: str, second: str, *, label: str | None = None, limit: int = 100
+    ) -> TargetComparison:
+        check_limit(limit)
+        one, other = (Targets(self._sql).resolve(name) for name in (first, second))
+        if one == other:
+            raise Refused(f"both names mean {one.id}; `gemmtune targets` lists the others", "second")
+        pairs = self._pairs(one.id, other.id, label)
+        changes = self._changes(pairs)
+        counts = Counter(changes.values())
+        tuned = [(each.calls, each.first.time_us, each.second.time_us) for each in pairs]
+        untuned = [(each.calls, each.first.default_time_us, each.second.default_time_us) for each in pairs]
+        return TargetComparison(
+            first=one,
+            second=other,
+            only_first=self._count_without_peer(one.id, other.id, label),
+            only_second=self._count_without_peer(other.id, one.id, label),
+            faster=counts["faster"],
+            slower=counts["slower"],
+            same=counts["same"],
+            speedup=weighted_speedup(tuned) if pairs else None,
+            default_speedup=weighted_speedup(untuned) if pairs else None,
+            problems=self._described(nlargest(limit, pairs, _Pair.difference_us), changes),
+        )
+
+    def _pairs(self, one_id: str, other_id: str, label: str | None) -> list[_Pair]:
+        query = select(*problems.c[_COLUMNS], *_OTHER.c[_COLUMNS]).join_from(
+            problems, _OTHER, _peer(other_id)
+        )
+        query = query.where(*_checked_on(one_id))
+        if label is not None:  # on either side, since the other may have been tuned without it
+            query = query.where(labelled(self._sql, label)[0] | labelled(self._sql, label, _OTHER.c.id)[0])
+        width = len(_COLUMNS)
+        return [_Pair(_Winner(*row[:width]), _Winner(*row[width:])) for row in self._sql.read(query)]
+
+    def _count_without_peer(self, target_id: str, other_id: str, label: str | None) -> int:
+        alone = ~select(_OTHER.c.id).where(_peer(other_id)).exists()
+        query = select(func.count()).where(*_checked_on(target_id), alone, *labelled(self._sql, label))
+        return int(self._sql.read(query)[0][0])
+
+    def _changes(self, pairs: Sequence[_Pair]) -> dict[_Pair, Change]:
+        changes: dict[_Pair, Change] = dict.fromkeys(pairs, "same")
+        # A spread can only widen the noise, so it need not be read for times that are close anyway.
+        for chunk in chunks(
+            each for each in pairs if change(each.first.time_us, each.second.time_us) != "same"
+        ):
+            spreads = {row.seq: from_json(row.brief).get("spread", 0) for row in self._briefs(chunk)}
+            for pair in chunk:
+                noise = (spreads.get(winner.seq, 0) for winner in pair)
+                changes[pair] = change(pair.first.time_us, pair.second.time_us, *noise)
+        return changes
+
+    def _described(self, pairs: Sequence[_Pair], changes: dict[_Pair, Change]) -> tuple[ComparedProblem, ...]:
+        found = {row.seq: parse_if_understood(Result, row.brief) for row in self._briefs(pairs)}
+        return tuple(
+            ComparedProblem(
+                problem=first.problem,
+                calls=pair.calls,
+                first=_compared(first),
+                second=_compared(second),
+                change=changes[pair],
+            )
+            for pair in pairs
+            if (first := found.get(pair.first.seq)) and (second := found.get(pair.second.seq))
+        )
+
+    def _briefs(self, pairs: Sequence[_Pair]) -> Sequence[Row]:
+        wanted = results.c.seq.in_([winner.seq for pair in pairs for winner in pair])
+        return self._sql.read(select(results.c.seq, results.c.brief).where(wanted))
+
+
+def _checked_on(target_id: str) -> list[ColumnElement[bool]]:
+    return [problems.c.target_id == target_id, is_tuned, unindexed(problems.c.verified) == true()]
+
+
+def _peer(target_id: str) -> ColumnElement[bool]:
+    """The same problem with a checked result on another target."""
+    checked = unindexed(_OTHER.c.verified) == true()
+    return (_OTHER.c.key == problems.c.key) & (unindexed(_OTHER.c.target_id) == target_id) & checked
+
+
+def _compared(result: Result) -> ComparedWinner:
+    return ComparedWinner(
+        result_id=result_id(result), time_us=result.time_us, default_time_us=result.default_time_us
+    )
