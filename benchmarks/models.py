@@ -113,7 +113,7 @@ class Bench:
         forced = tuple(
             result.model_copy(update={"is_default": False, "pytorch": None}) for result in results if result
         )
-        write_snapshot(Snapshot(forced), folder / "host.jsonl")
+        write_snapshot(Snapshot.of(forced), folder / "host.jsonl")
         gt.use(folder / "host.jsonl")
         calls = {
             "tuned": (x, weight),

@@ -7,8 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_atomically(path: Path, chunks: Iterable[str]) -> None:
-    """Readers see the old file or the whole new one. A link is followed, and a file keeps its permissions."""
+def write_atomically(path: Path, chunks: Iterable[str], *, flush: bool = True) -> None:
+    """Readers see the old file or the whole new one. A link is followed, and a file keeps its permissions.
+
+    Without `flush` that holds only until a power cut, but nothing waits for the disk.
+    """
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("w", encoding="utf-8", newline="") as stream:
             stream.writelines(chunks)
@@ -23,8 +26,9 @@ def write_atomically(path: Path, chunks: Iterable[str]) -> None:
     try:
         with file:
             file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
+            if flush:
+                file.flush()
+                os.fsync(file.fileno())
         if real.exists():
             shutil.copymode(real, draft)
         draft.replace(real)

@@ -1,57 +1,62 @@
-"""A target's results as one compressed body, built once for each revision however many ranks ask."""
+"""Each target's snapshot, kept in memory and brought up to date once however many clients ask."""
 
-import gzip
-import hashlib
-from collections import defaultdict
-from collections.abc import Iterable
-from threading import Lock
-from typing import NamedTuple
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from time import monotonic
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from gemmtune.cache import Database
-from gemmtune.model.features import Features
+from gemmtune.cache.snapshots import ReadSnapshot, View
 
-# Each release of the client knows other features, and so gets a body of its own.
-_RELEASES_KEPT = 4
+_PACKERS = 3
+# For the three numbers and the id that are kept for each result, beside its compressed text.
+_BYTES_A_RESULT = 160
 
 
-class Packed(NamedTuple):
-    revision: int
-    etag: str
-    gzipped: bytes
+@dataclass(frozen=True, slots=True)
+class _Held:
+    snapshot: ReadSnapshot
+    begun_at: float
 
 
 class Snapshots:
-    def __init__(self, database: Database, *, allow_unverified: bool) -> None:
+    """Use it only on the event loop. A waiting request holds no thread, so it starves no other."""
+
+    def __init__(self, database: Database, max_bytes: int) -> None:
         self._database = database
-        self._allow_unverified = allow_unverified
-        self._packed: dict[tuple[str, bool], LRUCache[Features, Packed]] = defaultdict(
-            lambda: LRUCache(_RELEASES_KEPT)
+        self._held: LRUCache[View, _Held] = LRUCache(
+            max_bytes, lambda held: min(_size_bytes(held), max_bytes)
         )
-        self._packing = Lock()
+        self._locks: WeakValueDictionary[View, asyncio.Lock] = WeakValueDictionary()
+        # Reading a whole target takes seconds. One at a time leaves threads for the quick updates.
+        self._first_read = asyncio.Lock()
+        self._packers = ThreadPoolExecutor(_PACKERS, "snapshot")
 
-    def get(self, target_id: str, known: Features, *, evidence: bool) -> Packed:
-        """Empty for an unknown target: a client may well start before its target's first worker."""
-        revision = self._database.targets.revisions().get(target_id)
-        if revision is None:
-            return _pack(0, [])
-        with self._packing:
-            by_features = self._packed[target_id, evidence]
-            packed = by_features.get(known)
-            if packed is None or packed.revision != revision:
-                served = self._database.results.served_json(
-                    target_id, known=known, allow_unverified=self._allow_unverified, evidence=evidence
-                )
-                packed = by_features[known] = _pack(served.revision, served.results_json)
-            return packed
+    async def get(self, view: View, revision: int) -> ReadSnapshot:
+        """With all changes up to `revision`, which the caller has just read."""
+        asked_at = monotonic()
+        if (held := self._held.get(view)) and held.snapshot.revision == revision:
+            return held.snapshot
+        lock = self._locks.setdefault(view, asyncio.Lock())
+        async with lock:
+            held = self._held.get(view)
+            # One that was begun after this request came is new enough, whatever has changed since.
+            if held is None or (held.begun_at < asked_at and held.snapshot.revision != revision):
+                async with nullcontext() if held else self._first_read:
+                    begun_at = monotonic()
+                    snapshot = await asyncio.get_running_loop().run_in_executor(
+                        self._packers, self._database.results.snapshot_as, view, held and held.snapshot
+                    )
+                held = self._held[view] = _Held(snapshot, begun_at)
+            return held.snapshot
 
-    def forget(self) -> None:
-        self._packed.clear()
+    def close(self) -> None:
+        self._packers.shutdown(wait=False, cancel_futures=True)
 
 
-def _pack(revision: int, results_json: Iterable[str]) -> Packed:
-    body = f'{{"results":[{",".join(results_json)}]}}'.encode()
-    # A digest of the content holds across replicas, restores and databases; a revision would not.
-    etag = f'W/"{hashlib.sha256(body).hexdigest()[:32]}"'
-    return Packed(revision, etag, gzip.compress(body, compresslevel=3, mtime=0))
+def _size_bytes(held: _Held) -> int:
+    return sum(len(part.deflated) + _BYTES_A_RESULT * len(part.keys) for part in held.snapshot.parts.values())

@@ -21,5 +21,7 @@ def _away_from_the_users_data(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("GEMMTUNE_") and not name.startswith("GEMMTUNE_TEST_"):
             monkeypatch.delenv(name)
+    # On a busy machine a client would otherwise start without its results. Tests of timeouts name their own.
+    monkeypatch.setenv("GEMMTUNE_TIMEOUT_S", "60")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg-data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg-cache"))

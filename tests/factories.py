@@ -1,6 +1,7 @@
 """Made-up values for tests that need no device."""
 
 from gemmtune.model import Choice, Problem, Result, Solution, Target
+from gemmtune.model.result_lines import parse_result_line
 
 MI300X = Target(
     backend="hipblaslt",
@@ -32,6 +33,12 @@ def make_result(problem=LAYER, target=MI300X, **changes):
         "verified": True,
     }
     return Result(problem=problem, target=target, **{**fields, **changes})
+
+
+def results_in(snapshot):
+    return tuple(
+        parse_result_line(entry.line) for part in snapshot.parts.values() for entry in part.entries()
+    )
 
 
 def make_best(solution=GENERATED):

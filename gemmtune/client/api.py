@@ -1,15 +1,15 @@
 """The service as a Store, over HTTP."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Self
 
 import httpx
 from more_itertools import chunked
 
+from gemmtune.client import api_housekeeping as housekeeping
 from gemmtune.client.connection import Connection, Denied, segment
-from gemmtune.errors import NotFound, QueueFull, Refused
+from gemmtune.errors import NotFound, Refused
 from gemmtune.model import (
     Assignment,
     Demand,
@@ -35,9 +35,10 @@ from gemmtune.model import (
 )
 from gemmtune.model.compatibility import Model, is_understood, parse_each, restrict_value
 from gemmtune.model.features import NO_FEATURES, Features, may_use_unknown, parse_features
-from gemmtune.model.listing import MAX_PAGE
-from gemmtune.model.snapshot import Snapshot, withdrawn_keys
+from gemmtune.model.listing import MAX_PAGE, Item
+from gemmtune.model.snapshot import PARTS_HEADER, PARTS_MEDIA_TYPE, ChangedParts, Snapshot, withdrawn_keys
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
+from gemmtune.units import counted
 
 # Results carry their evidence, so fewer of them fit a request.
 _RESULTS_A_REQUEST = 200
@@ -63,6 +64,10 @@ class Api:
         self.jobs = _Jobs(self.connection)
         self.queue = _Queue(self.connection)
         self.workers = _Workers(self.connection)
+        self.labels = housekeeping.Labels(self.connection)
+        self.clients = housekeeping.Clients(self.connection)
+        self.comparisons = housekeeping.Comparisons(self.connection)
+        self.pruning = housekeeping.Pruning(self.connection)
 
     def __enter__(self) -> Self:
         return self
@@ -90,8 +95,10 @@ class Api:
         self, target_id: str, *, etag: str | None = None, evidence: bool = False
     ) -> tuple[str, list[Result]] | None:
         """The ETag and all that is served for a target, or None if `etag` still stands for that."""
-        found = _served(self.connection, target_id, etag, evidence)
-        return None if found is None else (found.etag or "", list(found.results))
+        response = _get_snapshot(self.connection, target_id, etag, evidence, {})
+        if response is None:
+            return None
+        return response.headers.get("ETag", ""), _whole_snapshot(self.connection, response)[0]
 
     def export(
         self,
@@ -121,6 +128,11 @@ class _Part:
         if may_use_unknown(body.model_dump_json(), NO_FEATURES):
             return restrict_value(body, _features(self._http))
         return body
+
+    def _check_label(self, label: str | None) -> None:
+        """Some routes of an older service would ignore the label, and answer with every result."""
+        if label is not None and "StoredResult.labels" not in _features(self._http):
+            raise Refused(f"the service at {self._http.url} is too old for labels; upgrade it first", "label")
 
     def _whole(self, body: Model) -> Model:
         """For an import, which must lose nothing."""
@@ -164,23 +176,36 @@ class _Results(_Part):
                 workspace_bytes=workspace_bytes,
                 allow_unverified=allow_unverified,
             )
-            found += self._http.post(Items[Result | None], "/v1/lookup", request).items
+            found += _one_each(
+                self._http, self._http.post(Items[Result | None], "/v1/lookup", request).items, chunk
+            )
         return found
 
-    def snapshot(self, target_id: str, *, etag: str | None = None, evidence: bool = False) -> Snapshot | None:
+    def snapshot(self, target_id: str, held: Snapshot | None = None, *, evidence: bool = False) -> Snapshot:
         """With unchecked results only if the service was started with --allow-unverified."""
-        found = _served(self._http, target_id, etag, evidence)
-        if found is None or not evidence:
-            return found
-        return replace(found, withdrawn=withdrawn_keys(self.withdrawn_on(target_id)))
+        held = held or Snapshot()
+        parts = {PARTS_HEADER: ",".join(held.digests) or "none"}
+        response = _get_snapshot(self._http, target_id, held.etag, evidence, parts)
+        if response is None:
+            return held
+        if response.headers.get("Content-Type") == PARTS_MEDIA_TYPE:
+            return _with_changes(self._http, held, self._http.parse(ChangedParts, response.content))
+        # A 0.1 service knows nothing of parts.
+        results, skipped = _whole_snapshot(self._http, response)
+        withdrawn = withdrawn_keys(self.withdrawn_on(target_id)) if evidence else ()
+        return Snapshot.of(results, response.headers.get("ETag"), withdrawn, skipped)
 
-    def current(self, target_id: str, *, allow_unverified: bool = False) -> Iterator[StoredResult]:
+    def current(
+        self, target_id: str, *, allow_unverified: bool = False, label: str | None = None
+    ) -> Iterator[StoredResult]:
+        self._check_label(label)
         path = f"/v1/targets/{segment(target_id)}/solutions"
-        return self._http.lines(StoredResult, path, allow_unverified=allow_unverified)
+        return self._http.lines(StoredResult, path, allow_unverified=allow_unverified, label=label)
 
     def page(
         self, where: ResultFilter | None = None, *, cursor: str | None = None, limit: int = 100
     ) -> Page[StoredResult]:
+        self._check_label(where and where.label)
         filters = where.model_dump(exclude_defaults=True) if where else {}
         return self._http.get(Page[StoredResult], "/v1/solutions", **filters, cursor=cursor, limit=limit)
 
@@ -219,8 +244,9 @@ class _Results(_Part):
 
 
 class _Backup(_Part):
-    def dump(self, target_id: str | None = None) -> Iterator[StoredResult]:
-        return self._http.lines(StoredResult, "/v1/backup", target=target_id)
+    def dump(self, target_id: str | None = None, *, label: str | None = None) -> Iterator[StoredResult]:
+        self._check_label(label)
+        return self._http.lines(StoredResult, "/v1/backup", target=target_id, label=label)
 
     def restore(self, results: Iterable[Result]) -> int:
         stored = (each if isinstance(each, StoredResult) else StoredResult(**dict(each)) for each in results)
@@ -252,8 +278,6 @@ class _Demand(_Part):
             answers = _solve(self._http, target, demands)
         except Denied:  # a token that may only read can still have its misses counted
             answers = _solve(self._http, target, demands, tune=False)
-        except QueueFull:  # they were counted
-            return []
         return [Miss(reason=each.reason, detail=each.detail or "") for each in answers if each.reason]
 
     def most_wanted(self, limit: int = 20) -> list[Wanted]:
@@ -270,7 +294,9 @@ class _Jobs(_Part):
         priority: int = 0,
         force: bool = False,
         quick_sweeps: bool = False,
+        label: str | None = None,
     ) -> Job:
+        self._check_label(label)
         if len(demands) > MAX_JOB_PROBLEMS:
             raise Refused(
                 f"a job takes {MAX_JOB_PROBLEMS:,} problems at most; split the workload", "problems"
@@ -282,6 +308,7 @@ class _Jobs(_Part):
             priority=priority,
             force=force,
             quick_sweeps=quick_sweeps and "JobRequest.quick_sweeps" in _features(self._http),
+            label=label,
         )
         return self._http.post(Job, "/v1/jobs", request)
 
@@ -371,18 +398,38 @@ def _solve(
     answers = []
     for chunk in chunked(demands, MAX_BATCH):
         request = wire.BatchRequest.of(chunk, target=target, **options)
-        answers += http.post(wire.Answers, "/v1/solve/batch", request, request.wait_s).answers
+        found = http.post(wire.Answers, "/v1/solve/batch", request, request.wait_s).answers
+        answers += _one_each(http, found, chunk)
     return answers
 
 
-def _served(http: Connection, target_id: str, etag: str | None, evidence: bool) -> Snapshot | None:
+def _one_each(http: Connection, answers: list[Item], problems: Sized) -> list[Item]:
+    if len(answers) != len(problems):
+        raise http.foreign_answer(f"it has {len(answers)} answers for {counted(len(problems), 'problem')}")
+    return answers
+
+
+def _get_snapshot(
+    http: Connection, target_id: str, etag: str | None, evidence: bool, headers: dict[str, str]
+) -> httpx.Response | None:
+    """None if `etag` still stands for it."""
     response = http.send(
         "GET",
         f"/v1/targets/{segment(target_id)}/snapshot",
         params={"evidence": evidence},
-        headers={"If-None-Match": etag} if etag else {},
+        headers=headers | ({"If-None-Match": etag} if etag else {}),
     )
-    if response.status_code == httpx.codes.NOT_MODIFIED:
-        return None
-    results, skipped = parse_each(Result, http.parse(_UnparsedResults, response.content).results)
-    return Snapshot(tuple(results), response.headers.get("ETag", ""), skipped=skipped)
+    return None if response.status_code == httpx.codes.NOT_MODIFIED else response
+
+
+def _whole_snapshot(http: Connection, response: httpx.Response) -> tuple[list[Result], int]:
+    return parse_each(Result, http.parse(_UnparsedResults, response.content).results)
+
+
+def _with_changes(http: Connection, held: Snapshot, changes: ChangedParts) -> Snapshot:
+    if held.etag and list(changes.digests) == held.digests:
+        return held
+    parts = {part.digest: part for part in (*held.parts.values(), *changes.parts)}
+    if not parts.keys() >= set(changes.digests):
+        raise http.foreign_answer("it lacks a part of the snapshot")
+    return Snapshot.of_parts(parts[digest] for digest in changes.digests)

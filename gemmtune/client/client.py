@@ -43,6 +43,7 @@ class Client:
         timeout_s: float | None = None,
         borrow: bool | None = None,
         allow_unverified: bool | None = None,
+        report: bool | None = None,
     ) -> None:
         options = read_options(
             device=None if device is None else str(device),
@@ -53,6 +54,7 @@ class Client:
             timeout_s=timeout_s,
             borrow=borrow,
             allow_unverified=allow_unverified,
+            report=report,
         )
         options = locate(source, options) if source else options
         self.device: Device = _one_device(options.device)
@@ -61,7 +63,7 @@ class Client:
         self.target: Target = contexts.target
         connect = None if options.disable else partial(open_source, options, self.device, self.target)
         try:
-            refresher = Refresher(connect, self.target, options, warnings)
+            refresher = Refresher(connect, self.target, options, warnings, contexts.counts)
         except BaseException:
             contexts.close(graphs_destroyed=True)
             raise
@@ -164,25 +166,16 @@ class Client:
         launch(self.dispatcher, self.device, arguments.of_problem(problem, arrays | addresses), queue)
 
     def stats(self) -> Stats:
-        refresher = self.dispatcher.refresher
-        snapshot = refresher.index.snapshot
-        counts = self.dispatcher.contexts.counts()
-        return Stats.of(
-            counts,
-            results=len(snapshot.results),
-            skipped=snapshot.skipped,
-            etag=snapshot.etag,
-            error=refresher.error,
-        )
+        return self.dispatcher.refresher.stats()
 
     def refresh(self) -> bool:
-        """Fetch the results now. False if the source did not answer, or the client is pinned."""
+        """Fetch the results now. False if the source did not answer in time, or the client is pinned."""
         self.dispatcher.check_open()
         return self.dispatcher.refresher.refresh()
 
     def save(self, path: str | Path) -> None:
         """Write the results at hand to a file that serves as a `source` or a `pin`."""
-        write_snapshot(self.dispatcher.refresher.index.snapshot, Path(path))
+        write_snapshot(self.dispatcher.refresher.index.with_solved(), Path(path))
 
     def prepare(self, stream: object) -> None:
         """Make this thread's handle and workspace for a stream, ahead of capturing a graph on it."""
@@ -221,7 +214,7 @@ def _described(stream: int, **arrays: Any) -> dict[str, Operand]:
 _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
-def _send_last_misses() -> None:
+def _send_last_reports() -> None:
     for dispatcher in list(_dispatchers):
         dispatcher.refresher.close()
 
@@ -232,5 +225,5 @@ def _after_fork() -> None:
         dispatcher.refresher.after_fork()
 
 
-atexit.register(_send_last_misses)
+atexit.register(_send_last_reports)
 os.register_at_fork(after_in_child=_after_fork)

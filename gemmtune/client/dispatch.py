@@ -72,7 +72,7 @@ class Dispatcher:
         index = self.refresher.index
         stored = index.find(problem)
         if stored is None or stored.target != self.contexts.target:
-            self.refresher.report(problem)
+            self.refresher.report(problem, index)
             if self._options.borrow:
                 return index.borrow(problem, self.contexts.workspace_bytes) or stored
         return stored

@@ -29,7 +29,13 @@ class Options(BaseSettings):
     timeout_s: float = Field(default=2.0, ge=0, le=86_400)
     borrow: bool = False
     allow_unverified: bool = False
+    report: bool = True
     disable: bool = False
+
+    @property
+    def least_timeout_s(self) -> float:
+        """For the waits that a `timeout_s` of 0 would make pointless, such as for the local disk."""
+        return max(self.timeout_s, 1.0)
 
 
 def read_options(**given: Any) -> Options:

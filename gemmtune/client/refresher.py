@@ -1,30 +1,31 @@
-"""Keeping a client's index current and reporting its misses, on a thread that no GEMM waits for."""
+"""Keeping a client's index current and sending its reports, on a thread that no GEMM waits for."""
 
+import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+from gemmtune.client.local_copy import LocalCopy
 from gemmtune.client.options import Options
+from gemmtune.client.reporter import REPORT_AGAIN_S, Reporter
 from gemmtune.client.result_index import ResultIndex
-from gemmtune.client.snapshot_files import (
-    DamagedSnapshot,
-    read_snapshot,
-    write_snapshot,
-    write_snapshot_unless_present,
-)
+from gemmtune.client.snapshot_files import DamagedSnapshot, read_snapshot, write_snapshot_unless_present
 from gemmtune.client.sources import Source
-from gemmtune.client.stats import WarningLog
-from gemmtune.errors import GemmtuneError
+from gemmtune.client.stats import Stats, WarningLog
+from gemmtune.client.waiting import in_background, silence
+from gemmtune.errors import GemmtuneError, QueueFull
 from gemmtune.model import Problem, Result, Target
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.units import counted
 
 REPORT_EVERY_S = 1.0
-MAX_REPORTED = 20_000
+REPORT_CALLS_EVERY_S = 30.0
 
+_log = logging.getLogger(__name__)
 # A forked child keeps its parent's sources here. Garbage-collecting one would close the parent's sockets.
 _inherited: list[Source] = []
 
@@ -33,29 +34,37 @@ class Refresher:
     """A change replaces `index` whole and then `version`. What was prepared at an older version is redone."""
 
     def __init__(
-        self, connect: Callable[[], Source] | None, target: Target, options: Options, warnings: WarningLog
+        self,
+        connect: Callable[[], Source] | None,
+        target: Target,
+        options: Options,
+        warnings: WarningLog,
+        counts: Callable[[], Mapping[str, int]],
     ) -> None:
-        self.index = ResultIndex(Snapshot(), target)
-        self.version = object()
-        self.error: str | None = None
         self._connect = connect
         self._target = target
         self._options = options
         self._warnings = warnings
+        self._counts = counts
+        self._warn_of_skipped = partial(_warn_of_skipped, warnings)
+        self.index = ResultIndex(Snapshot(), target, self._warn_of_skipped)
+        self.version = object()
+        self.error: str | None = None
         self._pinned = False
-        self._reported: set[str] = set()
         self._refreshes = 0  # that the source has answered
         self._solved: list[Result] = []  # by `wait_for`, since the last refresh began
         self._source = connect() if connect else None
+        folder = self._source.local_copy if self._source else None
+        self._copy = LocalCopy(folder, warnings) if folder else None
         self._reset_thread()
 
     def start(self) -> None:
-        """Load the first snapshot. A service gets `timeout_s`; a later answer is used when it comes."""
+        """Load the first snapshot. If that takes too long, it is used when it comes."""
         pin = self._options.pin
         if self._source is None:
             return
         if not (isinstance(pin, Path) and pin.exists()):
-            self._load(self._source.local_copy)
+            self._load(self._source)
         if pin:
             self._pin(pin)
         self.keep_running()
@@ -68,38 +77,34 @@ class Refresher:
     def invalidate_prepared(self) -> None:
         self.version = object()
 
-    def report(self, miss: Problem) -> None:
-        if miss.key not in self._reported and len(self._reported) < MAX_REPORTED:
-            self._reported.add(miss.key)
-            self._unsent.append(miss)
+    def stats(self) -> Stats:
+        index = self.index
+        return Stats.of(
+            self._counts(),
+            results=index.size,
+            skipped=index.skipped,
+            etag=index.snapshot.etag,
+            error=self.error,
+        )
+
+    def report(self, miss: Problem, index: ResultIndex) -> None:
+        if self._options.report:
+            self._reporter.note_miss(miss, index.state_of(miss))
 
     def refresh(self) -> bool:
-        """Whether the source answered."""
+        """Whether the source answered in time. A later answer is used when it comes."""
         if self._pinned or self._connect is None:
             return False
-        with self._fetching, self._never_raising():
-            source = self._connected()
-            with self._swapping:
-                self._solved.clear()
-                etag = self.index.snapshot.etag
-            snapshot = source.fetch(etag)
-            fetched = self._indexed(snapshot) if snapshot else None
-            with self._swapping:
-                self._refreshes += 1
-                if fetched:
-                    # It may be older than what was solved meanwhile. The next refresh decides about that.
-                    self._adopt(fetched.with_missing(self._solved))
-            if snapshot:
-                self._keep_copy(snapshot, source.local_copy)
-            self.error = None
-            self._warnings.forget("source")
-            return True
+        timeout_s = self._options.least_timeout_s
+        fetching = in_background(partial(self._fetch, lock_wait_s=timeout_s))
+        if wait([fetching], timeout_s).done:
+            return fetching.result()
+        self._fail(silence("the source of the results", timeout_s))
         return False
 
     def wait_for(self, problem: Problem, wait_s: float) -> None:
         if self._pinned or self._connect is None:
             return
-        self._reported.add(problem.key)
         refreshes = self._refreshes
         try:
             result = self._connected().wait_for(problem, wait_s)
@@ -109,7 +114,7 @@ class Refresher:
         with self._swapping:
             if self._refreshes == refreshes:
                 self._solved.append(result)
-                self._adopt(self.index.with_missing([result]))
+                self._adopt(self.index.snapshot, [*self.index.solved.values(), result])
                 return
         # A refresh ended during the wait. If it lacks the result, it was either made before the tuning or
         # after a quarantine, and only a new one can tell which.
@@ -117,11 +122,12 @@ class Refresher:
             self.refresh()
 
     def close(self) -> None:
-        """Give the misses that are left `timeout_s` to be sent."""
+        """Give the last reports `timeout_s` to be sent. Only misses are worth that with a failing source."""
         self.invalidate_prepared()
-        has_misses = bool(self._unsent)
+        has_calls = self._options.report and self.error is None and self._reporter.has_news(closed=True)
+        is_worth_waiting = has_calls or self._reporter.has_misses
         self._stop.set()
-        if has_misses and self._thread.is_alive() and self._thread is not threading.current_thread():
+        if is_worth_waiting and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(self._options.timeout_s)
 
     def after_fork(self) -> None:
@@ -132,7 +138,7 @@ class Refresher:
         self.invalidate_prepared()
 
     def _reset_thread(self) -> None:
-        self._unsent: deque[Problem] = deque()
+        self._reporter = Reporter(self._target.id, self.stats)
         self._stop = threading.Event()
         self._unstarted = threading.Lock()
         self._fetching = threading.Lock()
@@ -144,85 +150,125 @@ class Refresher:
         self._source = self._source or self._connect()
         return self._source
 
-    def _load(self, local_copy: Path | None) -> None:
-        if local_copy is None:
-            self.refresh()
-            return
-        if local_copy.exists():
-            self._adopt(self._read(local_copy))
-        # In a thread, so that the request can go on after the application has stopped waiting for it.
-        fetch = threading.Thread(target=self.refresh, name="gemmtune-client-start", daemon=True)
-        fetch.start()
-        fetch.join(self._options.timeout_s)
-        if fetch.is_alive():
-            self._fail(f"the service did not answer within {self._options.timeout_s:g} s")
+    def _load(self, source: Source) -> None:
+        timeout_s = source.start_timeout_s
+        began = time.monotonic()
+        copy_is_read = threading.Event()
+
+        def load() -> None:
+            with self._fetching, self._never_raising():
+                if self._copy:
+                    self._adopt(self._copy.read())
+            copy_is_read.set()
+            self._fetch()
+
+        loading = in_background(load)
+        copy_is_read.wait(self._options.least_timeout_s)
+        wait([loading], None if timeout_s is None else began + timeout_s - time.monotonic())
+        with self._swapping:
+            if timeout_s is not None and not (self._refreshes or loading.done()):
+                self._fail(silence(source.name, timeout_s))
+
+    def _fetch(self, lock_wait_s: float = -1) -> bool:
+        if not self._fetching.acquire(timeout=lock_wait_s):
+            return False
+        try:
+            with self._never_raising():
+                source = self._connected()
+                with self._swapping:
+                    self._solved.clear()
+                    held = self.index.snapshot
+                snapshot = source.fetch(held)
+                with self._swapping:
+                    # It may be older than what was solved meanwhile. The next refresh decides about that.
+                    self._adopt(snapshot, self._solved)
+                    self._refreshes += 1
+                    if not self._pinned:
+                        self.error = None
+                        self._warnings.forget("source")
+                if self._copy:
+                    self._copy.write(snapshot)
+                return True
+            return False
+        finally:
+            self._fetching.release()
 
     def _pin(self, pin: bool | Path) -> None:
         with self._swapping:
             self._pinned = True
+            was_fetched = self._refreshes > 0
         if not isinstance(pin, Path):
             return
         try:
-            if not pin.exists():
+            if was_fetched and not pin.exists():
                 write_snapshot_unless_present(self.index.snapshot, pin)
+            why = None if pin.exists() else "the results could not be fetched in time"
         except OSError as error:
+            why = str(error)
+        if why:
             self._warnings.warn_once(
-                "pin", f"cannot write {pin} ({error}), so other ranks may run other kernels"
+                "pin", f"cannot write {pin} ({why}), so other ranks may run other kernels"
             )
-        else:
-            self.index = self._read(pin)
-
-    def _read(self, path: Path) -> ResultIndex:
+            return
         try:
-            return self._indexed(read_snapshot(path))
+            snapshot = read_snapshot(pin)
         except DamagedSnapshot as error:
             self._warnings.warn_once("damaged", f"{error}; going on without it")
-            return ResultIndex(Snapshot(), self._target)
+            snapshot = Snapshot()
+        self.index = self._indexed(snapshot)
 
-    def _indexed(self, snapshot: Snapshot) -> ResultIndex:
-        if snapshot.skipped:
-            skipped = counted(snapshot.skipped, "result")
-            self._warnings.warn_once("skipped", f"skipped {skipped} that only a newer gemmtune understands")
-        return ResultIndex(snapshot, self._target)
-
-    def _adopt(self, index: ResultIndex) -> None:
+    def _adopt(self, snapshot: Snapshot, solved: Sequence[Result] = ()) -> None:
         with self._swapping:
-            if not self._pinned:
-                self.index = index
+            held = self.index
+            if self._pinned or (snapshot is held.snapshot and not (solved or held.solved)):
+                return
+            self.index = self._indexed(snapshot, solved)
+            if snapshot.digests != held.snapshot.digests or solved or held.solved:
                 self.invalidate_prepared()
 
-    def _keep_copy(self, snapshot: Snapshot, path: Path | None) -> None:
-        try:
-            if path is not None:
-                write_snapshot(snapshot, path)
-        except OSError as error:
-            self._warnings.warn_once("copy", f"cannot keep a local copy of the results: {error}")
+    def _indexed(self, snapshot: Snapshot, solved: Sequence[Result] = ()) -> ResultIndex:
+        if snapshot.skipped:
+            self._warn_of_skipped(snapshot.skipped)
+        return ResultIndex(snapshot, self._target, self._warn_of_skipped, self.index, solved)
 
     def _run(self) -> None:
-        refresh_s = self._options.refresh_s
-        refresh_at, report_at = time.monotonic() + refresh_s, 0.0
+        refresh_s, began = self._options.refresh_s, time.monotonic()
+        refresh_at, look_again_at, misses_at, calls_at = began + refresh_s, began + REPORT_AGAIN_S, 0.0, 0.0
         while not self._stop.wait(min(REPORT_EVERY_S, max(refresh_at - time.monotonic(), 0))):
             if time.monotonic() >= refresh_at:
-                self.refresh()
+                if not self._pinned:
+                    self._fetch()
                 refresh_at = time.monotonic() + refresh_s
-            if time.monotonic() >= report_at and not self._send_misses():
-                report_at = refresh_at  # try again only at the next refresh, to spare a failing service
+            now = time.monotonic()
+            if now >= look_again_at:  # a miss is noted only when its problem is looked up
+                self.invalidate_prepared()
+                look_again_at = now + REPORT_AGAIN_S
+            if now >= misses_at and not self._send_misses():
+                misses_at = refresh_at  # try again only at the next refresh, to spare a failing service
+            if now >= calls_at:
+                self._send_calls(closed=False)
+                calls_at = now + min(refresh_s, REPORT_CALLS_EVERY_S)
         self._send_misses()
+        self._send_calls(closed=True)
         if self._source is not None:
             self._source.close()
 
     def _send_misses(self) -> bool:
-        """Whether none is left. They stay in the queue until they have arrived."""
-        misses = list(self._unsent)
-        if not misses:
+        """Whether none is left."""
+        if not self._reporter.has_misses:
             return True
-        with self._never_raising():
-            if stale := self._connected().report(misses):
+        with self._never_raising(), suppress(QueueFull):
+            if stale := self._reporter.send_misses(self._connected()):
                 self._warnings.warn_once("stale", f"stale results are not used: {stale}")
-            for _ in misses:
-                self._unsent.popleft()
             return True
         return False
+
+    def _send_calls(self, *, closed: bool) -> None:
+        try:
+            if self._options.report and self._reporter.has_news(closed=closed):
+                self._reporter.send_calls(self._connected(), pinned=self._pinned, closed=closed)
+        except Exception as error:  # the application loses nothing by it, so it is not worth a warning
+            _log.debug("cannot report the calls: %s", error)
 
     @contextmanager
     def _never_raising(self) -> Iterator[None]:
@@ -235,5 +281,10 @@ class Refresher:
         if self._stop.is_set():
             return
         self.error = why
-        held = len(self.index.snapshot.results)
-        self._warnings.warn_once("source", f"{why}; running on with the {held} result(s) at hand")
+        self._warnings.warn_once("source", f"{why}; running on with the {self.index.size} result(s) at hand")
+
+
+def _warn_of_skipped(warnings: WarningLog, count: int = 1) -> None:
+    warnings.warn_once(
+        "skipped", f"skipped {counted(count, 'result')} that only a newer gemmtune understands"
+    )

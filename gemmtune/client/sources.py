@@ -3,8 +3,8 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -12,14 +12,18 @@ from typing import Protocol
 from platformdirs import user_cache_path
 
 from gemmtune.client.api import Api
+from gemmtune.client.fork_guard import using_sqlite
 from gemmtune.client.options import Options
 from gemmtune.client.snapshot_files import (
     DamagedSnapshot,
     read_snapshot,
 )
+from gemmtune.client.waiting import within
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Demand, Problem, Result, Settings, Target
+from gemmtune.model.clients import ClientReport
 from gemmtune.model.compatibility import is_understood
+from gemmtune.model.features import FEATURES, format_features
 from gemmtune.model.schedule import Effort
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.model.store import Store
@@ -28,6 +32,8 @@ from gemmtune.tuner.devices import Device
 
 # An answer may always stall for this long, as on a lossy link. No quarantine arrives while one does.
 MIN_LAG_S = 5.0
+# `wait_s` may be infinite, and a database's setting cannot be.
+_MAX_LOCK_WAIT_S = 86_400
 
 _SERVICE_ADDRESS = re.compile(r"https?://.*|[\w.-]+:\d+/?", re.IGNORECASE)
 
@@ -35,17 +41,20 @@ _SERVICE_ADDRESS = re.compile(r"https?://.*|[\w.-]+:\d+/?", re.IGNORECASE)
 class Source(Protocol):
     """Calls may block, and raise GemmtuneError. None is made on the path of a GEMM."""
 
-    @property
-    def local_copy(self) -> Path | None:
-        """Where the last snapshot is kept, if the source is a remote one."""
+    name: str
+    local_copy: Path | None  # the folder in which the last snapshot is kept
+    start_timeout_s: float | None  # for the first snapshot
 
-    def fetch(self, etag: str | None) -> Snapshot | None:
-        """None if `etag` is still the current one."""
+    def fetch(self, held: Snapshot) -> Snapshot:
+        """`held` may come back, if nothing has changed."""
 
-    def report(self, misses: Sequence[Problem]) -> str | None:
+    def report_misses(self, misses: Sequence[Problem]) -> str | None:
         """If any of them is tuned for another target only, return the sentence that says so."""
 
-    def wait_for(self, problem: Problem, wait_s: float) -> Result: ...
+    def report_calls(self, report: ClientReport) -> None: ...
+
+    def wait_for(self, problem: Problem, wait_s: float) -> Result:
+        """A source that does not answer is given up `timeout_s` after `wait_s`."""
 
     def close(self) -> None: ...
 
@@ -72,6 +81,7 @@ class _StoreSource:
     """A service or a database. Only what happens on `wait_for` differs between them."""
 
     local_copy: Path | None = None
+    start_timeout_s: float | None
 
     def __init__(
         self, open_store: Callable[[], AbstractContextManager[Store]], target: Target, options: Options
@@ -80,25 +90,38 @@ class _StoreSource:
         self._target = target
         self._options = options
 
-    def fetch(self, etag: str | None) -> Snapshot | None:
+    def fetch(self, held: Snapshot) -> Snapshot:
         with self._open() as store:
-            return store.results.snapshot(self._target.id, etag=etag, evidence=self._options.borrow)
+            return store.results.snapshot(self._target.id, held, evidence=self._options.borrow)
 
-    def report(self, misses: Sequence[Problem]) -> str | None:
+    def report_calls(self, report: ClientReport) -> None:
+        with self._open() as store:
+            store.clients.report(report)
+
+    def report_misses(self, misses: Sequence[Problem]) -> str | None:
         with self._open() as store:
             reasons = store.demand.report_misses(self._target, misses)
         return next((miss.detail for miss in reasons if miss.reason == "other_targets"), None)
 
 
 class _Service(_StoreSource):
+    name = "the service"
+
     def __init__(self, url: str, options: Options, target: Target) -> None:
         self._api = api = Api(url, options.token, max_lag_s=max(options.timeout_s, MIN_LAG_S))
         super().__init__(lambda: nullcontext(api), target, options)
         service = hashlib.sha256(self._api.location.encode()).hexdigest()[:16]
-        name = f"{service}-{target.id}{'-evidence' if options.borrow else ''}.jsonl"
-        self.local_copy = user_cache_path("gemmtune") / "snapshots" / name
+        name = f"{service}-{target.id}{'-evidence' if options.borrow else ''}"
+        # Releases that know other features are served other parts, and would keep replacing each other's.
+        release = hashlib.sha256(format_features(FEATURES).encode()).hexdigest()[:8]
+        self.local_copy = user_cache_path("gemmtune") / "snapshots" / name / release
+        self.start_timeout_s = options.timeout_s
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:
+        timeout_s = wait_s + self._options.least_timeout_s
+        return within(timeout_s, partial(self._solve, problem, wait_s), self.name)
+
+    def _solve(self, problem: Problem, wait_s: float) -> Result:
         deadline = time.monotonic() + wait_s
         while True:
             turn_s = min(max(deadline - time.monotonic(), 0), MAX_WAIT_S)
@@ -115,11 +138,24 @@ class _Service(_StoreSource):
 class _Database(_StoreSource):
     """Connected only during a call, because an SQLite connection must not be carried across a fork."""
 
+    name = "the database"
+
     def __init__(self, options: Options, device: Device, target: Target) -> None:
         from gemmtune.cache import Database
+        from gemmtune.cache.location import parse_location
 
-        # Upgrading the format would lock out the applications that still run an older gemmtune.
-        super().__init__(partial(Database, options.db, upgrade=False), target, options)
+        @contextmanager
+        def open_database(lock_wait_s: float) -> Iterator[Store]:
+            with (
+                using_sqlite() if parse_location(options.db).drivername == "sqlite" else nullcontext(),
+                # Upgrading the format would lock out the applications that still run an older gemmtune.
+                Database(options.db, upgrade=False, lock_wait_s=lock_wait_s) as database,
+            ):
+                yield database
+
+        super().__init__(partial(open_database, options.least_timeout_s), target, options)
+        self.start_timeout_s = options.least_timeout_s
+        self._open_patiently = open_database
         self._device = device
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:
@@ -127,47 +163,56 @@ class _Database(_StoreSource):
         from gemmtune.tuner.tuner import Tuner
         from gemmtune.worker.run import Run
 
+        timeout_s = wait_s + self._options.least_timeout_s
+        if found := within(timeout_s, partial(self._look_up, problem), self.name):
+            return found
         settings = Settings(
             budget_s=min(wait_s, Settings().budget_s), workspace_bytes=self._options.workspace
         )
+        with self._open_patiently(min(timeout_s, _MAX_LOCK_WAIT_S)) as store, Tuner(self._device) as tuner:
+            run = Run(store, [tuner], [Demand(problem=problem)], Effort(settings), outage_s=0)
+            run.execute()
+        if run.failed:
+            raise GemmtuneError(run.failed[0].why)
+        return run.solved[0].result
+
+    def _look_up(self, problem: Problem) -> Result | None:
         with self._open() as store:
-            if found := store.results.lookup(self._target.id, [problem])[0]:
-                return found
             if not is_understood(problem, store.features):
                 raise GemmtuneError(
                     f"the format of {store.location} cannot hold it; `gemmtune doctor` upgrades it"
                 )
-            with Tuner(self._device) as tuner:
-                run = Run(store, [tuner], [Demand(problem=problem)], Effort(settings), outage_s=0)
-                run.execute()
-        if run.failed:
-            raise GemmtuneError(run.failed[0].why)
-        return run.solved[0].result
+            return store.results.lookup(self._target.id, [problem])[0]
 
     def close(self) -> None:
         """Nothing stays open."""
 
 
 class _File:
+    name = "the snapshot file"
     local_copy: Path | None = None
+    start_timeout_s: float | None = None  # ranks that are given one file must all start with it
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._seen: tuple[int, int, int] | None = None
 
-    def fetch(self, etag: str | None) -> Snapshot | None:
+    def fetch(self, held: Snapshot) -> Snapshot:
         try:
             status = self._path.stat()
         except OSError as error:
             raise DamagedSnapshot(f"cannot read the snapshot {self._path}: {error.strerror}") from error
         version = (status.st_ino, status.st_mtime_ns, status.st_size)
         if version == self._seen:
-            return None
+            return held
         snapshot = read_snapshot(self._path)
         self._seen = version
         return snapshot
 
-    def report(self, misses: Sequence[Problem]) -> None:
+    def report_misses(self, misses: Sequence[Problem]) -> None:
+        """A file has nobody to tell."""
+
+    def report_calls(self, report: ClientReport) -> None:
         """A file has nobody to tell."""
 
     def wait_for(self, problem: Problem, wait_s: float) -> Result:

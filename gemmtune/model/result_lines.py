@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from gemmtune.errors import NotUnderstood
 from gemmtune.model.compatibility import parse, restrict
-from gemmtune.model.features import NO_FEATURES
+from gemmtune.model.features import FEATURES, NO_FEATURES, may_use_unknown, of_class
 from gemmtune.model.guidance import Guess
 from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result
@@ -20,6 +20,7 @@ from gemmtune.model.stored import StoredResult
 from gemmtune.model.target import Target
 
 _NEWER = "newer"
+_IGNORED_BY_0_1 = frozenset(name for name in of_class(Result, FEATURES) if "=" not in name)
 
 
 def format_line(record: Result | Guess, *, exclude: set[str] | None = None) -> str:
@@ -41,7 +42,20 @@ def mark_if_misread(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
     return _marked(result, fields) if seen is None or _changed_fields(fields, seen) else fields
 
 
-def split_line(line: str) -> tuple[type[StoredResult | Guess], dict[str, Any]]:
+def format_json_line(line: bytes) -> bytes:
+    """As `format_line`, for a result's JSON. Few need any change, and only those are parsed."""
+    if may_use_unknown(line.decode(), _IGNORED_BY_0_1):
+        with suppress(NotUnderstood, ValueError):
+            return format_line(parse_result_line(line)).encode()
+    return line
+
+
+def parse_result_line(line: bytes) -> Result:
+    """Raises NotUnderstood or ValueError."""
+    return parse(Result, split_line(line)[1])
+
+
+def split_line(line: str | bytes) -> tuple[type[StoredResult | Guess], dict[str, Any]]:
     """What a line holds, and its fields, ready for `compatibility.parse`. Raises ValueError."""
     fields: Any = from_json(line)
     if not isinstance(fields, dict) or not isinstance(newer := fields.pop(_NEWER, {}), dict):

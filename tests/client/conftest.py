@@ -17,7 +17,7 @@ def client_with(tmp_path):
 
     def make(*results, **options):
         path = tmp_path / f"snapshot-{len(clients)}.jsonl"
-        write_snapshot(Snapshot(results), path)
+        write_snapshot(Snapshot.of(results), path)
         clients.append(Client(path, device="cpu", **options))
         return clients[-1]
 

@@ -84,7 +84,7 @@ def verdict(result):
 
 
 def saved(folder, *results):
-    write_snapshot(Snapshot(results), folder / "snapshot.jsonl")
+    write_snapshot(Snapshot.of(results), folder / "snapshot.jsonl")
     return folder / "snapshot.jsonl"
 
 

@@ -57,7 +57,7 @@ def mock():
 @pytest.mark.parametrize("part", BEGINNINGS)
 def test_an_answer_that_trickles_in_is_given_up(mock, part):
     with Api(mock.url, max_lag_s=LAG_S) as api:
-        assert api.results.snapshot(CPU.id).results
+        assert api.results.snapshot(CPU.id).size
         mock.beginning = BEGINNINGS[part]
         with pytest.raises(ServiceUnavailable, match="too slowly"):
             api.results.snapshot(CPU.id)

@@ -71,7 +71,7 @@ def misses_of(store, problem):
 
 
 def local_copies():
-    return list(Path(os.environ["XDG_CACHE_HOME"]).rglob("*.jsonl"))
+    return list(Path(os.environ["XDG_CACHE_HOME"]).rglob("*.part"))
 
 
 def test_results_arrive_and_a_quarantine_follows_in_the_background(store, launched):
@@ -149,7 +149,7 @@ def test_the_local_copy_serves_while_the_service_is_down_unless_damaged(
     Client(server.url, **PATIENT).close()
     [copy] = local_copies()
     whole = copy.read_text()
-    copy.write_text(whole.replace("swapped", "direct"))
+    copy.write_text(whole.replace('"skipped":0', '"skipped":1'))
     Client(server.url, **PATIENT).close()
     assert copy.read_text() == whole
     assert "checksum" in caplog.text

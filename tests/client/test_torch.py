@@ -280,7 +280,7 @@ def test_enabling_keeps_the_model_as_it_is_and_can_be_undone(model, tune, launch
 
 def test_a_result_that_is_withdrawn_stops_running(tmp_path, launched):
     path, layer, x = tmp_path / "snapshot.jsonl", nn.Linear(12, 7, bias=False), torch.randn(5, 12)
-    write_snapshot(Snapshot((tuned(),)), path)
+    write_snapshot(Snapshot.of((tuned(),)), path)
     gt.enable(layer, path)(x)
     write_snapshot(Snapshot(), path)
     gt.client_for("cpu").refresh()

@@ -46,7 +46,7 @@ def install_for(gt, gpu, tmp_path):
                 }
                 place = {"problem": demand.problem, "target": library.target}
                 results.append(Result(**place, solution=solution, is_default=True, verified=True, **times))
-        write_snapshot(Snapshot(tuple(results)), tmp_path / "snapshot.jsonl")
+        write_snapshot(Snapshot.of(tuple(results)), tmp_path / "snapshot.jsonl")
         gt.install(tmp_path / "snapshot.jsonl", **options)
 
     return install

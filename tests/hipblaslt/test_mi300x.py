@@ -54,7 +54,7 @@ def test_fnuz_fp8_is_tuned_checked_and_run(mi300x_rig, mi300x_tuner, tmp_path, s
     assert not result.is_default
     assert_accurate(result)
 
-    write_snapshot(Snapshot((result,)), tmp_path / "snapshot.jsonl")
+    write_snapshot(Snapshot.of((result,)), tmp_path / "snapshot.jsonl")
     out, exact, hits, time_us = mi300x_rig.call(
         run_layer, tmp_path / "snapshot.jsonl", scales, log=tmp_path / "log"
     )

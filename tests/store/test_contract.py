@@ -15,7 +15,7 @@ from gemmtune.model.retry import MAX_ATTEMPTS
 from gemmtune.model.schedule import SWEEP_BUDGET_S, Effort, by_importance
 from gemmtune.worker.run import Run
 from tests.cache.helpers import demands, served_index, won_by
-from tests.factories import GENERATED, LAYER, make_best
+from tests.factories import GENERATED, LAYER, make_best, results_in
 from tests.service.helpers import own_target, worker_on
 from tests.support.waiting import eventually
 from tests.worker.scripted import ScriptedTuner
@@ -127,8 +127,8 @@ def test_a_backup_serves_what_its_store_serves(store, target, tmp_path):
 
     (tmp_path / "backup.jsonl").write_text("".join(format_records(store.backup.dump(target.id))))
 
-    served = read_snapshot(tmp_path / "backup.jsonl").results
-    assert served == store.results.snapshot(target.id).results
+    served = results_in(read_snapshot(tmp_path / "backup.jsonl"))
+    assert served == results_in(store.results.snapshot(target.id))
     assert [result.solution.index for result in served] == [3]
 
 
@@ -144,11 +144,11 @@ def test_a_snapshot_is_given_again_only_after_a_change(store, target):
     empty = store.results.snapshot(target.id)
     store.results.add(result := won_by(1, target=target, runners_up=FINALISTS, best=make_best()))
 
-    snapshot = store.results.snapshot(target.id, etag=empty.etag)
+    snapshot = store.results.snapshot(target.id, empty)
 
-    assert (empty.results, snapshot.results) == ((), (result.brief(),))
-    assert store.results.snapshot(target.id, etag=snapshot.etag) is None
-    assert store.results.snapshot(target.id, evidence=True).results == (result,)
+    assert (results_in(empty), results_in(snapshot)) == ((), (result.brief(),))
+    assert store.results.snapshot(target.id, snapshot) is snapshot
+    assert results_in(store.results.snapshot(target.id, evidence=True)) == (result,)
 
 
 def test_a_quarantine_is_not_forgotten_after_many_later_ones(store, target):
