@@ -31,7 +31,7 @@ _SESSION_SETTINGS = {
         "PRAGMA journal_size_limit = 67108864",
     ),
     "postgresql": (
-        f"SET lock_timeout = '{LOCK_WAIT_S}s'",
+        "SET lock_timeout = {lock_wait_ms}",
         # A replica that freezes in a transaction must not hold its locks against the others.
         "SET idle_in_transaction_session_timeout = '60s'",
         "SET default_transaction_isolation = 'read committed'",
@@ -73,11 +73,11 @@ def spell_out(url: URL) -> str:
     return str(url.database) if url.drivername == "sqlite" else url.render_as_string(hide_password=False)
 
 
-def make_engine(url: URL) -> Engine:
+def make_engine(url: URL, lock_wait_s: float = LOCK_WAIT_S) -> Engine:
     """An engine in autocommit, so that a read is one round trip. Writers say BEGIN themselves."""
     options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_timeout": 10}
     if url.drivername == "sqlite":
-        waiting = {"timeout": LOCK_WAIT_S}
+        waiting = {"timeout": lock_wait_s}
         engine = create_engine(url, connect_args=waiting, pool_size=16, max_overflow=-1, **options)
     else:
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
@@ -91,7 +91,7 @@ def make_engine(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
         for statement in _SESSION_SETTINGS[engine.name]:
-            connection.execute(statement)
+            connection.execute(statement.format(lock_wait_ms=round(lock_wait_s * 1000)))
 
     return engine
 

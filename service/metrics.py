@@ -55,6 +55,8 @@ class _Fleet(Collector):
         except (DatabaseUnavailable, DatabaseUnusable):
             summaries, is_up = [], False
         yield GaugeMetricFamily("gemmtune_database_up", "Whether the database answers.", value=is_up)
+        is_writable = is_up and not self._database.writes.fault
+        yield GaugeMetricFamily("gemmtune_database_writable", "Whether it takes writes.", value=is_writable)
         for name, field, description in _FLEET_GAUGES:
             gauge = GaugeMetricFamily(name, description, labels=["target"])
             for summary in summaries:

@@ -6,6 +6,7 @@ from functools import partial
 
 from starlette.concurrency import run_in_threadpool
 
+from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 from gemmtune.model import Job, Miss, Problem, Result, Target
 from gemmtune.model.features import Features
 from gemmtune.model.neighbours import borrow
@@ -14,6 +15,7 @@ from gemmtune.service.access import Identity
 from gemmtune.service.errors import HttpError
 from gemmtune.service.state import ServiceState
 
+_NOT_QUEUED = "it was not queued, since the service cannot write to its database; ask again later"
 _EMPTY = Answer(status="empty", detail="nothing is multiplied, so there is nothing to tune or to run")
 
 
@@ -74,8 +76,14 @@ class Solver:
             return
         try:
             await run_in_threadpool(self._handle_misses, missed)
+        except (DatabaseUnavailable, DatabaseUnusable):
+            # A full disk must not cost the caller its hits. With none, 503 tells it to ask again.
+            if not any(each.result_json for each in inquiries):
+                raise
+            await run_in_threadpool(self._explain_unqueued, missed)
         finally:
-            usage.count_misses(self._target.id, [(each.problem, each.calls) for each in missed])
+            counted = [(each.problem, each.calls) for each in missed]
+            usage.count_misses(self._target.id, counted, may_queue=self._caller.may("submit"))
         pending = [each for each in missed if each.job and not each.borrowed]
         if pending and self._options.wait_s:
             await self._service.waiters.wait(_job_ids(pending), self._options.wait_s, hung_up)
@@ -118,6 +126,10 @@ class Solver:
     def _explain(self, missed: Sequence[Inquiry]) -> None:
         for each, miss in zip(missed, self._why_missed(missed), strict=True):
             each.miss = miss
+
+    def _explain_unqueued(self, missed: Sequence[Inquiry]) -> None:
+        for each, miss in zip(missed, self._why_missed(missed), strict=True):
+            each.job, each.miss = None, Miss(reason=miss.reason, detail=f"{miss.detail}; {_NOT_QUEUED}")
 
     def _why_missed(self, missed: Sequence[Inquiry]) -> list[Miss]:
         problems = [each.problem for each in missed]

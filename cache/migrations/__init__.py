@@ -12,7 +12,7 @@ from gemmtune.errors import DatabaseUnusable
 from gemmtune.model.features import Features
 
 # The revisions in versions/, oldest first. Listed here so that an ordinary start need not import Alembic.
-FORMATS: tuple[str, ...] = ("1",)
+FORMATS: tuple[str, ...] = ("1", "2")
 
 # The first format that may hold each feature. Release 0.1 opens format 1, so that holds only what 0.1 can
 # safely ignore. It would fail on a new enum value, and misread a problem or a solution with a new field.
@@ -23,6 +23,8 @@ FIRST_FORMAT_WITH = {
     "Result.pytorch_fast_accum": "1",
     "Solution.provider": "1",
     "JobRequest.quick_sweeps": "1",
+    "JobRequest.label": "2",
+    "StoredResult.labels": "2",
 }
 
 _ADVISORY_LOCK = int.from_bytes(b"gemmtune")
@@ -32,7 +34,7 @@ _alembic_is_global = threading.Lock()
 def open_schema(connection: Connection, location: str, *, upgrade: bool) -> str:
     """Create the tables if there are none, or upgrade older ones if that is allowed. Returns the format."""
     is_sqlite = connection.dialect.name == "sqlite"
-    accepted = FORMATS[-1:] if upgrade else FORMATS
+    accepted = _accepted(upgrade)
     found = _stored_format(connection, location)
     if is_sqlite:
         _use_write_ahead_log(connection)
@@ -49,9 +51,28 @@ def open_schema(connection: Connection, location: str, *, upgrade: bool) -> str:
     return found if found in accepted else FORMATS[-1]
 
 
+def is_format_1(connection: Connection) -> bool:
+    """For a transaction that a `Client` may run. It never upgrades, so the later tables may be missing."""
+    return bool(connection.info["format"] == "1")
+
+
+def is_usable(connection: Connection, location: str, *, upgrade: bool) -> bool:
+    """Whether `open_schema` would leave the tables as they are."""
+    return _stored_format(connection, location) in _accepted(upgrade)
+
+
+def check_format(connection: Connection, location: str) -> str:
+    """The format of a database that has its tables. This changes nothing."""
+    return _stored_format(connection, location) or FORMATS[-1]
+
+
 def features_of_format(name: str) -> Features:
     so_far = FORMATS[: FORMATS.index(name) + 1]
     return frozenset(feature for feature, first in FIRST_FORMAT_WITH.items() if first in so_far)
+
+
+def _accepted(upgrade: bool) -> tuple[str, ...]:
+    return FORMATS[-1:] if upgrade else FORMATS
 
 
 def _stored_format(connection: Connection, location: str) -> str | None:
