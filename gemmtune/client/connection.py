@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from gemmtune import __version__
 from gemmtune.client.pacing import pace_new_connections
+from gemmtune.client.unpacking import MAX_ANSWER_BYTES, limit_body
 from gemmtune.errors import (
     DatabaseUnavailable,
     GemmtuneError,
@@ -25,11 +26,15 @@ from gemmtune.model import explain
 from gemmtune.model.compatibility import parse
 from gemmtune.model.features import FEATURES, HEADER, format_features
 from gemmtune.model.wire import ProblemDetails
+from gemmtune.units import format_bytes
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
 _LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 _MAX_CONNECT_S = 5.0
+_MAX_REFUSAL_BYTES = 1 << 20
+# One result, which reached the service in a body of at most this size.
+MAX_LINE_BYTES = 64 << 20
 
 
 class ServiceUnavailable(DatabaseUnavailable):
@@ -68,6 +73,7 @@ class Connection:
             base_url=address,
             headers={
                 "User-Agent": f"gemmtune/{__version__}",
+                "Accept-Encoding": "gzip",
                 HEADER: format_features(FEATURES),
                 **_authorization(token),
             },
@@ -86,11 +92,16 @@ class Connection:
 
     def lines(self, reply: type[Reply], path: str, **params: Any) -> Iterator[Reply]:
         """The values of a JSON Lines answer, as they arrive, without those that need a newer release."""
-        with self.stream("GET", path, params=params) as response:
+        with self.stream("GET", path, params=params, max_bytes=None) as response:
             # httpx's own iter_lines would also split at the Unicode line separators within a name.
-            rest = b""
+            rest = bytearray()
             for chunk in response.iter_bytes():
-                *whole, rest = (rest + chunk).split(b"\n")
+                *whole, unfinished = chunk.split(b"\n")
+                if whole:
+                    whole[0], rest = bytes(rest) + whole[0], bytearray()
+                rest += unfinished
+                if len(rest) > MAX_LINE_BYTES:
+                    raise httpx.DecodingError(f"it has a line of over {format_bytes(MAX_LINE_BYTES)}")
                 for line in whole:
                     with suppress(NotUnderstood):
                         yield self.parse(reply, line)
@@ -107,7 +118,14 @@ class Connection:
 
     @contextmanager
     def stream(
-        self, method: str, path: str, *, params: Mapping[str, Any] = {}, wait_s: float = 0, **options: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] = {},
+        wait_s: float = 0,
+        max_bytes: int | None = MAX_ANSWER_BYTES,
+        **options: Any,
     ) -> Iterator[httpx.Response]:
         """A successful answer whose body is yet to be read. Further options go to httpx."""
         given = {name: value for name, value in params.items() if value is not None}
@@ -117,8 +135,12 @@ class Connection:
                 method, path, params=given, timeout=timeout, extensions=self._extensions, **options
             ) as response:
                 if not response.is_success and response.status_code != httpx.codes.NOT_MODIFIED:
+                    limit_body(response, _MAX_REFUSAL_BYTES)
                     raise self._refusal(response)
+                limit_body(response, max_bytes)
                 yield response
+        except httpx.DecodingError as error:
+            raise self.foreign_answer(str(error)) from error
         except httpx.RequestError as error:
             raise ServiceUnavailable(
                 f"no answer from the service at {self.url} ({str(error) or type(error).__name__}); "
@@ -129,10 +151,12 @@ class Connection:
         try:
             return parse(reply, content)
         except ValueError as error:
-            raise ServiceUnavailable(
-                f"the answer from {self.url} is not a gemmtune service's ({explain(error)[:200]}); "
-                "check the address"
-            ) from error
+            raise self.foreign_answer(explain(error)[:200]) from error
+
+    def foreign_answer(self, why: str) -> ServiceUnavailable:
+        return ServiceUnavailable(
+            f"the answer from {self.url} is not a gemmtune service's ({why}); check the address"
+        )
 
     def _refusal(self, response: httpx.Response) -> GemmtuneError:
         status = response.status_code

@@ -1,12 +1,13 @@
 """Provider handles and workspace. Each thread has its own for each stream, so a launch needs no lock."""
 
 import threading
+import weakref
 from collections import Counter, defaultdict
 
 from cachetools import FIFOCache
 
 from gemmtune.client.prepared import PreparedGemm
-from gemmtune.errors import GemmtuneError
+from gemmtune.errors import GemmtuneError, LibraryError
 from gemmtune.model import Settings
 from gemmtune.tuner.backends.protocols import Runtime, on_device
 from gemmtune.tuner.devices import Device
@@ -14,6 +15,11 @@ from gemmtune.tuner.providers import Providers
 
 # For each context. A server meets thousands of token counts, and each keeps descriptors in the library.
 MAX_PREPARED = 8192
+# A new thread usually gets the number of one that has just ended, and then takes over its context for free.
+MAX_UNOWNED = 4
+
+# A thread's number and a stream.
+_Key = tuple[int, int | None]
 
 
 class NotPrepared(GemmtuneError):
@@ -59,6 +65,25 @@ class StreamContext:
 _held_by_graphs: list[StreamContext] = []
 
 
+class _ThreadLife:
+    """Only a thread's local storage holds this, so it goes when the thread ends."""
+
+    def __init__(self, owned: dict[_Key, StreamContext], unowned: dict[_Key, StreamContext]) -> None:
+        weakref.finalize(self, _disown, threading.get_ident(), owned, unowned).atexit = False
+
+
+def _disown(thread: int, owned: dict[_Key, StreamContext], unowned: dict[_Key, StreamContext]) -> None:
+    """Frees nothing: a thread may end while another captures a graph, which freeing would break."""
+    for key, context in owned.copy().items():
+        # What a graph points to stays until `release` or `close` says that the graph is gone.
+        if key[0] == thread and not context.captured:
+            # The next thread with this number must bind, and so take the context over, before it launches.
+            for prepared in list(context.prepared.values()):
+                prepared.version = None
+            if owned.pop(key, None):
+                unowned[key] = context
+
+
 class StreamContexts:
     """The contexts of one device. One more is kept spare, since nothing can be allocated during a capture."""
 
@@ -67,8 +92,10 @@ class StreamContexts:
         self._providers = Providers(device, runtime)
         self.target = self._providers.lt.target
         self.workspace_bytes = Settings(workspace_bytes=workspace_bytes).workspace_on(self.target)
-        # By thread and stream. A thread's number is reused after it ends, so contexts do not pile up.
-        self._contexts: dict[tuple[int, int | None], StreamContext] = {}
+        self._contexts: dict[_Key, StreamContext] = {}
+        # Those of finished threads, oldest first. Whoever pops one has it, so no lock is needed.
+        self._unowned: dict[_Key, StreamContext] = {}
+        self._threads = threading.local()
         self._spares: list[StreamContext] = []
         self.other_counts: Counter[str] = Counter()  # of released contexts, and of calls that needed none
         with on_device(runtime):
@@ -77,11 +104,9 @@ class StreamContexts:
     def get(self, stream: int | None, *, capturing: bool) -> StreamContext:
         """This thread's context for a stream. The one for no stream only confirms solutions."""
         key = (threading.get_ident(), stream)
-        if key not in self._contexts:
-            new = self._take_spare() if capturing else self._open(with_workspace=stream is not None)
-            new.stream = stream or 0
-            self._contexts[key] = new
-        context = self._contexts[key]
+        context = self._contexts.get(key) or self._own(key, capturing=capturing)
+        if len(self._unowned) > MAX_UNOWNED and stream is not None and not capturing:
+            self._free_unowned()
         context.captured |= capturing
         return context
 
@@ -96,22 +121,18 @@ class StreamContexts:
 
     def counts(self) -> Counter[str]:
         total = self.other_counts.copy()
-        for context in list(self._contexts.values()):
+        for context in self._all().values():
             total.update(dict(context.counts))  # a copy, as its thread may be adding to it
         return total
 
     def release(self, stream: int | None, *, graphs_destroyed: bool) -> None:
         with on_device(self.runtime):
-            for key in [key for key in list(self._contexts) if key[1] == stream]:
-                context = self._contexts.pop(key)
-                self.other_counts.update(context.counts)
-                if context.captured and not graphs_destroyed:
-                    _held_by_graphs.append(context)
-                else:
-                    context.close()
+            for key in [key for key in self._all() if key[1] == stream]:
+                if context := self._contexts.pop(key, None) or self._unowned.pop(key, None):
+                    self._discard(context, graphs_destroyed=graphs_destroyed)
 
     def close(self, *, graphs_destroyed: bool) -> None:
-        for stream in {stream for _, stream in list(self._contexts)}:
+        for stream in {stream for _, stream in self._all()}:
             self.release(stream, graphs_destroyed=graphs_destroyed)
         with on_device(self.runtime):
             while self._spares:
@@ -121,6 +142,43 @@ class StreamContexts:
     def after_fork(self) -> None:
         """Drop the parent's handles and counts, without closing anything."""
         self._contexts, self._spares, self.other_counts = {}, [], Counter()
+        self._unowned, self._threads = {}, threading.local()
+
+    def _all(self) -> dict[_Key, StreamContext]:
+        return self._contexts.copy() | self._unowned.copy()
+
+    def _own(self, key: _Key, *, capturing: bool) -> StreamContext:
+        if not hasattr(self._threads, "life"):
+            self._threads.life = _ThreadLife(self._contexts, self._unowned)
+        stream = key[1]
+        context = self._unowned.pop(key, None)
+        if context is None:
+            context = self._take_spare() if capturing else self._open(with_workspace=stream is not None)
+            context.stream = stream or 0
+        self._contexts[key] = context
+        return context
+
+    def _free_unowned(self) -> None:
+        """Called before a launch outside a capture, which is when `_open` may allocate too."""
+        if self.runtime.is_capturing(0):
+            return
+        keys = list(self._unowned)[:-MAX_UNOWNED]
+        surplus = [context for key in keys if (context := self._unowned.pop(key, None))]
+        try:
+            # Their work may still be queued, on streams that the application may have destroyed.
+            self.runtime.synchronize_device()
+        except LibraryError:  # as during another thread's capture; this launch must not fail for it
+            for context in surplus:
+                context.captured = True  # nothing says that it is idle, so it is kept like a graph's
+        for context in surplus:
+            self._discard(context, graphs_destroyed=False)
+
+    def _discard(self, context: StreamContext, *, graphs_destroyed: bool) -> None:
+        self.other_counts.update(context.counts)
+        if context.captured and not graphs_destroyed:
+            _held_by_graphs.append(context)
+        else:
+            context.close()
 
     def _take_spare(self) -> StreamContext:
         try:

@@ -46,6 +46,9 @@ class Runtime(Protocol):
 
     def synchronize(self, stream: int) -> None: ...
 
+    def synchronize_device(self) -> None:
+        """Wait for the work of all streams, destroyed ones included."""
+
     def is_capturing(self, stream: int) -> bool: ...
 
     def create_event(self) -> int: ...

@@ -148,6 +148,11 @@ def cuStreamSynchronize(stream):
 
 
 @_needs_context
+def cuCtxSynchronize():
+    return (_Result.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED if machine.captures else _OK,)
+
+
+@_needs_context
 def cuEventCreate(flags):
     return _OK, real.CUevent(machine.create("event", {}))
 

@@ -57,6 +57,9 @@ class HostRuntime:
     def synchronize(self, stream: int) -> None:
         """Nothing is ever pending."""
 
+    def synchronize_device(self) -> None:
+        """Nothing is ever pending."""
+
     def is_capturing(self, stream: int) -> bool:
         return False
 

@@ -67,6 +67,9 @@ class CudaRuntime:
     def synchronize(self, stream: int) -> None:
         ok(driver.cuStreamSynchronize(stream))
 
+    def synchronize_device(self) -> None:
+        ok(driver.cuCtxSynchronize())
+
     def is_capturing(self, stream: int) -> bool:
         status, capture = driver.cuStreamIsCapturing(stream)
         # The legacy stream answers with an error while a blocking stream is being captured.

@@ -96,6 +96,9 @@ class HipRuntime:
     def synchronize(self, stream: int) -> None:
         call(hip.hipStreamSynchronize, stream)
 
+    def synchronize_device(self) -> None:
+        call(hip.hipDeviceSynchronize)
+
     def is_capturing(self, stream: int) -> bool:
         if not self._reports_capture:
             return False
