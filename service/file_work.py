@@ -16,16 +16,21 @@ from gemmtune.formats.exports import (
     import_file,
 )
 from gemmtune.formats.readers import Limits, ReadOptions, Workload, read_within
+from gemmtune.formats.readers.sources import MAX_JSON_CHARS
 from gemmtune.model import Target
 from gemmtune.model.wire import MAX_JOB_PROBLEMS
 
 # Logs compress very well, so the text may be far larger than a body. A log's lines average over 100 bytes.
 WORKLOAD_LIMITS = Limits(
-    max_bytes=1 << 30, max_lines=10_000_000, max_json_objects=250_000, max_problems=MAX_JOB_PROBLEMS
+    max_bytes=1 << 30,
+    max_lines=10_000_000,
+    max_line_chars=MAX_JSON_CHARS,
+    max_json_objects=500_000,
+    max_problems=MAX_JOB_PROBLEMS,
 )
 IMPORT_LIMITS = replace(WORKLOAD_LIMITS, max_problems=50_000)
 # A file to merge into is held whole. The tables that AITER ships have under 1,000 lines.
-MERGE_LIMITS = Limits(max_bytes=32 << 20, max_lines=250_000)
+MERGE_LIMITS = replace(WORKLOAD_LIMITS, max_bytes=64 << 20, max_lines=250_000)
 PREVIEW_ROWS = 100
 
 _UPLOAD = "the uploaded file"
@@ -95,7 +100,10 @@ def preview(database: Database, order: ExportOrder) -> Preview:
 
 
 def _export(database: Database, order: ExportOrder) -> Export:
-    file = UsersFile.read(_UPLOAD, BytesIO(order.upload), MERGE_LIMITS)
+    # MIGraphX's JSON takes 400 lines for one row, so its objects are counted instead.
+    limits = replace(MERGE_LIMITS, max_lines=None) if order.name == "migraphx" else MERGE_LIMITS
+    file = UsersFile.read(_UPLOAD, BytesIO(order.upload), limits)
+    limits.check_json(file.text)
     options = replace(order.options, merge=file) if order.keeps_rows else replace(order.options, like=[file])
     made = export(database, order.name, order.target, options)
     if not isinstance(made, Export):

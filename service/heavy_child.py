@@ -19,6 +19,7 @@ _MAX_KEPT_BYTES = 160 << 20
 _PROGRAM = f"from {__name__} import main; main()"
 
 _idle: list["Child"] = []
+_busy: set["Child"] = set()
 
 
 class ChildFailed(Exception):
@@ -34,16 +35,20 @@ class Child:
 
     @classmethod
     def take(cls) -> "Child":
-        while _idle:
-            child = _idle.pop()
-            if child._process.poll() is None:
-                return child
-            child.close()
-        return cls()
+        while _idle and _idle[-1]._process.poll() is not None:
+            _idle.pop().close()
+        child = _idle.pop() if _idle else cls()
+        _busy.add(child)
+        return child
 
     @property
     def resident_bytes(self) -> int:
         return resident_bytes(self._process.pid)
+
+    @property
+    def others_bytes(self) -> list[int]:
+        """The sizes of the other children that are at work."""
+        return [other.resident_bytes for other in _busy - {self}]
 
     def call(self, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
         with self._in_call:
@@ -57,6 +62,7 @@ class Child:
         return answer
 
     def give_back(self, *, answered: bool) -> None:
+        _busy.discard(self)
         if answered and self.resident_bytes <= _MAX_KEPT_BYTES:
             _idle.append(self)
         else:

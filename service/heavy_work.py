@@ -28,7 +28,9 @@ from gemmtune.formats.readers import ReadOptions, TooLarge, Workload
 from gemmtune.service import file_work
 from gemmtune.service.errors import HttpError
 from gemmtune.service.heavy_child import Child
-from gemmtune.service.routing import hung_up, state_of
+from gemmtune.service.routing import state_of
+from gemmtune.service.streaming import while_wanted
+from gemmtune.service.turns import busy
 from gemmtune.units import format_bytes
 
 Made = TypeVar("Made")
@@ -51,23 +53,10 @@ class HeavyWork:
 
     def run(self, function: Callable[..., Made], *arguments: object, max_s: float = MAX_WORK_S) -> Made:
         try:
-            return cast(Made, from_thread.run(self._run_while_wanted, function, arguments, max_s))
+            work = self._run_in_turn(function, arguments, max_s)
+            return cast(Made, from_thread.run(while_wanted, self._request, work))
         except TooLarge as error:
             raise HttpError(413, str(error), field="body") from error
-
-    async def _run_while_wanted(
-        self, function: Callable[..., Any], arguments: tuple[object, ...], max_s: float
-    ) -> Any:
-        work = asyncio.create_task(self._run_in_turn(function, arguments, max_s))
-        gone = asyncio.create_task(hung_up(self._request))
-        try:
-            await asyncio.wait((work, gone), return_when=asyncio.FIRST_COMPLETED)
-            if not work.done():
-                raise HttpError(400, "the connection closed before the answer, so the work was stopped")
-            return work.result()
-        finally:
-            work.cancel()
-            gone.cancel()
 
     async def _run_in_turn(
         self, function: Callable[..., Any], arguments: tuple[object, ...], max_s: float
@@ -88,8 +77,12 @@ class HeavyWork:
         deadline, max_bytes = monotonic() + max_s, self.service.settings.max_work_bytes
         advice = "send less at once, or use the command line, which has no such limit"
         while not call.done():
-            if child.resident_bytes > max_bytes:
+            own_bytes, others_bytes = child.resident_bytes, child.others_bytes
+            if own_bytes > max_bytes:
                 raise TooLarge(f"this needs more than {format_bytes(max_bytes)} of memory; {advice}")
+            # The largest gives way. Alone, it might have fitted.
+            if own_bytes + sum(others_bytes) > max_bytes and own_bytes >= max(others_bytes):
+                raise busy()
             if monotonic() > deadline:
                 raise TooLarge(f"this takes longer than {max_s:g} s; {advice}")
             await asyncio.wait([call], timeout=_WATCH_S)

@@ -1,13 +1,10 @@
 """Routes that check the caller's role, read the body within its limits, and fit the answer to the caller."""
 
 from collections.abc import Callable, Coroutine, Iterable
-from itertools import chain
 from typing import Annotated, Any, ClassVar, cast
 
 from fastapi import APIRouter, Depends, Request, Response, params
-from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
-from more_itertools import chunked
 from pydantic import BaseModel
 
 from gemmtune.model import Role
@@ -17,20 +14,14 @@ from gemmtune.service.access import Identity
 from gemmtune.service.features import declared_by, for_own_problem, restrict_response, understood_json
 from gemmtune.service.limits import LimitedRequest
 from gemmtune.service.state import ServiceState
+from gemmtune.service.streaming import StreamedLines
+from gemmtune.service.streaming import hung_up as hung_up
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
-
-_LINES_A_CHUNK = 200
 
 
 def state_of(request: Request) -> ServiceState:
     return cast(ServiceState, request.app.state.service)
-
-
-async def hung_up(request: Request) -> None:
-    """Return when the caller closes its connection."""
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
 
 
 # FastAPI would send plain functions to its thread pool.
@@ -65,15 +56,19 @@ class GuardedRoute(APIRoute):
         # A caller evidently understands a problem that it sends, but not what a result's id stands for.
         body = self.body_field and self.body_field.field_info.annotation
         takes_problems = not {"problem", "problems"}.isdisjoint(getattr(body, "model_fields", ()))
+        model = body if isinstance(body, type) and issubclass(body, BaseModel) else None
 
         async def guarded(request: Request) -> Response:
             request.user.require(*self.roles)
-            settings = state_of(request).settings
+            service = state_of(request)
+            settings = service.settings
             max_bytes = settings.max_upload_bytes if self.takes_uploads else settings.max_body_bytes
-            limited = LimitedRequest(request, max_bytes)
-            if takes_json:
-                await limited.require_json()
-            response = await self.shortcut(limited) or await handle(limited)
+            # Each kind of route has its own budget, so that a reader's uploads cannot keep results out.
+            with service.body_budgets[self.roles, self.takes_uploads].share() as hold:
+                limited = LimitedRequest(request, max_bytes, hold, model)
+                if takes_json:
+                    await limited.require_json()
+                response = await self.shortcut(limited) or await handle(limited)
             if self.response_model and not self.restricts_own_answers and _has_json_body(response):
                 known = declared_by(request)
                 if known != FEATURES:
@@ -112,12 +107,6 @@ def guarded_router(
     )
 
 
-class JsonLines(StreamingResponse):
-    media_type = "application/jsonl"
-
+class JsonLines(StreamedLines):
     def __init__(self, values: Iterable[BaseModel], known: Features, status_code: int = 200) -> None:
-        chunks = (
-            "\n".join([*lines, ""]) for lines in chunked(understood_json(values, known), _LINES_A_CHUNK)
-        )
-        # The first rows are read now, while a failure can still choose the status.
-        super().__init__(chain([next(chunks, "")], chunks), status_code)
+        super().__init__((f"{line}\n" for line in understood_json(values, known)), status_code)

@@ -1,13 +1,8 @@
 """Files in and out: reading a workload, exporting and importing. A file travels as the raw request body."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
-from itertools import chain
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Query, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field, ValidationError
 
 from gemmtune.formats.exports import (
@@ -15,18 +10,19 @@ from gemmtune.formats.exports import (
     Export,
     ExportOptions,
     Imported,
-    UsersFile,
     export,
     format_named,
 )
-from gemmtune.formats.readers import ReadOptions, TooLarge
-from gemmtune.model import Demand, Target, Value, explain
+from gemmtune.formats.readers import ReadOptions
+from gemmtune.model import Demand, Value, explain
+from gemmtune.model.labels import LabelName
 from gemmtune.model.value import BigCount, Label
 from gemmtune.service import file_work
 from gemmtune.service.errors import HttpError
 from gemmtune.service.heavy_work import MAX_WORK_S, Heavy, HeavyWork
 from gemmtune.service.routing import Caller, guarded_router
 from gemmtune.service.state import ServiceState
+from gemmtune.service.streaming import StreamedLines
 
 reading = guarded_router("read", uploads=True, tags=["files"])
 importing = guarded_router("submit", uploads=True, tags=["files"])
@@ -60,6 +56,7 @@ class ReadQuery(Value):
 class ExportQuery(Value):
     target: Label | None = Field(default=None, description="Without one, jsonl holds all targets.")
     workspace_bytes: BigCount | None = Field(default=None, description="Default: the tool's usual.")
+    label: LabelName | None = Field(default=None, description="Only the results with this label.")
     allow_unverified: bool = False
     allow_unconfirmed: bool = Field(
         default=False,
@@ -79,6 +76,7 @@ class ExportQuery(Value):
             workspace_bytes=self.workspace_bytes,
             allow_unverified=self.allow_unverified or service.settings.allow_unverified,
             allow_unconfirmed=self.allow_unconfirmed,
+            label=self.label,
         )
 
     def order(self, service: ServiceState, name: str, upload: bytes) -> file_work.ExportOrder:
@@ -157,8 +155,7 @@ def export_download(heavy: HeavyWork, name: str, upload: bytes, query: ExportQue
         target = service.resolve_target(query.target) if query.target else None
         lines = export(service.database, name, target, query.options(service))
         assert not isinstance(lines, Export)
-        # Read the first line now, so that a database error gives an error status and not a short file.
-        return StreamingResponse(chain([next(lines, "")], lines), 200, headers, "application/jsonl")
+        return StreamedLines(lines, headers=headers)
     made = heavy.run(file_work.download, service.database, query.order(service, name, upload), query.report)
     if query.report:
         return Response(made.content, media_type="application/json")
@@ -169,37 +166,3 @@ def export_download(heavy: HeavyWork, name: str, upload: bytes, query: ExportQue
 def export_preview(heavy: HeavyWork, name: str, upload: bytes, query: ExportQuery) -> file_work.Preview:
     """The start of what `export_download` would give, and what it would leave out."""
     return heavy.run(file_work.preview, heavy.service.database, query.order(heavy.service, name, upload))
-
-
-def export_upload(
-    service: ServiceState, name: str, target: Target | None, upload: bytes, query: ExportQuery
-) -> Export | Iterator[str]:
-    """The export that a route or a page asks for, merged into `upload`, which may be empty."""
-    with _refusing_large():
-        users_file = UsersFile.read("the uploaded file", BytesIO(upload), file_work.MERGE_LIMITS)
-    options = ExportOptions(
-        merge=None if query.rows == "discard" else users_file,
-        like=[users_file] if query.rows == "discard" else [],
-        replace=query.rows == "replace",
-        workspace_bytes=query.workspace_bytes,
-        allow_unverified=query.allow_unverified or service.settings.allow_unverified,
-        allow_unconfirmed=query.allow_unconfirmed,
-    )
-    return export(service.database, name, target, options)
-
-
-def attachment(name: str, made: Export | Iterator[str]) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="{FORMATS[name].filename}"'}
-    if isinstance(made, Export):
-        counts = {"Gemmtune-Rows": str(made.rows), "Gemmtune-Left-Out": str(len(made.left_out))}
-        return Response(made.text, 200, headers | counts, "application/octet-stream")
-    # Read the first line now, so that a database error gives an error status and not a short file.
-    return StreamingResponse(chain([next(made, "")], made), 200, headers, "application/jsonl")
-
-
-@contextmanager
-def _refusing_large() -> Iterator[None]:
-    try:
-        yield
-    except TooLarge as error:
-        raise HttpError(413, str(error), field="body") from error

@@ -3,6 +3,7 @@
 import pytest
 
 from gemmtune.formats.exports import NotExportable
+from gemmtune.formats.exports.sharing import Sharing
 from gemmtune.model import Solution
 from tests.exports.samples import (
     MIB,
@@ -193,3 +194,24 @@ def test_an_earlier_row_goes_when_the_default_now_wins():
 def test_an_amd_format_refuses_an_nvidia_target_and_names_those_that_suit(name):
     with pytest.raises(NotExportable, match="use jsonl, tunableop"):
         exported(name, won(target=H100))
+
+
+@pytest.mark.parametrize("text", ["=1+1", " +1", "@SUM(1)", "-1", "a,=1+1", "a\n=1+1"])
+@pytest.mark.parametrize(("name", "field"), [("aiter", "arch"), ("hipblaslt-override", "revision")])
+def test_a_target_cannot_put_a_formula_into_a_file(name, field, text):
+    with pytest.raises(NotExportable, match="not one line of plain text"):
+        exported(name, won(target=amd_target(**{field: text})))
+
+
+def test_results_that_share_their_parts_are_as_before_and_can_be_copied_apart():
+    results = [
+        won(LAYER.with_n(n), target=amd_target(), alternatives=(fallback(solution(8)),)) for n in (1, 2)
+    ]
+    before = [result.model_dump_json() for result in results]
+    first, second = map(Sharing().shrink, results)
+
+    assert first.target is second.target
+    assert first.alternatives[0].model_fields_set is second.alternatives[0].model_fields_set
+    first.solution.model_copy(update={"lossy_reduction": True})
+    assert "lossy_reduction" not in second.solution.model_fields_set
+    assert [result.model_dump_json() for result in results] == before

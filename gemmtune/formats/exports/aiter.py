@@ -17,6 +17,7 @@ from gemmtune.formats.exports.exporter import (
     NoRow,
     UsersFile,
     Workspace,
+    as_cell,
     parse_back,
 )
 from gemmtune.formats.exports.variants import with_padded_columns, with_row_scales
@@ -56,7 +57,10 @@ class Aiter:
     takes_only_listed = False
 
     def __init__(self, target: Target, options: ExportOptions) -> None:
-        self._gpu = {"gfx": target.arch.partition(":")[0], "cu_num": str(target.compute_units)}
+        self._gpu = {
+            "gfx": as_cell(target.arch.partition(":")[0], "architecture", target),
+            "cu_num": str(target.compute_units),
+        }
         self._workspace_bytes = options.workspace_up_to(_WORKSPACE_BYTES)
         tables = [_read_table(file) for file in options.files]
         # AITER has changed its columns several times, and each release reads only its own.

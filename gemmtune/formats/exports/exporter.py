@@ -1,5 +1,6 @@
 """The protocol that each export format implements, and the values that it takes and gives."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, Self
@@ -12,6 +13,8 @@ from gemmtune.model import Problem, Result, Solution, Target
 
 UNLIMITED_BYTES = 2**63 - 1
 _OWN_FILES = Limits(max_bytes=64 << 20)
+# One cell of one line, which no spreadsheet takes for a formula.
+_PLAIN_CELL = re.compile(r'(?!\s*[=+@-])[^,;"]*')
 
 
 class NotExportable(GemmtuneError):
@@ -63,6 +66,7 @@ class ExportOptions:
     workspace_bytes: int | None = None
     allow_unverified: bool = False
     allow_unconfirmed: bool = False
+    label: str | None = None
     ask_pytorch: Callable[[], UsersFile] | None = None
     environ: Mapping[str, str] = field(default_factory=dict)
 
@@ -139,6 +143,16 @@ class Exporter(Protocol):
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         """The merged file with `rows` put in, and without its rows whose keys are in `removed`."""
+
+
+def as_cell(text: str, what: str, target: Target) -> str:
+    """A target's field, which any token may have chosen. Escaped, it would no longer match in the tool."""
+    if not (text.isprintable() and _PLAIN_CELL.fullmatch(text)):
+        raise NotExportable(
+            f"the {what} of the target {target.id} is not one line of plain text ({text[:40]!r}), "
+            "so no library reported it; choose another target"
+        )
+    return text
 
 
 def parse_back(parse: Callable[[], Problem], problem: Problem, not_in_key: Collection[str]) -> Problem:

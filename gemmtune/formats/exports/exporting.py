@@ -12,6 +12,7 @@ from gemmtune.formats.exports.override import Override
 from gemmtune.formats.exports.report import Export
 from gemmtune.formats.exports.row_checks import Gpu, RowChecks
 from gemmtune.formats.exports.selection import RowSelector
+from gemmtune.formats.exports.sharing import Sharing
 from gemmtune.formats.exports.tunableop import TunableOp
 from gemmtune.model import Backend, Target
 from gemmtune.model.store import Store
@@ -91,16 +92,17 @@ def export(
     `gpu` confirms and checks each row, if it is the target's.
     """
     if format_named(name).exporter is None:
-        return export_backup(store, target)
+        return export_backup(store, target, options.label)
     return _export_rows(store, name, target or match_target(store.targets.all(), None), options, gpu)
 
 
-def export_backup(store: Store, target: Target | None = None) -> Iterator[str]:
-    """The lines of a `jsonl` file, for one target or for all."""
-    yield from format_records(store.backup.dump(target.id if target else None))
-    yield from format_records(
-        guess for guess in store.guesses.all() if target is None or guess.backend == target.backend
-    )
+def export_backup(store: Store, target: Target | None = None, label: str | None = None) -> Iterator[str]:
+    """The lines of a `jsonl` file, for one target or for all. Guesses have no label."""
+    yield from format_records(store.backup.dump(target.id if target else None, label=label))
+    if label is None:
+        yield from format_records(
+            guess for guess in store.guesses.all() if target is None or guess.backend == target.backend
+        )
 
 
 def _export_rows(store: Store, name: str, target: Target, options: ExportOptions, gpu: Gpu | None) -> Export:
@@ -108,12 +110,14 @@ def _export_rows(store: Store, name: str, target: Target, options: ExportOptions
     if chosen.exporter is None or target.backend not in chosen.backends:
         suitable = ", ".join(other for other, each in FORMATS.items() if target.backend in each.backends)
         raise NotExportable(f"{name} cannot hold the results of {target}; use {suitable}")
-    results = list(store.results.current(target.id, allow_unverified=True))
+    current = store.results.current(target.id, allow_unverified=True, label=options.label)
+    results = list(map(Sharing().shrink, current))
     withdrawn = list(store.results.withdrawn_on(target.id))
     # With every result quarantined the file is still written, so that an earlier one stops being used.
     if not results and not withdrawn:
+        labelled = f" with the label {options.label!r}" if options.label else ""
         raise NotExportable(
-            f"there are no results for {target}; run `gemmtune tune` or `gemmtune retune` there"
+            f"there are no results{labelled} for {target}; run `gemmtune tune` or `gemmtune retune` there"
         )
     exporter = chosen.exporter(target, options)
     checks = RowChecks(exporter, gpu) if gpu and gpu.target == target else None

@@ -9,9 +9,9 @@ from gemmtune.formats.exports.exporter import (
     Lookup,
     MergedRow,
     NoRow,
-    NotExportable,
     UsersFile,
     Workspace,
+    as_cell,
 )
 from gemmtune.formats.exports.variants import (
     with_epilogues,
@@ -45,8 +45,7 @@ class Override:
     takes_only_listed = False
 
     def __init__(self, target: Target, options: ExportOptions) -> None:
-        if not target.revision.isprintable():
-            raise NotExportable(f"the revision of the target {target.id} is not one line of text")
+        self._revision = as_cell(target.revision, "revision", target)
         self._target = target
         self._workspace_bytes = options.workspace_or(Settings().workspace_on(target))
         self._users_rows: dict[str, str] = defaultdict(str)
@@ -86,7 +85,7 @@ class Override:
         # hipBLASLt reads one row under each header, and needs the space even before an empty revision.
         ours = {key: f"{_HEADER}\n{key},{pick.solution.index}\n" for key, pick in rows.items()}
         pairs = [pair for key, pair in (self._users_rows | ours).items() if key not in removed]
-        return "".join([f"{_FIRST_LINE} {self._target.revision}\n", *pairs])
+        return "".join([f"{_FIRST_LINE} {self._revision}\n", *pairs])
 
     def _keep_rows_of(self, file: UsersFile) -> None:
         revisions = {

@@ -10,6 +10,7 @@ from gemmtune.formats.exports.choices import beats_default, choices_of
 from gemmtune.formats.exports.exporter import Exporter, ExportOptions, Lookup, NoRow, equal_apart_from
 from gemmtune.formats.exports.report import Omission, Reason
 from gemmtune.formats.exports.row_checks import RowChecks
+from gemmtune.formats.exports.sharing import Sharing
 from gemmtune.model import Problem, Result, Settings, Solution, StoredResult
 from gemmtune.model.history import offers_any, quarantined_solutions
 from gemmtune.units import counted, format_bytes
@@ -42,10 +43,12 @@ class RowSelector:
                 for key in keys:
                     self._withdrawn_by_key.setdefault(key, []).append(result)
         lookups: dict[str, Lookup] = {}
+        sharing = Sharing()
         by_key: dict[str, list[StoredResult]] = defaultdict(list)
         for result in sorted(map(_lt_only, current), key=lambda result: _by_size(result.problem)):
             try:
                 for lookup in self.exporter.lookups(result.problem):
+                    sharing.shrink(lookup.plain_problem)
                     lookups[lookup.key] = lookup
                     by_key[lookup.key].append(result)
                 for key in set(self.exporter.later_keys(result.problem)):

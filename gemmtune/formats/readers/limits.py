@@ -13,6 +13,7 @@ class Limits:
 
     max_bytes: int | None = None
     max_lines: int | None = None
+    max_line_chars: int | None = None  # past this the source is refused, and not only the line skipped
     max_json_objects: int | None = None  # objects and lists, in a document that is parsed whole
     max_problems: int = MAX_PROBLEMS
 

@@ -37,7 +37,9 @@ def read_text(stream: ByteStream, limits: Limits = OWN_FILES) -> Iterator[str]:
     with xopen(source, "rb", threads=0) as unpacked:
         try:
             pieces = _decode(io.BufferedReader(_FullReader(unpacked, limits.max_bytes)))
-            yield from pieces if limits.max_lines is None else _counting_lines(pieces, limits.max_lines)
+            yield from (
+                _limiting_lines(pieces, limits) if limits.max_lines or limits.max_line_chars else pieces
+            )
         except Exception as error:  # each decompressor has exception classes of its own
             if unpacked is source or isinstance(error, Unreadable):
                 raise
@@ -67,12 +69,16 @@ def read_lines(stream: ByteStream, limits: Limits = OWN_FILES) -> Iterator[str]:
         yield from lines
 
 
-def _counting_lines(pieces: Iterable[str], max_lines: int) -> Iterator[str]:
-    lines = 0
+def _limiting_lines(pieces: Iterable[str], limits: Limits) -> Iterator[str]:
+    lines = line_chars = 0
     for piece in pieces:
         lines += piece.count("\n")
-        if lines > max_lines:
-            raise TooLarge(f"its text has more than {max_lines:,} lines; send it in parts")
+        if limits.max_lines and lines > limits.max_lines:
+            raise TooLarge(f"its text has more than {limits.max_lines:,} lines; send it in parts")
+        last_end = piece.rfind("\n")
+        line_chars = line_chars + len(piece) if last_end < 0 else len(piece) - last_end - 1
+        if limits.max_line_chars and line_chars > limits.max_line_chars:
+            raise TooLarge(f"a line is longer than {limits.max_line_chars:,} characters")
         yield piece
 
 
