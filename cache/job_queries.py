@@ -10,12 +10,20 @@ from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.targets import count_live_workers, task_is_held
 from gemmtune.cache.task_planning import item_is_open, parse_settings
 from gemmtune.model import Job, JobItem, Problem
-from gemmtune.model.compatibility import parse_if_understood
+from gemmtune.model.compatibility import parse, parse_if_understood
+from gemmtune.model.jobs import JobOrigin
 from gemmtune.units import from_us
 
 _of_job = job_items.c.job_id == jobs.c.id
 _item_is_running = item_is_open & exists().where(tasks.c.problem_id == job_items.c.problem_id, task_is_held)
 _has_begun = exists().where(_of_job, job_items.c.state.in_(["done", "failed"]) | _item_is_running)
+_item_state = case(
+    (task_is_held, "running"),
+    (item_is_open, "queued"),
+    (job_items.c.state == "cached", "done"),
+    else_=job_items.c.state,
+)
+_ITEM_ORDER = ("failed", "running", "done", "queued", "cancelled")
 
 job_state = case((jobs.c.state != "open", jobs.c.state), (_has_begun, "running"), else_="queued")
 
@@ -41,6 +49,7 @@ select_jobs: Select[Any] = select(jobs).add_columns(
 
 def parse_job(row: Row) -> Job:
     return Job(
+        **dict(parse(JobOrigin, row.origin)) if row.origin else {},
         id=row.id,
         state=row.shown_state,
         target=row.target_id,
@@ -63,21 +72,30 @@ def parse_job(row: Row) -> Job:
 
 
 def read_items(sql: Sql, job_id: str) -> Sequence[JobItem]:
-    state = case(
-        (task_is_held, "running"),
-        (item_is_open, "queued"),
-        (job_items.c.state == "cached", "done"),
-        else_=job_items.c.state,
-    )
+    return _parse_items(sql.read(_select_items(job_id).order_by(job_items.c.position)))
+
+
+def read_item_page(sql: Sql, job_id: str, *, offset: int, limit: int) -> Sequence[JobItem]:
+    """The failed and the running ones come first."""
+    urgency = case({state: place for place, state in enumerate(_ITEM_ORDER)}, value=_item_state)
+    query = _select_items(job_id).order_by(urgency, job_items.c.position)
+    return _parse_items(sql.read(query.offset(offset).limit(limit)))
+
+
+def _select_items(job_id: str) -> Select[Any]:
     its_task = (tasks.c.problem_id == job_items.c.problem_id) & item_is_open
-    query = select(
-        problems.c.body,
-        state.label("state"),
+    query: Select[Any] = select(problems.c.body)
+    query = query.add_columns(
+        _item_state.label("state"),
         (job_items.c.state == "cached").label("cached"),
         func.coalesce(tasks.c.attempts, job_items.c.attempts).label("attempts"),
         func.coalesce(tasks.c.error, job_items.c.error).label("error"),
         job_items.c.result_id,
     ).select_from(job_items.join(problems).outerjoin(tasks, its_task))
+    return query.where(job_items.c.job_id == job_id)
+
+
+def _parse_items(rows: Sequence[Row]) -> Sequence[JobItem]:
     return [
         JobItem(
             problem=problem,
@@ -87,6 +105,6 @@ def read_items(sql: Sql, job_id: str) -> Sequence[JobItem]:
             error=row.error,
             result_id=row.result_id,
         )
-        for row in sql.read(query.where(job_items.c.job_id == job_id).order_by(job_items.c.position))
+        for row in rows
         if (problem := parse_if_understood(Problem, row.body))
     ]

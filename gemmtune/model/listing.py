@@ -2,11 +2,12 @@
 
 from typing import Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from gemmtune.model.dtypes import SpelledDType
+from gemmtune.model.labels import LabelName
 from gemmtune.model.target import Backend, Target
-from gemmtune.model.value import Count, Label, Text, Value
+from gemmtune.model.value import Count, Label, Text, Value, optional
 
 MAX_PAGE = 1000
 Item = TypeVar("Item")
@@ -33,6 +34,8 @@ class ResultFilter(Value):
     dtype: SpelledDType | None = Field(default=None, description="The type of A.")
     trans: Literal["NN", "NT", "TN", "TT"] | None = None
     family: Text | None = Field(default=None, description="One layer at all token counts.")
+    label: LabelName | None = None
+    job: Label | None = optional(None, "Only the problems of the job with this id.")
     min_speedup: float | None = None
     is_default: bool | None = None
     verified: bool | None = None
@@ -50,3 +53,5 @@ class TargetSummary(Value):
     queued: int
     running: int
     live_workers: int
+    live_clients: int = 0
+    used_at: AwareDatetime | None = Field(default=None, description="The last lookup, refresh or report.")

@@ -4,9 +4,10 @@ from typing import get_args
 import pytest
 from sqlalchemy import event
 
-from gemmtune.cache import Database, listing
+from gemmtune.cache import Database, browsing, listing
+from gemmtune.cache.browsing import Browsing
 from gemmtune.cache.pagination import encode_cursor
-from gemmtune.errors import Refused
+from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Demand, Problem, ResultFilter
 from gemmtune.model.listing import Sort
 from tests.cache.helpers import TARGET, WORKER, demands, won_by
@@ -60,9 +61,16 @@ def test_every_sort_visits_each_current_result_once_in_order(db):
 @pytest.mark.parametrize("few", [2, 1000], ids=["common values", "rare values"])
 def test_filters_select_what_they_say(db, monkeypatch, few):
     monkeypatch.setattr(listing, "_FEW", few)
+    monkeypatch.setattr(listing, "_SAMPLE", few)
     results = [*varied(range(40)), won_by(1, LAYER.replace(batch=2), verified=False)]
     db.backup.restore(results)
+    on_target = [each.problem for each in results if each.target == MI300X]
+    db.labels.add(TARGET, "llama", [*on_target[:6], LAYER])
+    job = db.jobs.submit(TARGET, [Demand(problem=each) for each in on_target[3:9]])
     for where, keep in (
+        ({"label": "llama"}, lambda each: each.problem in on_target[:6]),
+        ({"job": job.id}, lambda each: each.problem in on_target[3:9]),
+        ({"job": job.id, "label": "llama", "target": TARGET}, lambda each: each.problem in on_target[3:6]),
         ({"target": H100.id[:8]}, lambda each: each.target == H100),
         ({"backend": "hipblaslt", "n": 2}, lambda each: (each.target, each.problem.n) == (MI300X, 2)),
         ({"m": 128, "k": 64}, lambda each: (each.problem.m, each.problem.k) == (128, 64)),
@@ -79,6 +87,25 @@ def test_filters_select_what_they_say(db, monkeypatch, few):
         assert expected, where
         for sort in ("-stored", "n"):
             assert sorted(each.problem.key for each in walk(db, 12, sort=sort, **where)) == expected, where
+        families = {each.problem.family for each in results if keep(each)}
+        assert sorted(Browsing(db).families(ResultFilter(**where), 100)) == sorted(families), where
+        assert len(Browsing(db).families(ResultFilter(**where), 1)) == 1
+        assert Browsing(db).count(ResultFilter(**where)) == (len(expected), False), where
+
+
+def test_a_job_that_does_not_exist_is_an_error_and_not_an_empty_list(db):
+    with pytest.raises(NotFound, match="no job"):
+        db.results.page(ResultFilter(job="gone"))
+
+
+def test_every_page_knows_the_one_before_it(db):
+    db.backup.restore(varied(range(10)))
+    for sort in ("-stored", "stored", "speedup", "-n"):
+        where, cursors = ResultFilter(sort=sort), [None]
+        while cursor := db.results.page(where, cursor=cursors[-1], limit=3).next:
+            assert Browsing(db).results_before(where, cursor, 3) == cursors[-1], sort
+            cursors.append(cursor)
+        assert len(cursors) == 4
 
 
 @pytest.mark.parametrize(
@@ -100,13 +127,18 @@ def test_a_cursor_from_elsewhere_is_refused(db, cursor):
 
 def test_the_work_that_sqlite_does_for_a_query_does_not_grow_with_the_table(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "_FEW", 20)
+    monkeypatch.setattr(listing, "_SAMPLE", 20)
     keys = [each.problem.key for each in varied(range(100))]
     filters = ({}, {"target": TARGET}, {"n": 1, "dtype": "f16"}, {"m": 64, "n": 1}, {"verified": False})
+    filters += ({"label": "few"},)
+    monkeypatch.setattr(browsing, "MOST_COUNTED", 20)
     queries = {
         "lookup": lambda db: db.results.lookup_json(TARGET, keys),
         "miss": lambda db: db.results.explain_misses(TARGET, [LAYER]),
         "hints": lambda db: db.results.guidance(MI300X, Problem(m=640, n=2, k=32, dtype="f16")),
         "overview": lambda db: (db.targets.summaries(), db.demand.most_wanted(), db.results.withdrawn()),
+        "counts": lambda db: [Browsing(db).count(ResultFilter(**where)) for where in filters],
+        "layers": lambda db: [Browsing(db).families(ResultFilter(**where), 10) for where in filters],
         "queue": lambda db: (
             db.jobs.submit(TARGET, demands(1)),
             db.queue.release(db.queue.claim(WORKER).lease),
@@ -131,6 +163,7 @@ def test_the_work_that_sqlite_does_for_a_query_does_not_grow_with_the_table(tmp_
 
     with Database(tmp_path / "growing.db") as db:
         db.backup.restore(varied(range(300)))
+        db.labels.add(TARGET, "few", [each.problem for each in varied(range(10))])
         event.listen(
             db._sql._engine, "checkout", lambda raw, *_: raw.set_progress_handler(lambda: steps.append(1), 10)
         )
