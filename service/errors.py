@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from gemmtune.errors import (
     DatabaseUnavailable,
@@ -21,6 +22,7 @@ from gemmtune.errors import (
 )
 from gemmtune.model.misses import MissReason
 from gemmtune.model.wire import FieldError, ProblemDetails
+from gemmtune.service.pages.responses import error_page, wants_page
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -64,6 +66,10 @@ class HttpError(HTTPException):
     def response(self) -> Response:
         return Response(self.problem.model_dump_json(), self.status_code, self.headers, MEDIA_TYPE)
 
+    def response_for(self, scope: Scope) -> Response:
+        """A page for a browser, unless it is at one of the API's addresses."""
+        return error_page(scope, self.problem, self.headers) if wants_page(scope) else self.response()
+
 
 def as_http_error(error: Exception) -> HttpError:
     match error:
@@ -87,7 +93,7 @@ def as_http_error(error: Exception) -> HttpError:
 
 def refuse_with_problem_json(app: FastAPI) -> None:
     async def respond(request: Request, error: Exception) -> Response:
-        return as_http_error(error).response()
+        return as_http_error(error).response_for(request.scope)
 
     for kind in (HTTPException, RequestValidationError, GemmtuneError, Exception):
         app.add_exception_handler(kind, respond)

@@ -41,10 +41,10 @@ class AccessMiddleware:
         try:
             scope["user"] = await self._access.admit(scope)
         except (HttpError, GemmtuneError) as error:
-            return as_http_error(error).response()
+            return as_http_error(error).response_for(scope)
         # PostgreSQL's text cannot hold a NUL, so no id or filter does.
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            return HttpError(422, "the URL holds a NUL character; remove it", field="url").response()
+            return HttpError(422, "the URL holds a NUL character; remove it", field="url").response_for(scope)
         return self._app
 
     def _record(self, scope: Scope, status: int, duration_s: float) -> None:

@@ -4,11 +4,17 @@ from fastapi import Request, Response
 
 from gemmtune.errors import NotFound
 from gemmtune.service.pages.rendering import asset
-from gemmtune.service.pages.serving import html_page, page_router
+from gemmtune.service.pages.responses import html_page
+from gemmtune.service.pages.serving import page_router
 from gemmtune.service.routing import Served
 
 _MOST_WANTED = 10
-_MEDIA_TYPES = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_MOST_ROWS = 20
+_MEDIA_TYPES = {
+    "style.css": "text/css",
+    "icon.svg": "image/svg+xml",
+    **dict.fromkeys(("fetching.js", "forms.js", "live.js"), "text/javascript"),
+}
 
 router = page_router("read")
 
@@ -23,6 +29,7 @@ def overview(request: Request, service: Served) -> Response:
         by_id={summary.target.id: summary.target for summary in summaries},
         wanted=service.database.demand.most_wanted(_MOST_WANTED),
         workers=service.database.workers.all(),
+        most_rows=_MOST_ROWS,
     )
 
 

@@ -10,7 +10,6 @@ from gemmtune.model import Problem, Result, StoredResult
 from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
 from gemmtune.units import counted, figure, ratio, tflops
 
-_SERIES_COLOURS = 5
 _MOST_FINALISTS = 12
 _MOST_SAMPLES = 60
 # The slowest candidates take 20 times as long as the default, and would squeeze it onto the winner.
@@ -78,7 +77,7 @@ def roofline(shown: Sequence[StoredResult]) -> Plot:
     dots: list[Dot] = []
     legend: list[Key] = []
     for number, (precision, group) in enumerate(sorted(by_precision.items())):
-        look = f"series-{number % _SERIES_COLOURS}"
+        look = f"series-{number}"  # the style sheet has a colour for every type
         peak = max(map(speed_tflops, group))
         lines.append(Line((max(x.low, peak / best_tb_per_s), peak), (x.high, peak), f"{look} dashed"))
         dots += [_result_dot(result, points[result.id], look) for result in group]

@@ -1,5 +1,7 @@
 """Templates and the files beside them. Everything that a template prints is escaped."""
 
+import base64
+import hashlib
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
@@ -7,7 +9,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gemmtune import __version__, evidence, units
-from gemmtune.service.pages import plots
+from gemmtune.service.pages import plots, wording
 
 _PACKAGE = "gemmtune.service.pages"
 _AGES_S = (("d", 86_400), ("h", 3600), ("min", 60))
@@ -22,11 +24,19 @@ def asset(name: str) -> str:
     return (files(_PACKAGE) / "static" / name).read_text(encoding="utf-8")
 
 
-def _ago(time: datetime) -> str:
+@cache
+def style_hash() -> str:
+    """By which a content security policy allows the style sheet inside a page."""
+    return base64.b64encode(hashlib.sha256(asset("style.css").encode()).digest()).decode()
+
+
+def _from_now(time: datetime) -> str:
     age_s = (datetime.now(UTC) - time).total_seconds()
-    return next(
-        (f"{age_s // span_s:.0f} {unit} ago" for unit, span_s in _AGES_S if age_s >= span_s), "just now"
-    )
+    for unit, span_s in _AGES_S:
+        if abs(age_s) >= span_s:
+            amount = f"{abs(age_s) // span_s:.0f} {unit}"
+            return f"{amount} ago" if age_s > 0 else f"in {amount}"
+    return "just now"
 
 
 @cache
@@ -40,9 +50,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(version=__version__, asset=asset, evidence=evidence, plots=plots)
+    environment.globals.update(
+        version=__version__, asset=asset, evidence=evidence, plots=plots, fields=wording.FIELDS
+    )
     environment.filters.update(
-        ago=_ago,
+        from_now=_from_now,
+        reworded=wording.reworded,
         bytes=units.format_bytes,
         counted=units.counted,
         figure=units.figure,

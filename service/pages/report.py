@@ -1,7 +1,5 @@
 """The results and plots of the pages as one HTML file that loads nothing else."""
 
-import base64
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,7 +12,7 @@ from gemmtune.model import ResultFilter, StoredResult, Target, TargetSummary
 from gemmtune.model.queries import find_results
 from gemmtune.model.store import Store
 from gemmtune.service.pages import plots
-from gemmtune.service.pages.rendering import asset, render
+from gemmtune.service.pages.rendering import render, style_hash
 
 _MOST_LAYER_PLOTS = 11
 
@@ -69,8 +67,7 @@ def _with_totals_of(results: Iterable[StoredResult], summary: TargetSummary) -> 
 
 
 def render_report(chapters: Sequence[Chapter]) -> str:
-    style_hash = base64.b64encode(hashlib.sha256(asset("style.css").encode()).digest()).decode()
     label = chapters[0].label if chapters else None
     return render(
-        "report.html", chapters=chapters, label=label, style_hash=style_hash, written_at=datetime.now(UTC)
+        "report.html", chapters=chapters, label=label, style_hash=style_hash(), written_at=datetime.now(UTC)
     )

@@ -1,24 +1,28 @@
 """The list of results with its plots, and the page of one result."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import urlencode
 
 from fastapi import Request, Response
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from gemmtune.cache import Database
-from gemmtune.errors import Refused
-from gemmtune.model import ResultFilter, StoredResult, explain
+from gemmtune.cache.browsing import Browsing
+from gemmtune.model import ResultFilter, StoredResult
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.queries import with_dtype_as_meant
 from gemmtune.service.pages import plots
-from gemmtune.service.pages.serving import filled_in, html_page, page_router, root_of, target_choices
+from gemmtune.service.pages.forms import REFUSALS, Typed, complaint, filled_in, validated
+from gemmtune.service.pages.menus import Choices, label_choices, target_choices
+from gemmtune.service.pages.responses import address_of, html_page
+from gemmtune.service.pages.serving import page_router
 from gemmtune.service.routing import Served
 
 _PAGE_SIZES = (100, 300, MAX_PAGE)
+_MOST_LAYERS = 1000
 
 router = page_router("read")
 
@@ -31,35 +35,51 @@ class _Query(ResultFilter):
 class _View:
     """What the address asks for. `typed` is kept as text, to be shown again even if it is refused."""
 
-    path: str
-    typed: Mapping[str, str]
+    request: Request
+    typed: Typed
     cursor: str | None
 
     @cached_property
     def query(self) -> _Query:
-        return _Query.model_validate(self.typed)
+        return validated(_Query, self.typed)
 
     def url(self, **changes: object) -> str:
-        """The first page of this view with some changes, unless they include a cursor."""
-        return f"{self.path}?{urlencode({**self.typed, **changes})}"
+        """This view's table with some changes: its first page, unless they include a cursor."""
+        return address_of(self.request, "/results", **{**self.typed, **changes}) + "#table"
 
 
 @router.get("/results")
 def list_results(request: Request, service: Served) -> Response:
-    database = service.database
+    database, browsing = service.database, Browsing(service.database)
     typed = filled_in(request.query_params, _Query.model_fields)
-    view = _View(f"{root_of(request)}/results", typed, request.query_params.get("cursor") or None)
-    form = {"view": view, "targets": target_choices(database.targets.all()), "page_sizes": _PAGE_SIZES}
+    view = _View(request, typed, request.query_params.get("cursor") or None)
+    form = {
+        "view": view,
+        "targets": target_choices(database.targets.all()),
+        "labels": label_choices(database),
+    }
     try:
         where = ResultFilter(**view.query.model_dump(exclude={"limit"}))
         where = with_dtype_as_meant(where, typed.get("dtype"), database.targets)
         page = database.results.page(where, cursor=view.cursor, limit=view.query.limit)
-    except (ValidationError, Refused) as error:
-        sentence = explain(error) if isinstance(error, ValidationError) else str(error)
-        return html_page(request, "results.html", 422, error=sentence, **form)
-    drawn = _plots(database, page.items)
-    families = [layer[0].problem.family for layer in plots.layers(page.items) if len(layer) > 1]
-    return html_page(request, "results.html", page=page, drawn=drawn, families=families, **form)
+    except REFUSALS as error:
+        status, sentence = complaint(error)
+        return html_page(
+            request, "results.html", status, error=sentence, layers=[], more_layers=False, **form
+        )
+    families = browsing.families(where.model_copy(update={"family": None}), _MOST_LAYERS + 1)
+    return html_page(
+        request,
+        "results.html",
+        page=page,
+        page_sizes=_PAGE_SIZES,
+        matches=browsing.count(where),
+        previous=view.cursor and browsing.results_before(where, view.cursor, view.query.limit),
+        drawn=_plots(database, page.items),
+        layers=_layer_choices({*families[:_MOST_LAYERS], *filter(None, [where.family])}),
+        more_layers=len(families) > _MOST_LAYERS,
+        **form,
+    )
 
 
 @router.get("/results/{result_id}")
@@ -67,6 +87,13 @@ def show_result(result_id: str, request: Request, service: Served) -> Response:
     result = service.database.results.get(result_id)
     history = service.database.results.history(result.target.id, result.problem)
     return html_page(request, "result.html", result=result, history=history)
+
+
+def _layer_choices(families: set[str]) -> Choices:
+    def with_sizes_as_numbers(family: str) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(10), family)
+
+    return [(family, plots.layer_name(family)) for family in sorted(families, key=with_sizes_as_numbers)]
 
 
 def _plots(database: Database, shown: Sequence[StoredResult]) -> list[plots.Plot | None]:

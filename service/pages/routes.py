@@ -1,5 +1,16 @@
 """The routers of the web pages."""
 
-from gemmtune.service.pages import exports, jobs, overview, results
+from gemmtune.service.pages import compare, exports, jobs, overview, prune, results, retune, targets, tokens
 
-ROUTERS = (overview.router, results.router, jobs.reading, jobs.submitting, exports.router)
+ROUTERS = (
+    overview.router,
+    results.router,
+    jobs.reading,
+    jobs.submitting,
+    retune.router,
+    exports.router,
+    targets.router,
+    compare.router,
+    prune.router,
+    tokens.router,
+)

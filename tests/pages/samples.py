@@ -1,13 +1,19 @@
 """Made-up results with all their evidence, and names that would do harm if they were not escaped."""
 
-from gemmtune.model import Choice, Problem, Rejection, Solution, Target, Timing
+from typing import get_args
+
+from gemmtune.model import Choice, DType, Problem, Rejection, Solution, Target, Timing
 from tests.factories import LAYER, MI300X, make_result
 
 HOSTILE = "\"'></title></svg><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}[/b]\x1b[2J\u202e"
+HOSTILE_LABEL = "".join(filter(str.isprintable, HOSTILE))
 HOSTILE_TARGET = Target(
     backend="hipblaslt", version=HOSTILE, arch=HOSTILE, device_name=HOSTILE + "W" * 80, compute_units=1
 )
 TOKEN_COUNTS = (1, 8, 64, 512)
+LOG_WITH_AN_UNREAD_LINE = (
+    b"hipblaslt-bench -m 64 -n 32 -k 16 -r f16_r\nhipblaslt-bench -m 8 -n 8 -k 8 -r f32_c\n"
+)
 
 
 def evidenced(problem=LAYER, target=MI300X, *, name="Cijk_made_up", **changes):
@@ -47,3 +53,9 @@ def layer_results():
 
 def square(size, dtype="f16"):
     return Problem(m=size, n=size, k=size, dtype=dtype)
+
+
+def every_type():
+    """A problem for each type that a roofline tells apart."""
+    typed = [square(256 * (place + 2), dtype) for place, dtype in enumerate(get_args(DType))]
+    return [*typed, Problem(m=256, n=256, k=256, dtype="f32", compute_type="tf32")]

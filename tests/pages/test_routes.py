@@ -1,46 +1,23 @@
 """The pages as HTML over HTTP. What needs a browser is in test_browser.py."""
 
-import gzip
-import html
 import re
+from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
-from fastapi.testclient import TestClient
 
+from gemmtune.cache import browsing
 from gemmtune.model import Demand, Worker
-from gemmtune.service.app import create_app
-from gemmtune.service.settings import ServiceSettings
+from gemmtune.service.pages import results as results_page
 from tests.factories import H100, LAYER, MI300X, make_result
+from tests.pages.helpers import AS_BROWSER, alert_in, link_to, listed_shapes, options_of, site_over, text_of
 from tests.pages.samples import evidenced, layer_results, square
 
 
-def site_over(database, root_path="", **settings):
-    app = create_app(database, ServiceSettings(**settings))
-    return TestClient(app, base_url="http://localhost", root_path=root_path)
-
-
-@pytest.fixture
-def site(database):
-    return site_over(database)
-
-
-def text_of(response, status=200):
-    assert response.status_code == status, response.text
-    assert response.headers["content-type"].startswith("text/html")
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
-
-
-def listed_shapes(response):
-    return re.findall(r'<a href="/results/\w+">\w+ \w\w (\w+)</a>', response.text)
-
-
-def link_to(response, words):
-    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>{words}<', response.text)[1])
-
-
-@pytest.mark.parametrize(("path", "command"), [("/", "worker"), ("/results", "tune"), ("/jobs", "worker")])
-def test_an_empty_page_gives_the_next_command(site, path, command):
-    assert re.search(f"gemmtune {command} .*--server http://localhost", text_of(site.get(path)))
+def test_an_empty_page_gives_the_next_command(site):
+    for command, paths in {"worker": ("/", "/jobs", "/targets"), "tune": ("/results", "/exports")}.items():
+        for path in paths:
+            assert re.search(f"gemmtune {command} .*--server http://localhost", text_of(site.get(path)))
 
 
 def test_the_overview_weighs_the_gain_by_calls(site, database):
@@ -78,12 +55,71 @@ def test_a_result_leads_to_its_layer_at_all_token_counts(site, database):
     assert "5 tuned token counts" in text_of(layer)
 
 
-@pytest.mark.parametrize("query", ["m=many", "sort=luck", "limit=0", "min_speedup=nan", "cursor=x"])
-def test_a_bad_filter_is_named_beside_the_form(site, database, query):
+def test_the_matches_are_counted_and_each_page_leads_back(site, database, monkeypatch):
+    database.backup.restore([*layer_results(), make_result(square(64))])
+    pages = [site.get("/results?dtype=bf16&sort=n&limit=1")]
+    pages += [site.get(link_to(pages[-1], "Next page"))]
+    pages += [site.get(link_to(pages[-1], "Next page"))]
+    assert "Previous page" not in pages[0].text
+    for earlier, later in pairwise(pages):
+        assert listed_shapes(site.get(link_to(later, "Previous page"))) == listed_shapes(earlier)
+    assert "<h2>4 results</h2>" in pages[2].text
+    monkeypatch.setattr(browsing, "MOST_COUNTED", 3)
+    assert "<h2>More than 3 results</h2>" in site.get("/results?dtype=bf16").text
+    assert "<h2>5 results</h2>" in site.get("/results").text
+
+
+def test_the_layer_menu_has_the_layers_of_all_pages(site, database, monkeypatch):
+    database.backup.restore([*(make_result(square(m)) for m in (1024, 64, 512)), make_result(target=H100)])
+    path = f"/results?limit=1&target={MI300X.id}"
+    layers = ["All", *(f"f16 NN {m} x n x {m}" for m in (64, 512, 1024))]
+    assert options_of(site.get(path), "family") == layers
+    assert options_of(site.get(f"{path}&family={square(64).family}"), "family") == layers
+    monkeypatch.setattr(results_page, "_MOST_LAYERS", 2)
+    assert options_of(site.get(path), "family")[3].startswith("There are more")
+
+
+def test_no_time_is_offered_as_an_order_that_it_is_not(site, database):
+    database.results.add(make_result())
+    database.backup.restore([make_result(square(64), created_at=datetime(2020, 1, 1, tzinfo=UTC))])
+    by_speed = site.get("/results?sort=speedup")
+    assert ">Measured</th>" in by_speed.text
+    stored = site.get(link_to(by_speed, "Show the last stored first"))
+    assert listed_shapes(stored) == ["64x64x64", "6144x128x4096"]
+    assert "The last stored come first" in text_of(stored)
+    assert "aria-sort" not in stored.text
+
+
+def test_results_are_filtered_by_label(site, database):
+    database.backup.restore([*layer_results(), make_result(square(64))])
+    database.labels.add(MI300X.id, "small", [square(64)])
+    database.labels.add(MI300X.id, "llama", [LAYER.with_n(8)])
+    response = site.get("/results?label=small")
+    assert listed_shapes(response) == ["64x64x64"]
+    assert options_of(response, "label") == ["All", "llama", "small"]
+    assert "there are 'llama', 'small'" in alert_in(site.get("/results?label=big"), 404)
+
+
+def test_a_menu_shows_a_filter_that_the_address_spells_otherwise(site, database):
+    database.results.add(make_result(square(64)))
+    assert '<option value="half" selected>' in site.get("/results?dtype=half").text
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        ("m=many", "m: "),
+        ("sort=luck", "sort: "),
+        ("limit=0", "Rows a page: "),
+        ("min_speedup=nan", "Min. speed-up: "),
+        ("cursor=x", "the cursor"),
+    ],
+)
+def test_a_bad_filter_is_named_beside_the_form(site, database, query, field):
     database.results.add(make_result())
     response = site.get(f"/results?{query}")
     assert "Filter" in text_of(response, 422)
-    assert query.partition("=")[0] in re.search('role="alert">(.*)', response.text)[1]
+    assert alert_in(response).startswith(field)
 
 
 def test_a_result_shows_its_evidence_and_history(site, database):
@@ -103,82 +139,41 @@ def test_a_result_without_evidence_still_has_a_page(site, database):
     assert "--allow-unverified" in text_of(site.get(f"/results/{result.id}"))
 
 
-@pytest.mark.parametrize("path", ["/results/abcdef12", "/jobs/abcdef12", "/static/secret.txt"])
-def test_what_does_not_exist_is_a_page_too(site, path):
-    response = site.get(path)
-    assert "Not Found" in text_of(response, 404)
-    assert response.headers["content-security-policy"].startswith("default-src 'none'")
+def test_what_does_not_exist_is_a_page_too(site):
+    paths = (
+        "/results/ab12",
+        "/jobs/ab12",
+        "/targets/ab12",
+        "/static/secret.txt",
+        "/exports/x/preview",
+        "/foo",
+    )
+    for path in paths:
+        response = site.get(path, headers=AS_BROWSER)
+        assert "Not Found" in text_of(response, 404)
+        assert response.headers["content-security-policy"].startswith("default-src 'none'")
 
 
-def test_the_form_submits_shapes_with_their_options(site, database):
-    database.targets.add(MI300X)
-    form = {"shapes": "64x1x32, 16x1x8", "dtype": "f16", "trans": "TN", "tokens": "2,4", "budget_s": "0.5"}
-    assert "No live worker" in text_of(site.post("/jobs", data=form))
-    [job] = database.jobs.page().items
-    assert job.settings.budget_s == 0.5
-    assert {str(item.problem) for item in database.jobs.items(job.id)} == {
-        f"f16 TN {m}x{n}x{k}" for m, k in ((64, 32), (16, 8)) for n in (2, 4)
-    }
+def test_only_a_browser_outside_the_api_is_refused_with_a_page(site):
+    wrong = {"Authorization": "Bearer wrong"}
+    refusal = site.get("/jobs", headers=AS_BROWSER | wrong)
+    assert "as the password" in alert_in(refusal, 401)
+    assert "--token" not in alert_in(refusal, 401)
+    assert refusal.headers["www-authenticate"].startswith("Basic")
+    assert "only takes a form" in alert_in(site.get("/exports/jsonl", headers=AS_BROWSER), 405)
+    for path, headers in (
+        ("/foo", {}),
+        ("/jobs", wrong),
+        ("/v1/foo", AS_BROWSER),
+        ("/metrics", AS_BROWSER | wrong),
+    ):
+        assert site.get(path, headers=headers).headers["content-type"] == "application/problem+json"
 
 
-def test_an_uploaded_log_reports_the_lines_that_it_left_out(site, database):
-    database.targets.add(MI300X)
-    log = "hipblaslt-bench -m 64 -n 32 -k 16 -r f16_r\nhipblaslt-bench -m 8 -n 8 -k 8 -r f32_c\n"
-    text = text_of(site.post("/jobs", files={"file": ("log.gz", gzip.compress(log.encode()))}))
-    assert "f16 NN 64x32x16" in text
-    assert "complex type" in text
-
-
-@pytest.mark.parametrize(
-    ("form", "cause"),
-    [
-        ({}, "nothing to tune"),
-        ({"shapes": "64x64"}, "MxNxK"),
-        ({"shapes": "8x8x8", "budget_s": "-1"}, "budget_s"),
-        ({"shapes": "8x8x8", "tokens": "few"}, "not a token count"),
-    ],
-)
-def test_a_refused_form_comes_back_filled_in(site, database, form, cause):
-    database.targets.add(MI300X)
-    response = site.post("/jobs", data=form)
-    assert response.status_code == 422
-    assert cause in re.search('role="alert">(.*)', response.text)[1]
-    assert all(f'value="{value}"' in response.text for value in form.values())
-    assert not database.jobs.page().items
-
-
-def test_the_shape_field_never_names_a_file_of_the_servers(site, database, tmp_path):
-    database.targets.add(MI300X)
-    (tmp_path / "shapes.csv").write_text("m,n,k\n8,8,8\n")
-    assert site.post("/jobs", data={"shapes": str(tmp_path / "shapes.csv")}).status_code == 422
-
-
-def test_an_upload_over_the_limit_is_refused(database):
-    response = site_over(database, max_upload_bytes=1024).post("/jobs", files={"file": b"8x8x8\n" * 1000})
-    assert "larger than 1 KiB" in text_of(response, 413)
-
-
-def test_a_preview_says_what_an_export_leaves_out(site, database):
-    database.backup.restore([make_result(), make_result(square(64), is_default=True, time_us=50)])
-    text = text_of(site.post(f"/exports/hipblaslt-override/preview?target={MI300X.id}"))
-    assert "1 row for AMD Instinct MI300X" in text
-    assert "f16 NN 64x64x64" in text.partition("Left out")[2]
-
-
-def test_a_download_of_unconfirmed_rows_needs_the_checkbox_and_a_preview_warns(site, database):
-    database.backup.restore([make_result()])
-    path = f"/exports/aiter?target={MI300X.id}"
-    assert site.get("/jobs").text.count('name="allow_unconfirmed"') == 3
-    assert "checkbox" in text_of(site.post(path), 422)
-    assert ",hipblaslt," in site.post(path, data={"allow_unconfirmed": "on"}).text
-    assert "no GPU to confirm" in text_of(site.post(f"/exports/aiter/preview?target={MI300X.id}"))
-
-
-def test_the_jobs_page_offers_the_exports_that_suit_a_target(site, database):
-    database.backup.restore([make_result(), make_result(target=H100)])
-    assert "Download jsonl" in site.get("/jobs").text
-    for target, count in ((MI300X, 5), (H100, 2)):
-        assert site.get(f"/jobs?target={target.id}").text.count('aria-label="Download') == count
+def test_a_page_says_who_is_signed_in(site, database):
+    assert "Local user, no token" in text_of(site.get("/"))
+    secret = database.tokens.create("ana", "submit")[1]
+    assert "Signed in as ana submit" in text_of(site.get("/", auth=("", secret)))
 
 
 def test_pages_follow_the_access_rules_of_the_api(database):
@@ -200,7 +195,11 @@ def test_pages_follow_the_access_rules_of_the_api(database):
 def test_links_stay_under_a_proxys_path(database):
     result = database.results.add(evidenced())
     site = site_over(database, root_path="/gemms")
-    for path in ("/", "/results", f"/results/{result.id}", "/jobs"):
+    database.targets.add(H100)
+    job = database.jobs.submit(MI300X.id, [Demand(problem=LAYER)], label="llama")
+    paths = ["/", "/results", f"/results/{result.id}", "/jobs", f"/jobs/{job.id}", "/retune", "/compare"]
+    paths += ["/exports", "/exports/jsonl/preview", "/targets", f"/targets/{MI300X.id}", "/prune?label=llama"]
+    for path in paths:
         links = re.findall(r'(?:href|src|action|data-source)="(/[^"]*)', site.get(f"/gemms{path}").text)
         assert links
         assert all(link.startswith("/gemms/") for link in links)

@@ -9,6 +9,7 @@ from tests.support import lacking
 DESKTOP = {"width": 1280, "height": 900}
 PHONE = {"width": 360, "height": 740}
 
+_WRONG_PASSWORD = {"username": "anyone", "password": "wrong"}
 _OFFLINE_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -35,7 +36,10 @@ def chromium():
 
 @pytest.fixture
 def tab(chromium):
-    """A page that fails its test on a script error, a dialog, or a breach of the content security policy."""
+    """A page that fails its test on a script error, a dialog, or a breach of the content security policy.
+
+    Asked for a password, it tries a wrong one and then gives up, as its user would.
+    """
     complaints = []
 
     def on_console(message):
@@ -46,7 +50,7 @@ def tab(chromium):
         complaints.append(f"dialog: {dialog.message}")
         dialog.dismiss()
 
-    with chromium.new_context(viewport=DESKTOP) as context:
+    with chromium.new_context(viewport=DESKTOP, http_credentials=_WRONG_PASSWORD) as context:
         context.set_default_timeout(60_000)
         page = context.new_page()
         page.on("console", on_console)
