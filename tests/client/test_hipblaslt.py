@@ -4,8 +4,10 @@ import json
 import logging
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from gemmtune.client import NotPrepared
 from gemmtune.client.snapshot_files import (
     write_snapshot,
 )
+from gemmtune.client.stream_contexts import MAX_UNOWNED
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.tuner.confirmation import examine
 from gemmtune.tuner.devices import Device, open_library
@@ -210,3 +213,22 @@ def capture_and_close(source):
 
 def test_capture_allocates_nothing_and_closing_frees_all_that_no_graph_points_to(on_old, tmp_path):
     assert on_old(capture_and_close, saved(tmp_path, on_old(pick_a_winner)[0])) == [1, 1, 3, 2, 1]
+
+
+def work_in_threads_that_end(source):
+    """The workspaces that are held once the threads have ended, and after another thread's call."""
+    threads = MAX_UNOWNED + 2
+    with closing(open_library(Device("hip"))) as library:
+        at_first, together = library.runtime.memory_bytes()[0], Barrier(threads)
+        with Client(source, workspace="1GiB") as client:
+            client.linear(X, WEIGHT)
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(lambda _: (client.linear(X, WEIGHT), together.wait()), range(threads)))
+            before = (at_first - library.runtime.memory_bytes()[0]) >> 30
+            assert_close(client.linear(X, WEIGHT), X @ WEIGHT.T)
+            return before, (at_first - library.runtime.memory_bytes()[0]) >> 30
+
+
+def test_the_workspaces_of_finished_threads_are_freed(on_old, tmp_path):
+    before, after = on_old(work_in_threads_that_end, saved(tmp_path, on_old(pick_a_winner)[0]))
+    assert before - after == 2

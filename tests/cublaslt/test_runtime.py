@@ -82,3 +82,10 @@ def test_a_capture_that_fails_is_ended(library):
 def test_the_default_stream_counts_as_captured_when_the_driver_refuses_to_say(library):
     with driver_fails("cuStreamIsCapturing", "STREAM_CAPTURE_IMPLICIT"):
         assert library.runtime.is_capturing(0)
+
+
+def test_the_whole_device_can_be_waited_for_but_not_during_a_capture(library):
+    runtime = library.runtime
+    runtime.synchronize_device()
+    with new_stream(runtime) as stream, pytest.raises(LibraryError):
+        runtime.capture(stream, runtime.synchronize_device)
