@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from gemmtune.cache import limits, listing
-from gemmtune.cache.database import Database
+from gemmtune.cache import listing
+from gemmtune.cache.connection import Sql
 from gemmtune.cache.job_queries import read_item_page
+from gemmtune.cache.labels import label_names
 from gemmtune.cache.pagination import decode_cursor, encode_cursor
-from gemmtune.cache.schema import jobs, labels
+from gemmtune.cache.schema import jobs
 from gemmtune.model import JobItem, ResultFilter
 
 MOST_COUNTED = 10_000
 
 
 class Browsing:
-    def __init__(self, database: Database) -> None:
-        self._sql = database._sql
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
 
     def count(self, where: ResultFilter) -> listing.Matches:
         return listing.count(self._sql, where, MOST_COUNTED)
@@ -25,7 +26,7 @@ class Browsing:
         return listing.families(self._sql, where, limit)
 
     def label_names(self) -> list[str]:
-        return listing.distinct_values(self._sql, labels.c.name, limit=limits.MAX_LABELS)
+        return label_names(self._sql)
 
     def results_before(self, where: ResultFilter, cursor: str, limit: int) -> str | None:
         """The cursor of the page before the one at `cursor`. The first page has none."""

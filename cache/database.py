@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from gemmtune.cache.backup import Backup
+from gemmtune.cache.browsing import Browsing
 from gemmtune.cache.clients import Clients
 from gemmtune.cache.comparison import Comparisons
 from gemmtune.cache.connection import Sql
@@ -53,6 +54,7 @@ class Database:
         self.clients = Clients(sql)
         self.comparisons = Comparisons(sql)
         self.pruning = Pruning(sql)
+        self.browsing = Browsing(sql)
         self.tokens = Tokens(sql)
         self.writes = WriteHealth(sql)
         if not lazy:

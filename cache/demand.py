@@ -9,7 +9,6 @@ from sqlalchemy import (
     Connection,
     bindparam,
     case,
-    exists,
     func,
     literal_column,
     select,
@@ -24,6 +23,7 @@ from gemmtune.cache.problems import (
     ensure_problems,
     find_problems,
     has_key,
+    is_queued,
     is_unused,
     update_problems,
 )
@@ -35,8 +35,7 @@ from gemmtune.model.compatibility import is_understood, parse_if_understood
 from gemmtune.model.value import INT64_MAX
 from gemmtune.model.workload import merge_demands
 
-_IS_QUEUED = exists().where(tasks.c.problem_id == problems.c.id)
-_IS_ONLY_WANTED = problems.c.result_seq.is_(None) & ~_IS_QUEUED
+_IS_ONLY_WANTED = problems.c.result_seq.is_(None) & ~is_queued
 _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
@@ -100,7 +99,7 @@ class DemandLog:
             count_lookups(connection, target_id, hits=sum(calls_by_key.values()))
 
     def most_wanted(self, limit: int = 20) -> list[Wanted]:
-        queued = _IS_QUEUED.label("queued")
+        queued = is_queued.label("queued")
         query = select(*problems.c["target_id", "body", "misses", "failure"], queued)
         query = query.where(problems.c.misses > literal_column("0")).order_by(problems.c.misses.desc())
         return [

@@ -9,14 +9,13 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select
 from gemmtune.cache import limits
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, upsert
+from gemmtune.cache.distinct import distinct_values
 from gemmtune.cache.history import parse_stored_rows
 from gemmtune.cache.problems import check_untuned_room, ensure_problems
 from gemmtune.cache.schema import labels, problems
 from gemmtune.cache.targets import lock_target
 from gemmtune.model import Problem, StoredResult
 from gemmtune.model.labels import LabelSummary, check_label, unknown_label
-
-_NAMES = select(labels.c.name).distinct().order_by(labels.c.name)
 
 
 class Labels:
@@ -41,14 +40,14 @@ class Labels:
 
 
 def label_names(sql: Sql) -> list[str]:
-    return [row.name for row in sql.read(_NAMES)]
+    return distinct_values(sql, labels.c.name, limit=limits.MAX_LABELS)
 
 
 def attach(connection: Connection, name: str, problem_ids: Sequence[int]) -> None:
     """Needs the target's lock."""
     name = check_label(name)
     if not connection.scalar(select(exists().where(labels.c.name == name))):
-        held = limits.count_rows(connection, _NAMES.subquery())
+        held = limits.count_rows(connection, select(labels.c.name).distinct().subquery())
         limits.require_room(held + 1, limits.MAX_LABELS, "labels")
     if problem_ids:
         rows = [{"name": name, "problem_id": problem_id} for problem_id in problem_ids]

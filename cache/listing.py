@@ -8,6 +8,7 @@ from sqlalchemy import Column, ColumnElement, Select, exists, func, select, tupl
 
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import unindexed
+from gemmtune.cache.distinct import distinct_values
 from gemmtune.cache.history import select_stored
 from gemmtune.cache.labels import labelled, with_labels
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
@@ -83,17 +84,6 @@ def families(sql: Sql, where: ResultFilter, limit: int) -> list[str]:
         return sorted(row.family for row in rows)[:limit]
     passes = [test(unindexed(_column(name))) for name, test in tests.items()]
     return distinct_values(sql, problems.c.family, is_tuned, *passes, limit=limit)
-
-
-def distinct_values(
-    sql: Sql, column: ColumnElement[str], *conditions: ColumnElement[bool], limit: int
-) -> list[str]:
-    """Steps through the column's index from one value to the next, where DISTINCT would read every row."""
-    least = select(column).where(*conditions).order_by(column).limit(1)
-    found = select(least.scalar_subquery().label("value")).cte("found", recursive=True)
-    following = least.where(column > found.c.value).correlate(found).scalar_subquery()
-    found = found.union_all(select(following).where(found.c.value.is_not(None)))
-    return [row.value for row in sql.read(select(found).limit(limit)) if row.value is not None]
 
 
 def _sort_columns(where: ResultFilter) -> list[Column[Any]]:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, select, union_all
 
 from gemmtune.cache import limits
 from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import chunks, unindexed
-from gemmtune.cache.schema import job_items, labels, problems, results
+from gemmtune.cache.schema import job_items, labels, problems, results, tasks
 from gemmtune.model import Problem
 
 # Takes the parameters `target` and `keys`.
@@ -17,6 +17,7 @@ has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=Tr
 )
 is_tuned = problems.c.result_seq.is_not(None)
 is_current = results.c.seq == problems.c.result_seq
+is_queued = exists().where(tasks.c.problem_id == problems.c.id)
 has_history = exists().where(results.c.problem_id == problems.c.id)
 # Such a row holds only counts and a remembered failure, so it can be deleted.
 is_unused = ~(
@@ -28,6 +29,12 @@ is_unused = ~(
 
 _STATE = "id key calls misses result_seq speedup time_us is_default verified"
 select_state = select(*(problems.c[name] for name in _STATE.split()))
+
+
+def is_on(target_id: str) -> ColumnElement[bool]:
+    """Tuned or not. The two kinds have an index each, which a plain comparison could not use."""
+    of_target = select(problems.c.id).where(problems.c.target_id == target_id).correlate(None)
+    return problems.c.id.in_(union_all(of_target.where(is_tuned), of_target.where(~is_tuned)))
 
 
 def ensure_problems(

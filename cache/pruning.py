@@ -8,15 +8,15 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, false, func, select, true
+from sqlalchemy import ColumnElement, Connection, Executable, exists, false, func, select, true, tuple_
 
 from gemmtune.cache import task_planning
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import chunks, now_us, unindexed
 from gemmtune.cache.history import update_current
 from gemmtune.cache.labels import labelled
-from gemmtune.cache.problems import is_unused
-from gemmtune.cache.schema import clients, job_items, jobs, labels, problems, results, targets, tasks, workers
+from gemmtune.cache.problems import is_on, is_queued, is_unused
+from gemmtune.cache.schema import clients, job_items, jobs, labels, problems, results, targets, workers
 from gemmtune.cache.targets import Targets, lock_target
 from gemmtune.errors import Refused
 from gemmtune.model import TargetSummary
@@ -33,7 +33,7 @@ class _Rule:
     covered: ColumnElement[bool]
     withdrawn: ColumnElement[bool]
     wanted: ColumnElement[bool]
-    label: str | None = None
+    labels: ColumnElement[bool]  # the rows of that table which go
     whole_target: bool = False
 
     @property
@@ -74,19 +74,20 @@ class Pruning:
         quarantined = results.c.standing == "quarantined"
         if request.label:
             other = exists().where(labels.c.problem_id == problems.c.id, labels.c.name != request.label)
-            queued = exists().where(tasks.c.problem_id == problems.c.id)
+            # A queued problem keeps the label, so that the result which is coming can be pruned later.
+            its_rows = (labels.c.name == request.label) & ~is_queued
             [has_label] = labelled(self._sql, request.label)
-            return _Rule(has_label, true(), quarantined, other | queued, label=request.label)
+            return _Rule(has_label, true(), quarantined, other | is_queued, labels=its_rows)
         if request.history_days is not None:
             old = results.c.ranked_at_us <= now_us(-request.history_days * 86_400)
             # A rollback stays too: without it, importing a backup would bring the result back into use.
-            return _Rule(true(), old & ~_IS_SERVED, results.c.standing != "active", false())
-        return _Rule(true(), true(), quarantined, false(), whole_target=True)
+            return _Rule(true(), old & ~_IS_SERVED, results.c.standing != "active", false(), labels=false())
+        return _Rule(true(), true(), quarantined, false(), labels=true(), whole_target=True)
 
     def _preview(self, summary: TargetSummary, rule: _Rule, last_seq: int) -> tuple[PrunedTarget, str]:
         """Also returns text that is different for any other set of results."""
         target_id = summary.target.id
-        on_target = (problems.c.target_id == target_id) & rule.problems
+        on_target = is_on(target_id) & rule.problems
         query = select(
             func.count().filter(rule.goes, _IS_SERVED),
             func.count().filter(rule.goes, ~_IS_SERVED),
@@ -94,10 +95,9 @@ class Pruning:
             func.sum(results.c.seq).filter(rule.goes),
         ).join_from(problems, results, results.c.problem_id == problems.c.id)
         [(current, earlier, withdrawn, seq_sum)] = self._sql.read(
-            query.where(on_target, rule.covered, results.c.seq <= last_seq)
+            query.where(on_target, rule.covered, unindexed(results.c.seq) <= last_seq)
         )
-        names = select(labels.c.name).distinct().join_from(labels, problems).where(on_target)
-        names = names.where(true() if rule.whole_target else labels.c.name == rule.label)
+        names = select(labels.c.name).distinct().join_from(labels, problems).where(on_target, rule.labels)
         open_jobs = select(func.count()).where(jobs.c.target_id == target_id, jobs.c.state == "open")
         pruned = PrunedTarget(
             target=summary.target,
@@ -113,13 +113,13 @@ class Pruning:
         )
         return pruned, f"{target_id} {current} {earlier} {seq_sum}"
 
-    def _count(self, query: Select[tuple[int]]) -> int:
+    def _count(self, query: Executable) -> int:
         return int(self._sql.read(query)[0][0])
 
     def _remove(self, target_id: str, rule: _Rule, last_seq: int) -> None:
         if rule.whole_target:
             self._remove_jobs(target_id)
-        covered = select(problems.c.id).where(problems.c.target_id == target_id, rule.problems)
+        covered = select(problems.c.id).where(is_on(target_id), rule.problems)
         for chunk in chunks(row.id for row in self._sql.read(covered)):
             with self._sql.write() as connection:
                 lock_target(connection, target_id)
@@ -151,17 +151,19 @@ def _remove_of_problems(
     for chunk in chunks(row.seq for row in rows):
         connection.execute(results.delete().where(results.c.seq.in_(chunk)))
     update_current(connection, target_id, list({row.problem_id for row in rows}))
-    if rule.label or rule.whole_target:
-        its_labels = true() if rule.whole_target else labels.c.name == rule.label
-        connection.execute(labels.delete().where(labels.c.problem_id.in_(problem_ids), its_labels))
-        connection.execute(problems.delete().where(problems.c.id.in_(problem_ids), is_unused))
+    place = labels.c["name", "problem_id"]
+    unwanted = select(*place).join_from(labels, problems).where(problems.c.id.in_(problem_ids), rule.labels)
+    unlabelled = connection.scalars(
+        labels.delete().where(tuple_(*place).in_(unwanted.correlate(None))).returning(labels.c.problem_id)
+    )
+    connection.execute(problems.delete().where(problems.c.id.in_(set(unlabelled)), is_unused))
 
 
 def _remove_if_empty(connection: Connection, target_id: str) -> None:
     """A target stays for its quarantines, and for a result or a job that came in the meantime."""
     for table in (workers, clients):
         connection.execute(table.delete().where(table.c.target_id == target_id))
-    of_target = problems.c.target_id == target_id
+    of_target = is_on(target_id)
     connection.execute(problems.delete().where(of_target, is_unused))
     in_use = exists().where(of_target) | exists().where(jobs.c.target_id == target_id)
     connection.execute(targets.delete().where(targets.c.id == target_id, ~in_use))

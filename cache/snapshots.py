@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from more_itertools import constrained_batches, map_reduce
 from sqlalchemy import literal_column, select
 
 from gemmtune.cache.connection import Row, Sql
@@ -15,8 +16,10 @@ from gemmtune.cache.revisions import changed_between
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets
 from gemmtune.model.features import FEATURES, Features
-from gemmtune.model.snapshot import Entry, Part, Snapshot, part_number, short_hash
+from gemmtune.model.snapshot import Snapshot
+from gemmtune.model.snapshot_part import Entry, Part, part_number, short_hash
 
+_ROWS_AT_ONCE = 1000
 _KEYS = select(problems.c.id, problems.c.key)
 _WITHDRAWN = _KEYS.join_from(results, problems).where(results.c.standing != literal_column("'active'"))
 
@@ -76,31 +79,40 @@ def _repacked(
     sql: Sql, view: View, held: ReadSnapshot, revision: int, wanted: Mapping[int, Collection[int]]
 ) -> ReadSnapshot:
     parts, problem_ids = dict(held.parts), dict(held.problem_ids)
-    for number, candidates in wanted.items():
-        parts[number], problem_ids[number] = _read_part(sql, view, number, candidates)
+    for numbers in constrained_batches(
+        wanted, _ROWS_AT_ONCE, get_len=lambda each: len(wanted[each]), strict=False
+    ):
+        rows, withdrawn = _read_rows(sql, view, {each for number in numbers for each in wanted[number]})
+        for number in numbers:
+            parts[number] = _pack(view, number, rows.get(number, []), withdrawn.get(number, []))
+            problem_ids[number] = tuple(row[0] for row in rows.get(number, []))
     packed = Snapshot.of_parts(parts.values())
     return ReadSnapshot(packed.parts, packed.etag, revision, problem_ids)
 
 
-def _read_part(
-    sql: Sql, view: View, number: int, candidates: Collection[int]
-) -> tuple[Part, tuple[int, ...]]:
+def _read_rows(
+    sql: Sql, view: View, problem_ids: Iterable[int]
+) -> tuple[dict[int, list[Row]], dict[int, list[str]]]:
+    """By part: the problems with their current results, and the keys of their withdrawn ones."""
     query = select(*problems.c["id", "key", "family", "n", "verified"], result_body(evidence=view.evidence))
     query = query.add_columns(stored_format).outerjoin_from(problems, results, is_current)
-    entries, withdrawn, problem_ids, skipped = [], [], [], 0
-    for chunk in chunks(candidates):
+    rows: list[Row] = []
+    withdrawn: list[str] = []
+    for chunk in chunks(problem_ids):
+        # SQLite may have given a pruned problem's id to one of another target or part.
         on_target = problems.c.id.in_(chunk) & (unindexed(problems.c.target_id) == view.target_id)
-        for problem_id, key, family, n, verified, body, database_format in sql.read(query.where(on_target)):
-            if part_number(key) != number:  # SQLite has given a pruned problem's id to another
-                continue
-            problem_ids.append(problem_id)
-            if body is None or not (verified or view.allow_unverified):
-                continue
-            if line := restricted_json(body, database_format, view.known):
-                entries.append(Entry(short_hash(key), short_hash(family), n, line.encode()))
-            else:
-                skipped += 1
-        withdrawn += [
-            row.key for row in sql.read(_WITHDRAWN.where(on_target)) if part_number(row.key) == number
-        ]
-    return Part.pack(number, entries, withdrawn, skipped), tuple(problem_ids)
+        rows += sql.read(query.where(on_target))
+        withdrawn += [row.key for row in sql.read(_WITHDRAWN.where(on_target))]
+    return map_reduce(rows, lambda row: part_number(row[1])), map_reduce(withdrawn, part_number)
+
+
+def _pack(view: View, number: int, rows: Iterable[Row], withdrawn: Iterable[str]) -> Part:
+    entries, skipped = [], 0
+    for _, key, family, n, verified, body, database_format in rows:  # faster than by name
+        if body is None or not (verified or view.allow_unverified):
+            continue
+        if line := restricted_json(body, database_format, view.known):
+            entries.append(Entry(short_hash(key), short_hash(family), n, line.encode()))
+        else:
+            skipped += 1
+    return Part.pack(number, entries, withdrawn, skipped)

@@ -58,10 +58,14 @@ def parse_duration_s(text: str) -> float:
     return float(match[1]) * _SPANS_S[match[2]]
 
 
-def ago(time: datetime) -> str:
+def from_now(time: datetime) -> str:
+    """`3 h ago`, `in 90 d` or `just now`."""
     age_s = (datetime.now(UTC) - time).total_seconds()
-    spans = ((unit, span_s) for unit, span_s in _SPANS_S.items() if age_s >= span_s >= 60)
-    return next((f"{age_s // span_s:.0f} {unit} ago" for unit, span_s in spans), "just now")
+    for unit, span_s in _SPANS_S.items():
+        if abs(age_s) >= span_s >= _SPANS_S["min"]:
+            amount = f"{abs(age_s) // span_s:.0f} {unit}"
+            return f"{amount} ago" if age_s > 0 else f"in {amount}"
+    return "just now"
 
 
 def to_us(moment: datetime) -> int:

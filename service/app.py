@@ -15,7 +15,7 @@ from gemmtune.service.background import running_background_tasks
 from gemmtune.service.errors import MEDIA_TYPE, refuse_with_problem_json
 from gemmtune.service.middleware import AccessMiddleware
 from gemmtune.service.pages import routes as pages
-from gemmtune.service.routes import files, jobs, operations, solutions, solve, targets, workers
+from gemmtune.service.routes import files, housekeeping, jobs, operations, solutions, solve, targets, workers
 from gemmtune.service.settings import ServiceSettings
 from gemmtune.service.state import ServiceState
 
@@ -26,6 +26,7 @@ ROUTERS = [
     *jobs.ROUTERS,
     *targets.ROUTERS,
     *workers.ROUTERS,
+    *housekeeping.ROUTERS,
     *files.ROUTERS,
     *operations.ROUTERS,
     *pages.ROUTERS,

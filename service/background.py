@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from time import monotonic
 
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
+from gemmtune.service import write_watch
 from gemmtune.service.response_cache import STALE_AFTER_S
 from gemmtune.service.state import ServiceState
 
@@ -26,6 +27,7 @@ async def running_background_tasks(service: ServiceState) -> AsyncIterator[None]
         (work.wake_waiters, _WAKE_S),
         (work.save_counts, _SAVE_COUNTS_S),
         (work.clean_up, _CLEAN_UP_S),
+        (write_watch.WriteWatch(service.database).watch, write_watch.WATCH_S),
     )
     running = [asyncio.create_task(_repeat(task, rest_s)) for task, rest_s in schedule]
     try:
@@ -48,9 +50,7 @@ class _Tasks:
         try:
             revisions = await asyncio.to_thread(self._database.targets.revisions)
         except (DatabaseUnavailable, DatabaseUnusable) as error:
-            # It may come back restored from a backup, where the same revisions mean other results.
             self._service.responses.forget()
-            self._service.snapshots.forget()
             if not self._is_down:
                 logger.error("database is down", extra={"cause": str(error)})
             self._is_down = True

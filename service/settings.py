@@ -17,7 +17,8 @@ class ServiceSettings(BaseSettings):
     max_body_bytes: PositiveInt = 4 << 20
     max_upload_bytes: PositiveInt = Field(default=64 << 20, description="For files and for results.")
     max_heavy_requests: PositiveInt = Field(default=2, description="Uploads and exports worked on at once.")
-    max_work_bytes: PositiveInt = Field(default=768 << 20, description="The memory for each of those.")
+    max_work_bytes: PositiveInt = Field(default=1 << 30, description="The memory for those, together.")
     max_reading_s: float = Field(default=30, gt=0, description="The time for reading an uploaded workload.")
     max_queued: PositiveInt = Field(default=100_000, description="Problems, over all targets.")
+    max_snapshot_bytes: PositiveInt = Field(default=1 << 30, description="The memory for packed snapshots.")
     max_waiting: PositiveInt = Field(default=500, description="Requests with a wait_s, on one replica.")

@@ -1,14 +1,14 @@
 """A snapshot as the body of an answer. Every body is sent from the shared parts, a little at a time."""
 
 import asyncio
-import json
 import struct
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from more_itertools import constrained_batches, intersperse
 from zlib_ng import zlib_ng
 
-from gemmtune.model.snapshot import SEPARATOR, Part, Snapshot, deflate
+from gemmtune.model.snapshot import Snapshot
+from gemmtune.model.snapshot_part import SEPARATOR, Part, deflate
 
 _OPENING, _CLOSING = b'{"results":[', b"]}"
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
@@ -18,16 +18,9 @@ _DEFLATED = {text: deflate(text) for text in (_OPENING, SEPARATOR, _CLOSING)}
 _CHUNK_BYTES = 256 << 10
 
 
-def changed_parts(snapshot: Snapshot, held_digests: Collection[str]) -> AsyncIterator[bytes]:
-    """The JSON of `ChangedParts`."""
-
-    def pieces() -> Iterator[bytes]:
-        yield f'{{"digests":{json.dumps(snapshot.digests)},"parts":['.encode()
-        changed = (part for part in snapshot.parts.values() if part.digest not in held_digests)
-        yield from intersperse(b",", (part.model_dump_json().encode() for part in changed))
-        yield _CLOSING
-
-    return _in_chunks(pieces())
+def changed_parts(snapshot: Snapshot, summary: str) -> AsyncIterator[bytes]:
+    """For a caller that holds the snapshot with this summary."""
+    return _in_chunks(map(Part.encode, snapshot.changes_for(summary)))
 
 
 def whole(snapshot: Snapshot) -> Iterator[bytes]:
@@ -43,8 +36,8 @@ def whole_gzipped(snapshot: Snapshot) -> AsyncIterator[bytes]:
         crc32 = size_bytes = 0
         for piece in _pieces_of_whole(snapshot):
             if isinstance(piece, Part):
-                crc32 = zlib_ng.crc32_combine(crc32, piece.text_crc32, piece.text_bytes)
-                size_bytes += piece.text_bytes
+                crc32 = zlib_ng.crc32_combine(crc32, piece.heading.text_crc32, piece.heading.text_bytes)
+                size_bytes += piece.heading.text_bytes
                 yield piece.deflated
             else:
                 crc32, size_bytes = zlib_ng.crc32(piece, crc32), size_bytes + len(piece)
@@ -57,7 +50,7 @@ def whole_gzipped(snapshot: Snapshot) -> AsyncIterator[bytes]:
 def _pieces_of_whole(snapshot: Snapshot) -> list[Part | bytes]:
     return [
         _OPENING,
-        *intersperse(SEPARATOR, (part for part in snapshot.parts.values() if part.keys)),
+        *intersperse(SEPARATOR, (part for part in snapshot.parts.values() if part.index)),
         _CLOSING,
     ]
 

@@ -13,8 +13,9 @@ from gemmtune.cache import Database
 from gemmtune.cache.snapshots import ReadSnapshot, View
 
 _PACKERS = 3
-# For the three numbers and the id that are kept for each result, beside its compressed text.
-_BYTES_A_RESULT = 160
+# For the index and the id that are kept for each result, beside its compressed text.
+_BYTES_A_RESULT = 64
+_BYTES_A_PART = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,10 @@ class Snapshots:
                 async with nullcontext() if held else self._first_read:
                     begun_at = monotonic()
                     snapshot = await asyncio.get_running_loop().run_in_executor(
-                        self._packers, self._database.results.snapshot_as, view, held and held.snapshot
+                        self._packers,
+                        self._database.results.snapshot_as,
+                        view,
+                        held.snapshot if held else None,
                     )
                 held = self._held[view] = _Held(snapshot, begun_at)
             return held.snapshot
@@ -59,4 +63,7 @@ class Snapshots:
 
 
 def _size_bytes(held: _Held) -> int:
-    return sum(len(part.deflated) + _BYTES_A_RESULT * len(part.keys) for part in held.snapshot.parts.values())
+    snapshot = held.snapshot
+    return _BYTES_A_RESULT * snapshot.size + sum(
+        len(part.deflated) + _BYTES_A_PART for part in snapshot.parts.values()
+    )

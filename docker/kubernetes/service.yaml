@@ -40,7 +40,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 2Gi}
+            limits: {memory: 3Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

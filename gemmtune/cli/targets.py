@@ -18,7 +18,7 @@ from gemmtune.model.clients import ClientStatus
 from gemmtune.model.labels import LabelSummary
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.queries import named_target
-from gemmtune.units import ago, counted, ratio
+from gemmtune.units import counted, from_now, ratio
 
 
 @expand_groups
@@ -65,7 +65,7 @@ def _print_summary(summary: TargetSummary, labels: Sequence[LabelSummary]) -> No
         "labels": ", ".join(f"{label.name} ({label.results:,})" for label in labels),
         "workers": f"{summary.live_workers:,} live; {counted(summary.queued, 'problem')} queued",
         "clients": f"{summary.live_clients:,} live; {summary.hits:,} hits, {summary.misses:,} misses",
-        "last used": ago(summary.used_at) if summary.used_at else "not recorded",
+        "last used": from_now(summary.used_at) if summary.used_at else "not recorded",
     }
     print_target(summary.target)
     print_facts({name: fact for name, fact in facts.items() if fact})
@@ -85,7 +85,7 @@ def _print_clients(clients: Sequence[ClientStatus], as_json: bool) -> None:
         rows = (
             {
                 "host": each.host,
-                "seen": ago(each.seen_at) + (", closed" if each.closed else ""),
+                "seen": from_now(each.seen_at) + (", closed" if each.closed else ""),
                 "results": f"{each.results:,}" + (" pinned" if each.pinned else ""),
                 "hits": f"{each.hits:,}",
                 "misses": f"{each.misses:,}",

@@ -11,7 +11,7 @@ from gemmtune.cli.options.store import DbOption
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
 from gemmtune.model import Token
-from gemmtune.units import ago
+from gemmtune.units import from_now
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the service's access tokens.")
 
@@ -67,7 +67,7 @@ def list_tokens(db: DbOption = None, as_json: JsonOption = False) -> None:
                 "name": token.name,
                 "role": token.role,
                 "created": token.created_at.date(),
-                "last used": ago(token.last_used_at) if token.last_used_at else "",
+                "last used": from_now(token.last_used_at) if token.last_used_at else "",
                 "ends": _ending(token),
             }
             for token in tokens

@@ -31,12 +31,14 @@ from gemmtune.model import (
     Wanted,
     Worker,
     WorkerStatus,
+    explain,
     wire,
 )
 from gemmtune.model.compatibility import Model, is_understood, parse_each, restrict_value
 from gemmtune.model.features import NO_FEATURES, Features, may_use_unknown, parse_features
 from gemmtune.model.listing import MAX_PAGE, Item
-from gemmtune.model.snapshot import PARTS_HEADER, PARTS_MEDIA_TYPE, ChangedParts, Snapshot, withdrawn_keys
+from gemmtune.model.snapshot import DIGEST_HEADER, PARTS_HEADER, PARTS_MEDIA_TYPE, Snapshot, withdrawn_keys
+from gemmtune.model.snapshot_part import Part
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
 from gemmtune.units import counted
 
@@ -184,12 +186,17 @@ class _Results(_Part):
     def snapshot(self, target_id: str, held: Snapshot | None = None, *, evidence: bool = False) -> Snapshot:
         """With unchecked results only if the service was started with --allow-unverified."""
         held = held or Snapshot()
-        parts = {PARTS_HEADER: ",".join(held.digests) or "none"}
-        response = _get_snapshot(self._http, target_id, held.etag, evidence, parts)
+        summary = held.summary.rstrip("-") or "-"
+        response = _get_snapshot(self._http, target_id, held.etag, evidence, {PARTS_HEADER: summary})
         if response is None:
             return held
         if response.headers.get("Content-Type") == PARTS_MEDIA_TYPE:
-            return _with_changes(self._http, held, self._http.parse(ChangedParts, response.content))
+            snapshot = _with_changes(self._http, held, response.content)
+            if snapshot.digest == response.headers.get(DIGEST_HEADER):
+                return snapshot
+            if not held.parts:
+                raise self._http.foreign_answer("the snapshot does not match its digest")
+            return self.snapshot(target_id, evidence=evidence)  # a summary is short, and can miss a change
         # A 0.1 service knows nothing of parts.
         results, skipped = _whole_snapshot(self._http, response)
         withdrawn = withdrawn_keys(self.withdrawn_on(target_id)) if evidence else ()
@@ -205,7 +212,7 @@ class _Results(_Part):
     def page(
         self, where: ResultFilter | None = None, *, cursor: str | None = None, limit: int = 100
     ) -> Page[StoredResult]:
-        self._check_label(where and where.label)
+        self._check_label(where.label if where else None)
         filters = where.model_dump(exclude_defaults=True) if where else {}
         return self._http.get(Page[StoredResult], "/v1/solutions", **filters, cursor=cursor, limit=limit)
 
@@ -426,10 +433,10 @@ def _whole_snapshot(http: Connection, response: httpx.Response) -> tuple[list[Re
     return parse_each(Result, http.parse(_UnparsedResults, response.content).results)
 
 
-def _with_changes(http: Connection, held: Snapshot, changes: ChangedParts) -> Snapshot:
-    if held.etag and list(changes.digests) == held.digests:
+def _with_changes(http: Connection, held: Snapshot, encoded: bytes) -> Snapshot:
+    if held.etag and not encoded:
         return held
-    parts = {part.digest: part for part in (*held.parts.values(), *changes.parts)}
-    if not parts.keys() >= set(changes.digests):
-        raise http.foreign_answer("it lacks a part of the snapshot")
-    return Snapshot.of_parts(parts[digest] for digest in changes.digests)
+    try:
+        return Snapshot.of_parts([*held.parts.values(), *Part.read_all(encoded)])
+    except ValueError as error:
+        raise http.foreign_answer(explain(error)[:200]) from error

@@ -4,16 +4,19 @@ It is a folder with a file for each part, so a refresh writes only what changed.
 share it without a lock: a file is replaced whole, and parts of different ages may be mixed.
 """
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+from zlib_ng import zlib_ng
+
 from gemmtune.atomic import write_atomically
-from gemmtune.client.snapshot_files import DamagedSnapshot, read_snapshot
+from gemmtune.client.snapshot_files import read_snapshot_or_warn
 from gemmtune.client.stats import WarningLog
 from gemmtune.errors import NotUnderstood
-from gemmtune.model.compatibility import parse
-from gemmtune.model.snapshot import PARTS, Part, Snapshot
+from gemmtune.model.snapshot import Snapshot
+from gemmtune.model.snapshot_part import Part
+
+_CHECKSUM_BYTES = 4
 
 
 class LocalCopy:
@@ -22,13 +25,13 @@ class LocalCopy:
     def __init__(self, folder: Path, warnings: WarningLog) -> None:
         self._folder = folder
         self._warnings = warnings
-        self._digests: dict[int, str] = {}  # of the parts that are known to be on the disk
+        self._digests: dict[int, bytes] = {}  # of the parts that are known to be on the disk
 
     def read(self) -> Snapshot:
         if not self._folder.is_dir():
             return self._read_as_release_0_1_wrote_it()
-        parts = [part for number in range(PARTS) if (part := self._read_part(number))]
-        self._digests = {part.number: part.digest for part in parts}
+        parts = [part for path in self._folder.glob("*.part") if (part := self._read_part(path))]
+        self._digests = {part.heading.number: part.digest for part in parts}
         return Snapshot.of_parts(parts)
 
     def write(self, snapshot: Snapshot) -> None:
@@ -39,9 +42,9 @@ class LocalCopy:
                 del self._digests[number]
             for number, part in snapshot.parts.items():
                 if self._digests.get(number) != part.digest:
-                    text = part.model_dump_json()
+                    encoded = part.encode()
                     # The checksum shows a file that a power cut has damaged, so none need be flushed.
-                    write_atomically(self._path(number), [_checksum(text.encode()), "\n", text], flush=False)
+                    write_atomically(self._path(number), [_checksum(encoded), encoded], flush=False)
                     self._digests[number] = part.digest
         except OSError as error:
             self._warnings.warn_once("copy", f"cannot keep a local copy of the results: {error}")
@@ -49,13 +52,14 @@ class LocalCopy:
     def _path(self, number: int) -> Path:
         return self._folder / f"{number}.part"
 
-    def _read_part(self, number: int) -> Part | None:
-        path = self._path(number)
+    def _read_part(self, path: Path) -> Part | None:
         try:
-            checksum, _, text = path.read_bytes().partition(b"\n")
-            if checksum != _checksum(text).encode():
+            content = path.read_bytes()
+            checksum, encoded = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum != _checksum(encoded):
                 raise ValueError("its checksum does not match")
-            return parse(Part, text)
+            [part] = Part.read_all(encoded)
+            return part
         except FileNotFoundError:
             return None
         except (OSError, ValueError, NotUnderstood) as error:
@@ -68,12 +72,8 @@ class LocalCopy:
 
     def _read_as_release_0_1_wrote_it(self) -> Snapshot:
         path = self._folder.parent.with_suffix(".jsonl")
-        try:
-            return read_snapshot(path) if path.exists() else Snapshot()
-        except DamagedSnapshot as error:
-            self._warnings.warn_once("damaged", f"{error}; going on without it")
-            return Snapshot()
+        return read_snapshot_or_warn(path, self._warnings) if path.exists() else Snapshot()
 
 
-def _checksum(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()
+def _checksum(encoded: bytes) -> bytes:
+    return zlib_ng.crc32(encoded).to_bytes(_CHECKSUM_BYTES)

@@ -13,7 +13,7 @@ from gemmtune.client.local_copy import LocalCopy
 from gemmtune.client.options import Options
 from gemmtune.client.reporter import REPORT_AGAIN_S, Reporter
 from gemmtune.client.result_index import ResultIndex
-from gemmtune.client.snapshot_files import DamagedSnapshot, read_snapshot, write_snapshot_unless_present
+from gemmtune.client.snapshot_files import shared_pin
 from gemmtune.client.sources import Source
 from gemmtune.client.stats import Stats, WarningLog
 from gemmtune.client.waiting import in_background, silence
@@ -65,8 +65,10 @@ class Refresher:
             return
         if not (isinstance(pin, Path) and pin.exists()):
             self._load(self._source)
-        if pin:
-            self._pin(pin)
+        self._pin_if_possible()
+        if pin and not self._pinned:
+            why = "the results could not be fetched in time, so other ranks may run other kernels"
+            self._warnings.warn_once("unpinned", f"not pinned yet: {why} until they are")
         self.keep_running()
 
     def keep_running(self) -> None:
@@ -99,7 +101,7 @@ class Refresher:
         fetching = in_background(partial(self._fetch, lock_wait_s=timeout_s))
         if wait([fetching], timeout_s).done:
             return fetching.result()
-        self._fail(silence("the source of the results", timeout_s))
+        self._fail(silence(self._connected().name, timeout_s))
         return False
 
     def wait_for(self, problem: Problem, wait_s: float) -> None:
@@ -142,6 +144,7 @@ class Refresher:
         self._stop = threading.Event()
         self._unstarted = threading.Lock()
         self._fetching = threading.Lock()
+        self._pinning = threading.Lock()
         self._swapping = threading.RLock()
         self._thread = threading.Thread(target=self._run, name="gemmtune-client", daemon=True)
 
@@ -183,39 +186,29 @@ class Refresher:
                     # It may be older than what was solved meanwhile. The next refresh decides about that.
                     self._adopt(snapshot, self._solved)
                     self._refreshes += 1
-                    if not self._pinned:
-                        self.error = None
-                        self._warnings.forget("source")
+                    self.error = None
+                    self._warnings.forget("source")
                 if self._copy:
                     self._copy.write(snapshot)
+                self._pin_if_possible()
                 return True
             return False
         finally:
             self._fetching.release()
 
-    def _pin(self, pin: bool | Path) -> None:
-        with self._swapping:
-            self._pinned = True
-            was_fetched = self._refreshes > 0
-        if not isinstance(pin, Path):
+    def _pin_if_possible(self) -> None:
+        """That takes a fetch that succeeded, or another rank's file. A local copy may be far out of date."""
+        pin = self._options.pin
+        if not pin:
             return
-        try:
-            if was_fetched and not pin.exists():
-                write_snapshot_unless_present(self.index.snapshot, pin)
-            why = None if pin.exists() else "the results could not be fetched in time"
-        except OSError as error:
-            why = str(error)
-        if why:
-            self._warnings.warn_once(
-                "pin", f"cannot write {pin} ({why}), so other ranks may run other kernels"
-            )
-            return
-        try:
-            snapshot = read_snapshot(pin)
-        except DamagedSnapshot as error:
-            self._warnings.warn_once("damaged", f"{error}; going on without it")
-            snapshot = Snapshot()
-        self.index = self._indexed(snapshot)
+        with self._pinning:
+            if self._pinned or not (self._refreshes or (isinstance(pin, Path) and pin.exists())):
+                return
+            with self._swapping:
+                self._pinned = True
+            if isinstance(pin, Path):
+                self.index = self._indexed(shared_pin(pin, self.index.snapshot, self._warnings))
+                self.invalidate_prepared()
 
     def _adopt(self, snapshot: Snapshot, solved: Sequence[Result] = ()) -> None:
         with self._swapping:
@@ -223,7 +216,7 @@ class Refresher:
             if self._pinned or (snapshot is held.snapshot and not (solved or held.solved)):
                 return
             self.index = self._indexed(snapshot, solved)
-            if snapshot.digests != held.snapshot.digests or solved or held.solved:
+            if snapshot.digest != held.snapshot.digest or solved or held.solved:
                 self.invalidate_prepared()
 
     def _indexed(self, snapshot: Snapshot, solved: Sequence[Result] = ()) -> ResultIndex:
@@ -236,6 +229,8 @@ class Refresher:
         refresh_at, look_again_at, misses_at, calls_at = began + refresh_s, began + REPORT_AGAIN_S, 0.0, 0.0
         while not self._stop.wait(min(REPORT_EVERY_S, max(refresh_at - time.monotonic(), 0))):
             if time.monotonic() >= refresh_at:
+                with self._never_raising():
+                    self._pin_if_possible()
                 if not self._pinned:
                     self._fetch()
                 refresh_at = time.monotonic() + refresh_s

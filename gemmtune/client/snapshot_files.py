@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import struct
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,13 +14,15 @@ from pathlib import Path
 from more_itertools import intersperse
 
 from gemmtune.atomic import write_atomically
+from gemmtune.client.stats import WarningLog
 from gemmtune.errors import GemmtuneError, NotUnderstood
 from gemmtune.model import StoredResult, Value, explain
 from gemmtune.model.compatibility import parse
 from gemmtune.model.features import FEATURES, format_features
 from gemmtune.model.history import current_of
 from gemmtune.model.result_lines import barred_by_skipping, format_json_line, split_line
-from gemmtune.model.snapshot import PARTS, Entry, Part, Snapshot, withdrawn_keys
+from gemmtune.model.snapshot import Snapshot, withdrawn_keys
+from gemmtune.model.snapshot_part import PARTS, Entry, Part
 
 
 class DamagedSnapshot(GemmtuneError):
@@ -70,13 +73,30 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> None:
         withdrawn=snapshot.withdrawn,
         skipped=snapshot.skipped,
         features=format_features(FEATURES),
-        index=[
-            row for part in parts for row in zip(part.keys, part.families, part.token_counts, strict=True)
-        ],
+        index=[row for part in parts for row in part.rows()],
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    texts = chain([header.model_dump_json()], map(bytes.decode, lines()))
-    write_atomically(path, (f"{text}\n" for text in texts))
+    write_atomically(path, (line + b"\n" for line in chain([header.model_dump_json().encode()], lines())))
+
+
+def shared_pin(path: Path, own: Snapshot, warnings: WarningLog) -> Snapshot:
+    """What all ranks that name this file run. The first of them writes its `own` snapshot there."""
+    try:
+        if not path.exists():
+            write_snapshot_unless_present(own, path)
+    except OSError as error:
+        warnings.warn_once("pin", f"cannot write {path} ({error}), so other ranks may run other kernels")
+        return own
+    return read_snapshot_or_warn(path, warnings)
+
+
+def read_snapshot_or_warn(path: Path, warnings: WarningLog) -> Snapshot:
+    """A damaged file gives a warning and an empty snapshot."""
+    try:
+        return read_snapshot(path)
+    except DamagedSnapshot as error:
+        warnings.warn_once("damaged", f"{error}; going on without it")
+        return Snapshot()
 
 
 def write_snapshot_unless_present(snapshot: Snapshot, path: Path) -> None:
@@ -92,7 +112,7 @@ def write_snapshot_unless_present(snapshot: Snapshot, path: Path) -> None:
 
 def _read_indexed(path: Path) -> Snapshot | None:
     """None unless the file is just as `write_snapshot` left it, in a release with no more features."""
-    with path.open("rb") as file, suppress(KeyError, NotUnderstood, ValueError):
+    with path.open("rb") as file, suppress(NotUnderstood, ValueError, struct.error):
         first = file.readline()
         if not first.startswith(b'{"sha256"'):
             return None

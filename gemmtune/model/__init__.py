@@ -1,12 +1,16 @@
 """The frozen values that every other package shares. They are also the JSON."""
 
+from gemmtune.model.clients import ClientReport, ClientStatus
+from gemmtune.model.comparison import TargetComparison
 from gemmtune.model.dtypes import ITEM_BYTES, ComputeType, DType, parse_dtype
 from gemmtune.model.guidance import Guess, Guidance
 from gemmtune.model.jobs import Assignment, Job, JobItem, JobState, Worker, WorkerStatus
+from gemmtune.model.labels import LabelSummary
 from gemmtune.model.listing import Page, ResultFilter, TargetSummary
 from gemmtune.model.matrix import Matrix
 from gemmtune.model.misses import Miss, Wanted
 from gemmtune.model.problem import Problem
+from gemmtune.model.pruning import Pruned, PruneRequest
 from gemmtune.model.result import SMALL_WORKSPACE_BYTES, Baseline, Choice, Rejection, Result, Settings, Timing
 from gemmtune.model.solution import Config, Solution
 from gemmtune.model.stored import StoredResult
@@ -22,6 +26,8 @@ __all__ = [
     "Backend",
     "Baseline",
     "Choice",
+    "ClientReport",
+    "ClientStatus",
     "ComputeType",
     "Config",
     "DType",
@@ -31,10 +37,13 @@ __all__ = [
     "Job",
     "JobItem",
     "JobState",
+    "LabelSummary",
     "Matrix",
     "Miss",
     "Page",
     "Problem",
+    "PruneRequest",
+    "Pruned",
     "Rejection",
     "Result",
     "ResultFilter",
@@ -43,6 +52,7 @@ __all__ = [
     "Solution",
     "StoredResult",
     "Target",
+    "TargetComparison",
     "TargetSummary",
     "Timing",
     "Token",

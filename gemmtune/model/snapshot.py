@@ -1,130 +1,27 @@
 """All that is served for one target, packed so that its holder pays only for what it uses and what changed.
 
-A hash of its key puts each problem in one of 256 parts. A part is compressed by itself and named by a digest
-of its content. So a lookup unpacks one part, a refresh replaces only those that differ, and parts of
-different ages may be mixed: each is right about its own problems.
+A hash of its key puts each problem in one of 1,024 parts. So a lookup unpacks one part, a refresh replaces
+only those that differ, and parts of different ages may be mixed: each is right about its own problems.
 """
 
 import hashlib
+from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
-
-from pydantic import ConfigDict, Field, model_validator
-from zlib_ng import zlib_ng
 
 from gemmtune.model.result import Result
+from gemmtune.model.snapshot_part import PARTS, Entry, Part, part_number, short_hash
 from gemmtune.model.stored import StoredResult
-from gemmtune.model.value import Value
 
-PARTS = 256
 PARTS_HEADER = "Gemmtune-Parts"
-PARTS_MEDIA_TYPE = "application/vnd.gemmtune.parts+json"
-# With the comma, a part's text is also a piece of a JSON array.
-SEPARATOR = b",\n"
+PARTS_MEDIA_TYPE = "application/vnd.gemmtune.parts"
+DIGEST_HEADER = "Gemmtune-Digest"
 
-_RAW_DEFLATE = -15
-_LEVEL = 4
-# The digests of all parts must fit one header.
-_DIGEST_CHARS = 16
-_MAX_TEXT_BYTES = 256 << 20
-
-
-def short_hash(text: str) -> int:
-    return zlib_ng.crc32(text.encode())
-
-
-def part_number(key: str) -> int:
-    return short_hash(key) % PARTS
-
-
-def deflate(text: bytes) -> bytes:
-    """The stream is left open, so that any number of these in a row are one stream."""
-    packer = zlib_ng.compressobj(_LEVEL, wbits=_RAW_DEFLATE)
-    return packer.compress(text) + packer.flush(zlib_ng.Z_SYNC_FLUSH)
-
-
-class Entry(NamedTuple):
-    """One result's JSON, and what it is found by. `key` and `family` are short hashes, which can collide."""
-
-    key: int
-    family: int
-    n: int
-    line: bytes
-
-
-class Part(Value):
-    """`keys`, `families` and `token_counts` have one item for each line of the text."""
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    number: int = Field(ge=0, lt=PARTS)
-    keys: tuple[int, ...]
-    families: tuple[int, ...]
-    token_counts: tuple[int, ...]
-    withdrawn: tuple[str, ...] = Field(description="The key of each quarantined or rolled-back result.")
-    skipped: int = Field(description="Results that the reader would not understand.")
-    text_sha256: str
-    text_crc32: int
-    text_bytes: int = Field(ge=0, le=_MAX_TEXT_BYTES)
-    deflated: bytes
-
-    @classmethod
-    def pack(
-        cls, number: int, entries: Iterable[Entry], withdrawn: Iterable[str] = (), skipped: int = 0
-    ) -> Self:
-        ordered = sorted(entries)
-        text = SEPARATOR.join(entry.line for entry in ordered)
-        return cls(
-            number=number,
-            keys=tuple(entry.key for entry in ordered),
-            families=tuple(entry.family for entry in ordered),
-            token_counts=tuple(entry.n for entry in ordered),
-            withdrawn=tuple(sorted(withdrawn)),
-            skipped=skipped,
-            text_sha256=hashlib.sha256(text).hexdigest(),
-            text_crc32=zlib_ng.crc32(text),
-            text_bytes=len(text),
-            deflated=deflate(text),
-        )
-
-    @cached_property
-    def digest(self) -> str:
-        content = (self.number, self.text_sha256, self.withdrawn, self.skipped)
-        return hashlib.sha256(ascii(content).encode()).hexdigest()[:_DIGEST_CHARS]
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.keys or self.withdrawn or self.skipped)
-
-    def text(self) -> bytes:
-        """Raises ValueError for a damaged part."""
-        try:
-            text = zlib_ng.decompressobj(_RAW_DEFLATE).decompress(self.deflated, self.text_bytes + 1)
-        except zlib_ng.error as error:
-            raise ValueError(f"part {self.number} cannot be unpacked: {error}") from error
-        if zlib_ng.crc32(text) != self.text_crc32:
-            raise ValueError(f"the checksum of part {self.number} does not match")
-        return text
-
-    def entries(self) -> list[Entry]:
-        lines = self.text().split(SEPARATOR) if self.keys else []
-        return list(map(Entry._make, zip(self.keys, self.families, self.token_counts, lines, strict=True)))
-
-    @model_validator(mode="after")
-    def _is_one_table(self) -> Self:
-        if not len(self.keys) == len(self.families) == len(self.token_counts):
-            raise ValueError("keys, families and token_counts differ in length")
-        return self
-
-
-class ChangedParts(Value):
-    """The answer to a caller that has named the parts it holds."""
-
-    digests: tuple[str, ...] = Field(max_length=PARTS, description="Of all parts.")
-    parts: tuple[Part, ...] = Field(max_length=PARTS, description="Those that the caller did not name.")
+# Of each part in `Snapshot.summary`. All of them fit the 8 KiB that proxies allow a header.
+_SUMMARY_CHARS = 6
+_NO_PART = "-" * _SUMMARY_CHARS
 
 
 @dataclass(frozen=True)
@@ -136,10 +33,14 @@ class Snapshot:
 
     @classmethod
     def of_parts(cls, parts: Iterable[Part], etag: str | None = None) -> "Snapshot":
-        """The default ETag is a digest of the results alone, so it holds across replicas and databases."""
-        ordered = sorted((part for part in parts if not part.is_empty), key=lambda part: part.number)
-        digest = hashlib.sha256("".join(part.text_sha256 for part in ordered if part.keys).encode())
-        return Snapshot({part.number: part for part in ordered}, etag or f'W/"{digest.hexdigest()[:32]}"')
+        """Of two parts with one number, the later counts.
+
+        The default ETag is a digest of the results alone, so it holds across replicas and databases.
+        """
+        by_number = {part.heading.number: part for part in parts}
+        ordered = {number: part for number in sorted(by_number) if not (part := by_number[number]).is_empty}
+        texts = "".join(part.heading.text_sha256 for part in ordered.values() if part.index)
+        return Snapshot(ordered, etag or f'W/"{hashlib.sha256(texts.encode()).hexdigest()[:32]}"')
 
     @classmethod
     def of(
@@ -167,33 +68,49 @@ class Snapshot:
         skipped: int,
     ) -> "Snapshot":
         """`entries` has each part's number once. `skipped` belongs to no key, so it is kept in part 0."""
-        keys: dict[int, list[str]] = {number: [] for number in range(PARTS)}
+        keys: dict[int, list[str]] = defaultdict(list, {0: []})
         for key in withdrawn:
             keys[part_number(key)].append(key)
 
         def pack(number: int, own: Sequence[Entry]) -> Part:
-            return Part.pack(number, own, keys.pop(number), 0 if number else skipped)
+            return Part.pack(number, own, keys.pop(number, ()), 0 if number else skipped)
 
         parts = [pack(number, own) for number, own in entries]
-        parts += [pack(number, ()) for number in list(keys) if keys[number] or number == 0]
-        return cls.of_parts(parts, etag)
+        return cls.of_parts(parts + [pack(number, ()) for number in list(keys)], etag)
 
-    @property
-    def digests(self) -> list[str]:
-        return [part.digest for part in self.parts.values()]
+    @cached_property
+    def digest(self) -> str:
+        """Of all its content, withdrawals included."""
+        return hashlib.sha256(b"".join(part.digest for part in self.parts.values())).hexdigest()
 
-    @property
+    @cached_property
+    def summary(self) -> str:
+        """The start of each part's digest, by which another holder tells which parts differ."""
+        starts = [_NO_PART] * PARTS
+        for number, part in self.parts.items():
+            starts[number] = b64encode(part.digest[:_SUMMARY_CHARS]).decode()[:_SUMMARY_CHARS]
+        return "".join(starts)
+
+    def changes_for(self, summary: str) -> Iterator[Part]:
+        """The parts in which the one with that summary differs. An empty part stands for one that went."""
+        ours, theirs = self.summary, summary.ljust(PARTS * _SUMMARY_CHARS, "-")
+        for start in range(0, len(ours), _SUMMARY_CHARS) if ours != theirs else ():
+            if ours[start : start + _SUMMARY_CHARS] != theirs[start : start + _SUMMARY_CHARS]:
+                number = start // _SUMMARY_CHARS
+                yield self.parts.get(number) or Part.pack(number, ())
+
+    @cached_property
     def size(self) -> int:
         """How many results it has."""
-        return sum(len(part.keys) for part in self.parts.values())
+        return sum(part.heading.results for part in self.parts.values())
 
-    @property
+    @cached_property
     def skipped(self) -> int:
-        return sum(part.skipped for part in self.parts.values())
+        return sum(part.heading.skipped for part in self.parts.values())
 
     @property
     def withdrawn(self) -> frozenset[str]:
-        return frozenset(key for part in self.parts.values() for key in part.withdrawn)
+        return frozenset(key for part in self.parts.values() for key in part.heading.withdrawn)
 
 
 def withdrawn_keys(stored: Iterable[StoredResult]) -> list[str]:

@@ -5,7 +5,6 @@ import re
 
 from fastapi import Request, Response
 
-from gemmtune.cache.browsing import Browsing
 from gemmtune.errors import NotFound, Refused
 from gemmtune.formats.exports import FORMATS
 from gemmtune.model import ResultFilter, Target
@@ -72,7 +71,7 @@ def _preview_page(request: Request, heavy: HeavyWork, name: str, typed: Typed, c
     target = _target(heavy, name, query)
     shared = {"name": name, "format": chosen, "target": target, "label": query.label}
     if chosen.exporter is None:
-        matches = Browsing(database).count(ResultFilter(target=query.target, label=query.label))
+        matches = database.browsing.count(ResultFilter(target=query.target, label=query.label))
         lines = heavy.run(first_lines, database, target, query.label)
         return html_page(request, "backup_preview.html", matches=matches, lines=lines, **shared)
     preview = export_preview(heavy, name, content, query) if content or not chosen.needs_file else None

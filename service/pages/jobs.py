@@ -4,7 +4,6 @@ import secrets
 
 from fastapi import Request, Response
 
-from gemmtune.cache.browsing import Browsing
 from gemmtune.service.heavy_work import Heavy
 from gemmtune.service.pages.forms import REFUSALS, Posted, Typed, complaint, filled_in, uploaded
 from gemmtune.service.pages.job_form import JOB_FIELDS, submit_form
@@ -31,7 +30,7 @@ def list_jobs(request: Request, service: Served, cursor: str = "") -> Response:
 def show_job(job_id: str, request: Request, service: Served, page: int = 1) -> Response:
     job = service.database.jobs.get(job_id)
     shown = Numbered.nearest(page, _ITEMS_A_PAGE, job.total)
-    items = Browsing(service.database).job_items(job.id, offset=shown.start, limit=shown.size)
+    items = service.database.browsing.job_items(job.id, offset=shown.start, limit=shown.size)
     target = service.resolve_target(job.target)
     return html_page(request, "job.html", job=job, items=items, shown=shown, target=target)
 
@@ -71,7 +70,7 @@ def _jobs_page(
         status,
         page=service.database.jobs.page(cursor=cursor, limit=_JOBS_A_PAGE),
         cursor=cursor,
-        previous=cursor and Browsing(service.database).jobs_before(cursor, _JOBS_A_PAGE),
+        previous=cursor and service.database.browsing.jobs_before(cursor, _JOBS_A_PAGE),
         targets=tuning_choices(summaries, service.default_target),
         by_id={each.target.id: each.target for each in summaries},
         budget_s=service.settings.tuning.budget_s,

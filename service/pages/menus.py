@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from gemmtune.cache import Database
-from gemmtune.cache.browsing import Browsing
 from gemmtune.model import Target, TargetSummary
 
 Choices = list[tuple[str, str]]
@@ -24,7 +23,7 @@ def tuning_choices(summaries: Sequence[TargetSummary], default_id: str | None) -
 
 
 def label_choices(database: Database) -> Choices:
-    return [(name, name) for name in Browsing(database).label_names()]
+    return [(name, name) for name in database.browsing.label_names()]
 
 
 def _text(target: Target) -> str:

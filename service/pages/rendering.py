@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 
@@ -12,7 +11,6 @@ from gemmtune import __version__, evidence, units
 from gemmtune.service.pages import plots, wording
 
 _PACKAGE = "gemmtune.service.pages"
-_AGES_S = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 def render(template: str, **context: object) -> str:
@@ -30,15 +28,6 @@ def style_hash() -> str:
     return base64.b64encode(hashlib.sha256(asset("style.css").encode()).digest()).decode()
 
 
-def _from_now(time: datetime) -> str:
-    age_s = (datetime.now(UTC) - time).total_seconds()
-    for unit, span_s in _AGES_S:
-        if abs(age_s) >= span_s:
-            amount = f"{abs(age_s) // span_s:.0f} {unit}"
-            return f"{amount} ago" if age_s > 0 else f"in {amount}"
-    return "just now"
-
-
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -54,7 +43,7 @@ def _environment() -> Environment:
         version=__version__, asset=asset, evidence=evidence, plots=plots, fields=wording.FIELDS
     )
     environment.filters.update(
-        from_now=_from_now,
+        from_now=units.from_now,
         reworded=wording.reworded,
         bytes=units.format_bytes,
         counted=units.counted,

@@ -10,7 +10,6 @@ from fastapi import Request, Response
 from pydantic import Field
 
 from gemmtune.cache import Database
-from gemmtune.cache.browsing import Browsing
 from gemmtune.model import ResultFilter, StoredResult
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.model.queries import with_dtype_as_meant
@@ -50,7 +49,7 @@ class _View:
 
 @router.get("/results")
 def list_results(request: Request, service: Served) -> Response:
-    database, browsing = service.database, Browsing(service.database)
+    database, browsing = service.database, service.database.browsing
     typed = filled_in(request.query_params, _Query.model_fields)
     view = _View(request, typed, request.query_params.get("cursor") or None)
     form = {

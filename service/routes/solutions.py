@@ -97,7 +97,7 @@ def list_withdrawn(service: Served, limit: Limit = 100) -> Items[StoredResult]:
 def back_up(
     service: Served, known: Known, target: str | None = None, label: LabelName | None = None
 ) -> JsonLines:
-    """Every result ever stored, of one target or of all, one a line."""
+    """Every stored result, of one target or label or of all, one a line."""
     target_id = service.resolve_target(target).id if target else None
     return JsonLines(service.database.backup.dump(target_id, label=label), known)
 

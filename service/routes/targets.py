@@ -10,7 +10,7 @@ from gemmtune.cache.snapshots import View
 from gemmtune.model import StoredResult, Target, TargetSummary
 from gemmtune.model.features import HEADER
 from gemmtune.model.labels import LabelName
-from gemmtune.model.snapshot import PARTS_HEADER, PARTS_MEDIA_TYPE, Snapshot
+from gemmtune.model.snapshot import DIGEST_HEADER, PARTS_HEADER, PARTS_MEDIA_TYPE, Snapshot
 from gemmtune.model.wire import Items, ServedResults
 from gemmtune.service import snapshot_bodies
 from gemmtune.service.routing import JsonLines, Known, RawJsonRoute, Served, guarded_router
@@ -89,8 +89,10 @@ async def snapshot(
         served = await service.snapshots.get(view, revision)
     headers = {"Vary": f"Accept-Encoding, {HEADER}, {PARTS_HEADER}", "Cache-Control": "no-cache"}
     if held_parts is not None:
-        changed = snapshot_bodies.changed_parts(served, set(held_parts.split(",")))
-        return StreamingResponse(changed, 200, headers, PARTS_MEDIA_TYPE)
+        headers[DIGEST_HEADER] = served.digest
+        return StreamingResponse(
+            snapshot_bodies.changed_parts(served, held_parts), 200, headers, PARTS_MEDIA_TYPE
+        )
     headers["ETag"] = etag = served.etag or ""
     if etag.removeprefix("W/") in if_none_match or if_none_match == "*":
         return Response(status_code=304, headers=headers)

@@ -5,7 +5,6 @@ import pytest
 from sqlalchemy import event
 
 from gemmtune.cache import Database, browsing, listing
-from gemmtune.cache.browsing import Browsing
 from gemmtune.cache.pagination import encode_cursor
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Demand, Problem, ResultFilter
@@ -88,9 +87,9 @@ def test_filters_select_what_they_say(db, monkeypatch, few):
         for sort in ("-stored", "n"):
             assert sorted(each.problem.key for each in walk(db, 12, sort=sort, **where)) == expected, where
         families = {each.problem.family for each in results if keep(each)}
-        assert sorted(Browsing(db).families(ResultFilter(**where), 100)) == sorted(families), where
-        assert len(Browsing(db).families(ResultFilter(**where), 1)) == 1
-        assert Browsing(db).count(ResultFilter(**where)) == (len(expected), False), where
+        assert sorted(db.browsing.families(ResultFilter(**where), 100)) == sorted(families), where
+        assert len(db.browsing.families(ResultFilter(**where), 1)) == 1
+        assert db.browsing.count(ResultFilter(**where)) == (len(expected), False), where
 
 
 def test_a_job_that_does_not_exist_is_an_error_and_not_an_empty_list(db):
@@ -103,7 +102,7 @@ def test_every_page_knows_the_one_before_it(db):
     for sort in ("-stored", "stored", "speedup", "-n"):
         where, cursors = ResultFilter(sort=sort), [None]
         while cursor := db.results.page(where, cursor=cursors[-1], limit=3).next:
-            assert Browsing(db).results_before(where, cursor, 3) == cursors[-1], sort
+            assert db.browsing.results_before(where, cursor, 3) == cursors[-1], sort
             cursors.append(cursor)
         assert len(cursors) == 4
 
@@ -137,8 +136,8 @@ def test_the_work_that_sqlite_does_for_a_query_does_not_grow_with_the_table(tmp_
         "miss": lambda db: db.results.explain_misses(TARGET, [LAYER]),
         "hints": lambda db: db.results.guidance(MI300X, Problem(m=640, n=2, k=32, dtype="f16")),
         "overview": lambda db: (db.targets.summaries(), db.demand.most_wanted(), db.results.withdrawn()),
-        "counts": lambda db: [Browsing(db).count(ResultFilter(**where)) for where in filters],
-        "layers": lambda db: [Browsing(db).families(ResultFilter(**where), 10) for where in filters],
+        "counts": lambda db: [db.browsing.count(ResultFilter(**where)) for where in filters],
+        "layers": lambda db: [db.browsing.families(ResultFilter(**where), 10) for where in filters],
         "queue": lambda db: (
             db.jobs.submit(TARGET, demands(1)),
             db.queue.release(db.queue.claim(WORKER).lease),

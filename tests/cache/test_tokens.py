@@ -47,3 +47,14 @@ def test_every_role_reads_and_only_an_admin_does_the_work_of_others(db):
         "worker": ["read", "worker"],
         "admin": list(roles),
     }
+
+
+def test_a_token_that_has_expired_is_refused_listed_as_such_and_frees_its_name(db):
+    _, lasting = db.tokens.create("nodes", "worker", expires_in_s=3600)
+    _, expired = db.tokens.create("ci", "read", expires_in_s=-1)
+    assert (db.tokens.authenticate(lasting).name, db.tokens.authenticate(expired)) == ("nodes", None)
+    assert {token.name: token.state for token in db.tokens.all()} == {"nodes": "active", "ci": "expired"}
+
+    db.tokens.revoke("nodes")
+    assert not db.tokens.any_active()
+    assert db.tokens.create("ci", "read")[0].state == "active"

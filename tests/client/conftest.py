@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from gemmtune import Client
@@ -24,6 +26,21 @@ def client_with(tmp_path):
     yield make
     for client in clients:
         client.close()
+
+
+@pytest.fixture
+def silent_url():
+    """It takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.fixture
+def refusing_url():
+    """A port that is ours, and on which nothing listens."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -52,13 +51,6 @@ def local(tmp_path):
 @pytest.fixture(params=["service", "local"])
 def store(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-def silent_url():
-    """It takes connections and never answers."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
 def layer(out_features):
@@ -148,15 +140,15 @@ def test_the_local_copy_serves_while_the_service_is_down_unless_damaged(
     server = start_server(db=local.location)
     Client(server.url, **PATIENT).close()
     [copy] = local_copies()
-    whole = copy.read_text()
-    copy.write_text(whole.replace('"skipped":0', '"skipped":1'))
+    whole = copy.read_bytes()
+    copy.write_bytes(whole.replace(b'"skipped":0', b'"skipped":1'))
     Client(server.url, **PATIENT).close()
-    assert copy.read_text() == whole
+    assert copy.read_bytes() == whole
     assert "checksum" in caplog.text
 
     server.stop()
-    for content in (whole, whole[:-20], "\0\0\0"):
-        copy.write_text(content)
+    for content in (whole, whole[:-20], b"\0\0\0"):
+        copy.write_bytes(content)
         with Client(server.url, **PATIENT) as client:
             run_layer(client)
             assert "no answer" in client.stats().error

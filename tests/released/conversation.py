@@ -43,10 +43,13 @@ class Conversation:
         assert response.status_code == status, f"{route} gave {response.status_code}: {response.text}"
         self.routes.add(route)
         same = _SAME_HEADERS if response.content else ()
+        answered = _body_of(response)
+        if route.endswith("/snapshot") and answered:  # a snapshot's order was never promised
+            answered["results"].sort(key=lambda result: json.dumps(result["problem"]))
         self.answers[f"{len(self.answers)}. {route}"] = {
             "headers": {name: response.headers[name] for name in same if name in response.headers}
             | {name: True for name in _PRESENT_HEADERS if name in response.headers},
-            "body": steady(_body_of(response)),
+            "body": steady(answered),
         }
         return response
 

@@ -96,17 +96,18 @@ def test_a_released_database_opens_whole(released, today, tmp_path):
     assert_kept(old, contents(today, tmp_path / "today"))
 
 
-def test_the_release_reads_todays_database_backup_and_listing(released, cli, restored, tmp_path):
+def test_the_release_reads_todays_backup_and_listing_and_leaves_todays_database_alone(
+    released, cli, restored, tmp_path
+):
     cli("export", "--format", "jsonl", "--db", restored, "-o", tmp_path / "backup.jsonl")
     (tmp_path / "list.jsonl").write_text(cli("list", "--json", "--db", restored).stdout, encoding="utf-8")
     commands = [
-        f"export --format jsonl --db {restored.name}",
-        f"list --json --db {restored.name}",
         "import backup.jsonl --json --db backup.db",
         "export --format jsonl --db backup.db",
         "import list.jsonl --json --db list.db",
         "list --json --db list.db",
     ]
-    dumped, listed, _, from_backup, _, from_listing = run_commands(released, tmp_path, commands).values()
-    assert dumped == from_backup == rows_of(BACKUP)
-    assert in_order(listed) == in_order(from_listing) == in_order(rows_of(LISTING))
+    _, from_backup, _, from_listing = run_commands(released, tmp_path, commands).values()
+    assert from_backup == rows_of(BACKUP)
+    assert in_order(from_listing) == in_order(rows_of(LISTING))
+    assert "was left untouched" in released.run("list", "--db", restored, status=1).stderr

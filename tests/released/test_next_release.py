@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gemmtune.cache import Database, migrations
+from gemmtune.cache import Database
 from gemmtune.client.api import Api
 from gemmtune.client.snapshot_files import read_snapshot
 from gemmtune.errors import Refused
@@ -158,13 +158,14 @@ with Client(sys.argv[1], device="cpu", timeout_s=120) as client:
 
 def test_a_newer_client_neither_upgrades_a_database_nor_puts_new_kinds_in_it(newer, released, tmp_path):
     path = tmp_path / "shared.db"
-    with Database(path) as database:
+    released.run("token", "list", "--db", path)  # which makes it
+    with Database(path, upgrade=False) as database:
         database.results.add(tuned(Problem.linear(1, 12, WIDTH, "f32"), time_us=10, best=make_best()))
 
     assert newer.python(_MISS_AND_TUNE, path, 0.1) == [False, True]
 
-    assert format_of(path) == migrations.FORMATS[-1]
-    with Database(path) as database:
+    assert format_of(path) == "1"
+    with Database(path, upgrade=False) as database:
         assert [wanted.problem.n for wanted in database.demand.most_wanted()] == [4]
     [seen] = released.python(SCRIPTS / "read_sources.py", WIDTH, path).values()
     assert (seen["time_us"][0], seen["time_us"][1] is not None, seen["error"]) == (10, True, None)

@@ -31,7 +31,7 @@ def test_the_report_says_what_got_faster_and_slower_for_the_chosen_target(cli, t
         database.demand.record(MI300X.id, [Demand(problem=POPULAR, calls=9000)])
     command = ("retune", *QUICK, "--db", tmp_path / "db")
 
-    assert "--from: there are several targets" in cli(*command, status=1).stderr
+    assert "(--from): there are several targets" in cli(*command, status=1).stderr
 
     popular, rare, total = cli(*command, "--from", "mi300x").stdout.splitlines()[-3:]
     assert (popular.split()[2:4], popular.split()[-1]) == (["16x8x16", "9,000"], "slower")

@@ -1,0 +1,103 @@
+"""What only the service does for a fleet: described targets, retunes as jobs, and who may do what."""
+
+import pytest
+from sqlalchemy import func, select
+
+from gemmtune.cache.schema import problems
+from gemmtune.model import Target
+from gemmtune.model.value import INT64_MAX
+from tests.cache.helpers import demands, won_by
+from tests.factories import LAYER, MI300X
+from tests.service.helpers import bearer, own_target, refusal, solve, worker_on
+from tests.support.waiting import eventually
+
+
+def described(target):
+    return target.model_dump(exclude={"id", "build_digest"})
+
+
+def test_a_target_is_found_by_what_the_c_api_tells_while_that_is_unambiguous(http, target):
+    assert "no known target" in refusal(http.post("/v1/targets/match", json=described(target)), 404)["detail"]
+    assert solve(http, target=described(target)).status_code == 202  # it becomes a target without a digest
+    http.database.results.add(won_by(1, target=target))
+
+    assert solve(http, target=described(target)).json()["result"]["target"]["id"] == target.id
+    assert http.post("/v1/targets/match", json=described(target)).json()["id"] == target.id
+    for field in ("version", "revision", "arch", "device_name", "compute_units"):
+        other = described(target) | {field: 7 if field == "compute_units" else "7"}
+        assert solve(http, target=other, tune=False).status_code == 404
+
+    rebuilt = Target(**described(target), build_digest="rebuilt")
+    http.post("/v1/workers", json=worker_on(rebuilt).model_dump())
+    detail = refusal(solve(http, target=described(target)), 422)["detail"]
+    assert (target.id in detail, rebuilt.id in detail) == (True, True)
+    assert solve(http, target=rebuilt, tune=False).status_code == 404
+
+
+def test_a_retune_is_queued_for_the_new_targets_workers_with_its_labels(http, target):
+    database, newer = http.database, own_target()
+    database.backup.restore(won_by(n, LAYER.with_n(n), target) for n in (1, 2, 3))
+    database.demand.record(target.id, demands(2, calls=9))
+    database.labels.add(target.id, "kept", [LAYER.with_n(1), LAYER.with_n(2)])
+    database.labels.add(target.id, "other", [LAYER.with_n(2), LAYER.with_n(3)])
+    body = {"source": target.id, "target": newer.model_dump(), "label": "kept"}
+
+    [job] = http.post("/v1/jobs/retune", json=body).json()["items"]
+
+    assert (job["target"], job["queued"], job["label"], job["created_by"]) == (newer.id, 2, "kept", "local")
+    first = database.queue.claim(worker_on(newer))
+    assert (first.problem.n, first.hints[0].index) == (2, 2)
+    assert {each.name: each.problems for each in database.labels.all() if each.target == newer.id} == {
+        "kept": 2,
+        "other": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("route", "allowed"),
+    [
+        ("POST /v1/prune", {"admin"}),
+        ("GET /v1/tokens", {"admin"}),
+        ("POST /v1/jobs/retune", {"submit", "admin"}),
+        ("POST /v1/labels", {"submit", "worker", "admin"}),
+    ],
+)
+def test_housekeeping_needs_its_role(guarded, route, allowed):
+    statuses = {
+        role: guarded.request(*route.split(), json={}, headers=bearer(secret)).status_code
+        for role, secret in guarded.secrets.items()
+    }
+    assert {role for role, status in statuses.items() if status != 403} == allowed
+
+
+def test_a_token_shows_its_last_use_and_stops_working_when_it_has_expired(guarded):
+    used, idle, expired = (
+        guarded.database.tokens.create(name, "read", expires_in_s=in_s)[1]
+        for name, in_s in (("used", 3600), ("idle", None), ("expired", -1))
+    )
+    assert guarded.get("/v1/targets", headers=bearer(used)).status_code == 200
+    assert "expired" in refusal(guarded.get("/v1/targets", headers=bearer(expired)), 401)["detail"]
+
+    def listed():
+        answer = guarded.get("/v1/tokens", headers=bearer(guarded.secrets["admin"]))
+        assert idle not in answer.text
+        return {each["name"]: each["last_used_at"] for each in answer.json()["items"]}
+
+    eventually(lambda: listed()["used"])
+    assert (listed()["idle"], listed()["expired"]) == (None, None)
+
+
+def test_a_read_token_can_neither_fill_the_database_nor_reorder_the_queue(own_service):
+    http = own_service(max_queued=10, require_token=True)
+    database = http.database
+    database.targets.add(MI300X)
+    database.jobs.submit(MI300X.id, demands(1, 2))
+    body = {"problems": [LAYER.with_n(n).model_dump() for n in range(2, 102)], "calls": [INT64_MAX] * 100}
+
+    http.post(
+        "/v1/solve/batch", json=body | {"tune": False}, headers=bearer(database.tokens.create("r", "read")[1])
+    )
+
+    assert eventually(lambda: database.targets.summaries()[0].misses) == 100 * 1_000_000
+    assert database._sql.read(select(func.count()).select_from(problems))[0][0] <= 12
+    assert database.queue.claim(worker_on(MI300X)).problem.n == 1
