@@ -17,6 +17,8 @@ from gemmtune.model.compatibility import parse
 from gemmtune.units import from_us
 
 KEPT_S = 7 * 86_400
+# The most that one report adds to its target's counts: far more than a process makes between two reports.
+_MAX_CALLS = 100_000_000
 
 
 class Clients:
@@ -34,8 +36,10 @@ class Clients:
             for chunk in chunks(on_target):
                 with self._sql.write() as connection:
                     lock_target(connection, target_id)
-                    hits = sum(each.hits for each in chunk)
-                    misses = sum(max(each.misses - each.misses_reported, 0) for each in chunk)
+                    hits = sum(min(each.hits, _MAX_CALLS) for each in chunk)
+                    misses = sum(
+                        max(min(each.misses, _MAX_CALLS) - each.misses_reported, 0) for each in chunk
+                    )
                     count_lookups(connection, target_id, hits=hits, misses=misses)
                     if not is_format_1(connection):
                         _store(connection, target_id, chunk)

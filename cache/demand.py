@@ -24,6 +24,7 @@ from gemmtune.cache.problems import (
     find_problems,
     has_key,
     is_queued,
+    is_tuned,
     is_unused,
     update_problems,
 )
@@ -35,7 +36,7 @@ from gemmtune.model.compatibility import is_understood, parse_if_understood
 from gemmtune.model.value import INT64_MAX
 from gemmtune.model.workload import merge_demands
 
-_IS_ONLY_WANTED = problems.c.result_seq.is_(None) & ~is_queued
+_IS_ONLY_WANTED = ~is_tuned & is_unused
 _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
@@ -46,7 +47,7 @@ _HIT_TIMES = select(func.sum(_added_us), func.sum(_added_us * problems.c.speedup
 
 class DemandLog:
     def __init__(self, sql: Sql, max_wanted: int) -> None:
-        """Misses add rows only while fewer than `max_wanted` problems have neither a result nor a task."""
+        """Misses add rows only while fewer than `max_wanted` problems have nothing but their counts."""
         self._sql = sql
         self._max_wanted = max_wanted
 
@@ -119,7 +120,7 @@ class DemandLog:
         wanted = self._sql.read(select(func.count()).select_from(problems).where(_IS_ONLY_WANTED))[0][0]
         if wanted < self._max_wanted:
             return
-        query = select(problems.c.id, problems.c.target_id).where(_IS_ONLY_WANTED, is_unused)
+        query = select(problems.c.id, problems.c.target_id).where(_IS_ONLY_WANTED)
         least = self._sql.read(
             query.order_by(*problems.c["misses", "calls", "id"]).limit(wanted - self._max_wanted // 2)
         )
@@ -134,7 +135,9 @@ class DemandLog:
     ) -> dict[str, Demand]:
         """Without the new problems that would take the table past its limit."""
         known = find_problems(connection, target_id, list(missed))
-        if new := [key for key in missed if key not in known]:
+        new = [key for key in missed if key not in known]
+        # The first count is far quicker, and seldom leaves a doubt.
+        if new and count_rows(connection, problems, ~is_tuned) + len(new) > self._max_wanted:
             room = max(self._max_wanted - count_rows(connection, problems, _IS_ONLY_WANTED), 0)
             left_out = set(new[room:])
             return {key: demand for key, demand in missed.items() if key not in left_out}

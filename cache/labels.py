@@ -52,6 +52,7 @@ def attach(connection: Connection, name: str, problem_ids: Sequence[int]) -> Non
     if problem_ids:
         rows = [{"name": name, "problem_id": problem_id} for problem_id in problem_ids]
         connection.execute(upsert(connection, labels).on_conflict_do_nothing(), rows)
+        limits.require_room(limits.count_rows(connection, labels), limits.MAX_LABELLED, "labelled problems")
 
 
 def labelled(

@@ -10,6 +10,7 @@ MAX_RESULTS = 10_000_000
 MAX_UNTUNED_PROBLEMS = 1_000_000
 MAX_GUESSES = 1_000_000
 MAX_LABELS = 1000
+MAX_LABELLED = 10_000_000  # pairs of a label and a problem
 # Past these two, those that were heard from longest ago are forgotten.
 MAX_WORKERS = 20_000
 MAX_CLIENTS = 50_000

@@ -15,7 +15,7 @@ from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import chunks, now_us, unindexed
 from gemmtune.cache.history import update_current
 from gemmtune.cache.labels import labelled
-from gemmtune.cache.problems import is_on, is_queued, is_unused
+from gemmtune.cache.problems import is_on, is_unused
 from gemmtune.cache.schema import clients, job_items, jobs, labels, problems, results, targets, workers
 from gemmtune.cache.targets import Targets, lock_target
 from gemmtune.errors import Refused
@@ -23,6 +23,11 @@ from gemmtune.model import TargetSummary
 from gemmtune.model.pruning import Pruned, PrunedTarget, PruneRequest
 
 _IS_SERVED = results.c.seq == func.coalesce(problems.c.result_seq, 0)
+_IS_IN_OPEN_JOB = exists().where(
+    job_items.c.problem_id == problems.c.id,
+    jobs.c.id == job_items.c.job_id,
+    unindexed(jobs.c.state) == "open",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,21 +76,22 @@ class Pruning:
         return Pruned(targets=tuple(shown), confirmation=confirmation, done=request.confirmation is not None)
 
     def _rule(self, request: PruneRequest) -> _Rule:
-        quarantined = results.c.standing == "quarantined"
+        # Were a rollback removed, importing an older backup would bring its result back into use.
+        withdrawn = results.c.standing != "active"
         if request.label:
             other = exists().where(labels.c.problem_id == problems.c.id, labels.c.name != request.label)
-            # A queued problem keeps the label, so that the result which is coming can be pruned later.
-            its_rows = (labels.c.name == request.label) & ~is_queued
+            # A job's problem keeps the label, so that it can be pruned once the job has ended.
+            its_rows = (labels.c.name == request.label) & ~_IS_IN_OPEN_JOB
             [has_label] = labelled(self._sql, request.label)
-            return _Rule(has_label, true(), quarantined, other | is_queued, labels=its_rows)
+            return _Rule(has_label, true(), withdrawn, other | _IS_IN_OPEN_JOB, labels=its_rows)
         if request.history_days is not None:
-            old = results.c.ranked_at_us <= now_us(-request.history_days * 86_400)
-            # A rollback stays too: without it, importing a backup would bring the result back into use.
-            return _Rule(true(), old & ~_IS_SERVED, results.c.standing != "active", false(), labels=false())
+            replaced = _replaced_before(now_us(-request.history_days * 86_400))
+            return _Rule(true(), replaced & ~_IS_SERVED, withdrawn, false(), labels=false())
+        quarantined = results.c.standing == "quarantined"
         return _Rule(true(), true(), quarantined, false(), labels=true(), whole_target=True)
 
     def _preview(self, summary: TargetSummary, rule: _Rule, last_seq: int) -> tuple[PrunedTarget, str]:
-        """Also returns text that is different for any other set of results."""
+        """Also returns text that is different for any other set of results, labels or jobs."""
         target_id = summary.target.id
         on_target = is_on(target_id) & rule.problems
         query = select(
@@ -111,7 +117,9 @@ class Pruning:
             live_clients=summary.live_clients,
             is_removed=rule.whole_target and not withdrawn,
         )
-        return pruned, f"{target_id} {current} {earlier} {seq_sum}"
+        # Lookups keep making jobs for a target that is missed, and those must not keep it from being pruned.
+        submitted = self._count(open_jobs.where(jobs.c.lookup.is_(None))) if rule.whole_target else 0
+        return pruned, repr((target_id, current, earlier, seq_sum, pruned.labels, submitted))
 
     def _count(self, query: Executable) -> int:
         return int(self._sql.read(query)[0][0])
@@ -138,6 +146,17 @@ class Pruning:
                 dropped = connection.scalars(waiting.where(job_items.c.job_id.in_(job_ids))).all()
                 connection.execute(jobs.delete().where(jobs.c.id.in_(job_ids)))
                 task_planning.plan(connection, target, dropped)
+
+
+def _replaced_before(time_us: ColumnElement[int]) -> ColumnElement[bool]:
+    """Counted from its replacement, so that a result that has just been replaced can be rolled back to."""
+    later = results.alias("later")
+    return (results.c.ranked_at_us <= time_us) & exists().where(
+        later.c.problem_id == results.c.problem_id,
+        later.c.standing == "active",
+        later.c.ranked_at_us <= time_us,
+        tuple_(*later.c["verified", "ranked_at_us"]) > tuple_(*results.c["verified", "ranked_at_us"]),
+    )
 
 
 def _remove_of_problems(

@@ -145,7 +145,7 @@ class ReadOnlyFile:
         if not is_consistent and self._look() != files:
             raise sqlite3.OperationalError("it changed while it was copied")
         with view.engine.connect() as connection:
-            migrations.open_schema(connection, self._location, upgrade=self._upgrade)
+            migrations.open_schema(connection, self._location, upgrade=self._upgrade, is_copy=True)
         return _View(view.engine, files, copied_at=time.monotonic())
 
     def _copy_with_wal(self) -> sqlite3.Connection:

@@ -39,12 +39,20 @@ class Targets:
         ]
 
     def resolve(self, name: str | None = None) -> Target:
-        return match_target(self.all() if name else self._in_use_first(self.all()), name)
+        known = self.all()
+        if not name:  # any miss makes its target known, and a stray machine must not make this ambiguous
+            in_use = self._in_use()
+            known = [each for each in known if each.id in in_use] or known
+        return match_target(known, name)
 
     def described(self, description: Target) -> Target:
         """The one target that is like `description` in all but its build's digest."""
         alike = [each for each in self.all() if each.is_like(description)]
-        return match_description(self._in_use_first(alike), description)
+        bare = next((each for each in alike if not each.build_digest), None)
+        # A description that was once taken for a whole target must not hide the real ones.
+        if bare and bare.id not in self._in_use():
+            alike = [each for each in alike if each != bare] or alike
+        return bare if bare and bare in alike else match_description(alike, description)
 
     def revisions(self) -> dict[str, int]:
         """For each target, a number that grows whenever what is served for it changes."""
@@ -70,16 +78,12 @@ class Targets:
             _summary(row) for row in self._sql.read(query.order_by(targets.c.results.desc(), targets.c.id))
         ]
 
-    def _in_use_first(self, candidates: list[Target]) -> list[Target]:
-        """Those with a result or a worker, if there are any.
-
-        Any miss makes its target known, and one stray machine must not make others' requests ambiguous.
-        """
+    def _in_use(self) -> set[str]:
+        """The ids of those with a result or a worker."""
         has_worker = exists().where(workers.c.target_id == targets.c.id)
-        in_use = {
+        return {
             row.id for row in self._sql.read(select(targets.c.id).where((targets.c.results > 0) | has_worker))
         }
-        return [each for each in candidates if each.id in in_use] or candidates
 
 
 def parse_target(body: str) -> Target:

@@ -17,6 +17,7 @@ Read the request's body first, since watching for a hang-up discards what is lef
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from time import monotonic
 from typing import Annotated, Any, TypeVar, cast
 
@@ -61,7 +62,9 @@ class HeavyWork:
     async def _run_in_turn(
         self, function: Callable[..., Any], arguments: tuple[object, ...], max_s: float
     ) -> Any:
-        async with self.service.heavy_turns.take():
+        caller = self._request.user
+        own_turn = self.service.own_heavy_turns[caller.name].take() if caller.token else nullcontext()
+        async with own_turn, self.service.heavy_turns.take():
             child, answered = Child.take(), False
             call = asyncio.create_task(to_thread.run_sync(child.call, function, arguments))
             try:

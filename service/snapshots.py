@@ -2,7 +2,6 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass
 from time import monotonic
 from weakref import WeakValueDictionary
@@ -12,7 +11,6 @@ from cachetools import LRUCache
 from gemmtune.cache import Database
 from gemmtune.cache.snapshots import ReadSnapshot, View
 
-_PACKERS = 3
 # For the index and the id that are kept for each result, beside its compressed text.
 _BYTES_A_RESULT = 64
 _BYTES_A_PART = 2000
@@ -27,15 +25,13 @@ class _Held:
 class Snapshots:
     """Use it only on the event loop. A waiting request holds no thread, so it starves no other."""
 
-    def __init__(self, database: Database, max_bytes: int) -> None:
+    def __init__(self, database: Database, max_bytes: int, threads: int) -> None:
         self._database = database
         self._held: LRUCache[View, _Held] = LRUCache(
             max_bytes, lambda held: min(_size_bytes(held), max_bytes)
         )
         self._locks: WeakValueDictionary[View, asyncio.Lock] = WeakValueDictionary()
-        # Reading a whole target takes seconds. One at a time leaves threads for the quick updates.
-        self._first_read = asyncio.Lock()
-        self._packers = ThreadPoolExecutor(_PACKERS, "snapshot")
+        self._packers = ThreadPoolExecutor(threads, "snapshot")
 
     async def get(self, view: View, revision: int) -> ReadSnapshot:
         """With all changes up to `revision`, which the caller has just read."""
@@ -47,14 +43,10 @@ class Snapshots:
             held = self._held.get(view)
             # One that was begun after this request came is new enough, whatever has changed since.
             if held is None or (held.begun_at < asked_at and held.snapshot.revision != revision):
-                async with nullcontext() if held else self._first_read:
-                    begun_at = monotonic()
-                    snapshot = await asyncio.get_running_loop().run_in_executor(
-                        self._packers,
-                        self._database.results.snapshot_as,
-                        view,
-                        held.snapshot if held else None,
-                    )
+                begun_at = monotonic()
+                snapshot = await asyncio.get_running_loop().run_in_executor(
+                    self._packers, self._database.results.snapshot_as, view, held.snapshot if held else None
+                )
                 held = self._held[view] = _Held(snapshot, begun_at)
             return held.snapshot
 

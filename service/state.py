@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from gemmtune.cache import Database
@@ -38,10 +39,17 @@ class ServiceState:
         self.responses = ResponseCache()
         self.metrics = Metrics(database)
         self.usage = Usage(database, self.metrics)
-        self.snapshots = Snapshots(database, settings.max_snapshot_bytes)
+        self.snapshots = Snapshots(database, settings.max_snapshot_bytes, threads=8)
+        # A caller can make up hundreds of sets of features, and each needs a reading of its own. Those must
+        # neither hold up nor push out the snapshots of this release's clients and of 0.1's.
+        self.rare_snapshots = Snapshots(database, settings.max_snapshot_bytes // 4, threads=1)
         self.waiters = Waiters(settings.max_waiting)
         self.heavy_turns = Turns(settings.max_heavy_requests, max_waiting=8)
-        self.stream_turns = Turns(4, max_waiting=200)
+        # By the caller's name, so that one token cannot keep all turns from the others.
+        self.own_heavy_turns = defaultdict[str, Turns](
+            partial(Turns, max(settings.max_heavy_requests - 1, 1), 8)
+        )
+        self.stream_turns = defaultdict[str, Turns](partial(Turns, 4, max_waiting=200))
         self.body_budgets: defaultdict[object, BodyBudget] = defaultdict(BodyBudget)
         self.queue = Leases(database, self.metrics, self.responses, settings.lease_s)
         self.default_target: str | None = None
@@ -52,6 +60,7 @@ class ServiceState:
     def close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
         self.snapshots.close()
+        self.rare_snapshots.close()
 
     def changed(self) -> None:
         """Call after a write to results or targets. Other replicas notice by themselves."""

@@ -72,7 +72,7 @@ class StreamedLines(StreamingResponse):
             async with asyncio.timeout(MAX_STALL_S):
                 await send(message)
 
-        async with request.app.state.service.stream_turns.take():
+        async with request.app.state.service.stream_turns[request.user.name].take():
             # The first rows are read while a failure can still choose the status.
             body = await run_in_threadpool(self._next_body)
             self._has_begun = True

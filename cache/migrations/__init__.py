@@ -1,5 +1,6 @@
 """Bringing a database to this release's format, however many processes try at once."""
 
+import logging
 import threading
 from pathlib import Path
 
@@ -28,10 +29,11 @@ FIRST_FORMAT_WITH = {
 }
 
 _ADVISORY_LOCK = int.from_bytes(b"gemmtune")
+_log = logging.getLogger(__name__)
 _alembic_is_global = threading.Lock()
 
 
-def open_schema(connection: Connection, location: str, *, upgrade: bool) -> str:
+def open_schema(connection: Connection, location: str, *, upgrade: bool, is_copy: bool = False) -> str:
     """Create the tables if there are none, or upgrade older ones if that is allowed. Returns the format."""
     is_sqlite = connection.dialect.name == "sqlite"
     accepted = _accepted(upgrade)
@@ -48,6 +50,10 @@ def open_schema(connection: Connection, location: str, *, upgrade: bool) -> str:
         if found not in accepted:
             _upgrade(connection)
         connection.commit()
+    if found and found not in accepted and not is_copy:
+        _log.warning(
+            "%s now has format %s, which older releases of gemmtune cannot open", location, FORMATS[-1]
+        )
     return found if found in accepted else FORMATS[-1]
 
 

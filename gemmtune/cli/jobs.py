@@ -121,7 +121,7 @@ def retune(
 ) -> None:
     """Queue one target's problems for the workers of another, as for a library upgrade.
 
-    The most used go first, with a job for every 10,000. `gemmtune compare` shows the outcome.
+    The most used go first, with a job for every 2,000. `gemmtune compare` shows the outcome.
     """
     with store_options.open() as store:
         target = match_target(store.targets.all(), new_target)

@@ -31,7 +31,7 @@ def prune(
             "--history",
             parser=duration_s,
             metavar="AGE",
-            help="Remove replaced results older than this: 90d.",
+            help="Remove results replaced this long ago: 90d.",
         ),
     ] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,

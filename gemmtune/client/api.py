@@ -8,7 +8,7 @@ import httpx
 from more_itertools import chunked
 
 from gemmtune.client import api_housekeeping as housekeeping
-from gemmtune.client.connection import Connection, Denied, segment
+from gemmtune.client.connection import Connection, Denied, Routes, segment
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import (
     Assignment,
@@ -121,9 +121,8 @@ class Api:
         return self.connection.send("POST", path, content=merge, params=params).content.decode()
 
 
-class _Part:
-    def __init__(self, connection: Connection) -> None:
-        self._http = connection
+class _Routes(Routes):
+    """Routes that release 0.1 has too, and to which it must be sent only what it knows."""
 
     def _sendable(self, body: Model) -> Model:
         """Without the parts that the service does not know, which an older one would refuse it for."""
@@ -143,7 +142,7 @@ class _Part:
         return body
 
 
-class _Targets(_Part):
+class _Targets(_Routes):
     def add(self, target: Target) -> None:
         self._http.send("POST", "/v1/targets", target)
 
@@ -157,7 +156,7 @@ class _Targets(_Part):
         return self._http.get(Items[TargetSummary], "/v1/summaries").items
 
 
-class _Results(_Part):
+class _Results(_Routes):
     def add(self, result: Result) -> StoredResult:
         return self._http.post(StoredResult, "/v1/solutions", self._sendable(_plain(result)))
 
@@ -250,7 +249,7 @@ class _Results(_Part):
         return self._http.post(wire.Current, f"/v1/solutions/{segment(result_id)}/{verb}", why).current
 
 
-class _Backup(_Part):
+class _Backup(_Routes):
     def dump(self, target_id: str | None = None, *, label: str | None = None) -> Iterator[StoredResult]:
         self._check_label(label)
         return self._http.lines(StoredResult, "/v1/backup", target=target_id, label=label)
@@ -263,7 +262,7 @@ class _Backup(_Part):
         )
 
 
-class _Guesses(_Part):
+class _Guesses(_Routes):
     def add(self, guesses: Iterable[Guess]) -> int:
         return sum(
             self._http.post(wire.Added, "/v1/guesses", self._whole(wire.GuessesRequest(guesses=chunk))).added
@@ -274,7 +273,7 @@ class _Guesses(_Part):
         return self._http.lines(Guess, "/v1/guesses")
 
 
-class _Demand(_Part):
+class _Demand(_Routes):
     def record(self, target_id: str, demands: Iterable[Demand]) -> None:
         for chunk in chunked(demands, MAX_BATCH):
             self._http.send("POST", "/v1/demand", wire.DemandRequest.of(chunk, target=target_id))
@@ -291,7 +290,7 @@ class _Demand(_Part):
         return self._http.get(Items[Wanted], "/v1/demand", limit=limit).items
 
 
-class _Jobs(_Part):
+class _Jobs(_Routes):
     def submit(
         self,
         target_id: str,
@@ -341,7 +340,7 @@ class _Jobs(_Part):
         )
 
 
-class _Queue(_Part):
+class _Queue(_Routes):
     """The service decides how long a lease lasts, and says so in the assignment."""
 
     def claim(self, worker: Worker) -> Assignment | None:
@@ -364,7 +363,7 @@ class _Queue(_Part):
         self._http.send("DELETE", f"/v1/leases/{segment(lease)}")
 
 
-class _Workers(_Part):
+class _Workers(_Routes):
     def register(self, worker: Worker) -> None:
         self._http.send("POST", "/v1/workers", worker)
 

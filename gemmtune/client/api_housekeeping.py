@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from more_itertools import chunked
 
-from gemmtune.client.connection import Connection
+from gemmtune.client.connection import Connection, Routes
 from gemmtune.errors import NotFound, TooOld
 from gemmtune.model import Problem
 from gemmtune.model.clients import ClientReport, ClientStatus
@@ -28,12 +28,7 @@ def newer_route(http: Connection) -> Iterator[Connection]:
         raise
 
 
-class _Part:
-    def __init__(self, connection: Connection) -> None:
-        self._http = connection
-
-
-class Labels(_Part):
+class Labels(Routes):
     def add(self, target_id: str, name: str, wanted: Iterable[Problem]) -> None:
         with newer_route(self._http) as http:
             for chunk in chunked(wanted, MAX_BATCH):
@@ -44,7 +39,7 @@ class Labels(_Part):
             return http.get(Items[LabelSummary], "/v1/labels").items
 
 
-class Clients(_Part):
+class Clients(Routes):
     def report(self, report: ClientReport) -> None:
         with newer_route(self._http) as http:
             http.send("POST", "/v1/clients", report)
@@ -54,7 +49,7 @@ class Clients(_Part):
             return http.get(Items[ClientStatus], "/v1/clients", target=target_id, limit=limit).items
 
 
-class Comparisons(_Part):
+class Comparisons(Routes):
     def compare(
         self, first: str, second: str, *, label: str | None = None, limit: int = 100
     ) -> TargetComparison:
@@ -64,7 +59,7 @@ class Comparisons(_Part):
             )
 
 
-class Pruning(_Part):
+class Pruning(Routes):
     def prune(self, request: PruneRequest) -> Pruned:
         with newer_route(self._http) as http:
             return http.post(Pruned, "/v1/prune", request, wait_s=MAX_WAIT_S)

@@ -1,6 +1,7 @@
 """Requests to one service, with its refusals raised as the errors that the database itself raises."""
 
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -79,6 +80,8 @@ class Connection:
             },
             # A proxy named in the environment cannot reach this machine's loopback.
             trust_env=address.host not in _LOOPBACK_HOSTS,
+            # Loading the root certificates is slow, and plain HTTP has no use for them.
+            verify=True if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         )
 
     def close(self) -> None:
@@ -175,6 +178,13 @@ class Connection:
         if status in _ERRORS:
             return _ERRORS[status](refusal.detail)
         return Refused(refusal.detail, refusal.field or "")
+
+
+class Routes:
+    """A group of routes that stands for one part of a `Store`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._http = connection
 
 
 def _parse_address(url: str) -> httpx.URL:

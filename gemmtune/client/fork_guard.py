@@ -11,7 +11,8 @@ from contextlib import contextmanager
 
 from gemmtune.errors import DatabaseUnusable
 
-_MAX_WAIT_S = 5.0
+# Enough for the first reading of several hundred thousand results.
+_MAX_WAIT_S = 30.0
 
 
 class _Guard:

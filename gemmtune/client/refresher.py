@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -171,6 +171,16 @@ class Refresher:
         with self._swapping:
             if timeout_s is not None and not (self._refreshes or loading.done()):
                 self._fail(silence(source.name, timeout_s))
+        if self._copy and timeout_s is not None and not self._refreshes:
+            wait(
+                [in_background(partial(self._use_old_copy, self._copy))], began + timeout_s - time.monotonic()
+            )
+
+    def _use_old_copy(self, copy: LocalCopy) -> None:
+        if snapshot := copy.read_from_release_0_1():
+            with self._swapping:
+                if not self._refreshes:
+                    self._adopt(snapshot)
 
     def _fetch(self, lock_wait_s: float = -1) -> bool:
         if not self._fetching.acquire(timeout=lock_wait_s):
@@ -252,11 +262,15 @@ class Refresher:
         """Whether none is left."""
         if not self._reporter.has_misses:
             return True
-        with self._never_raising(), suppress(QueueFull):
+        try:
             if stale := self._reporter.send_misses(self._connected()):
                 self._warnings.warn_once("stale", f"stale results are not used: {stale}")
-            return True
-        return False
+        except Exception as error:  # the results may well be readable, as from a read-only database
+            if self.error is None and not isinstance(error, QueueFull):
+                self._warnings.warn_once("report", f"cannot report the misses: {error}")
+            return False
+        self._warnings.forget("report")
+        return True
 
     def _send_calls(self, *, closed: bool) -> None:
         try:

@@ -13,10 +13,11 @@ from gemmtune.units import counted
 class PruneRequest(Value):
     """`target` alone removes that target. With `label` or `history_days`, it limits those to one target."""
 
-    target: Label | None = Field(default=None, min_length=1, description="An id, or part of a device's name.")
+    # A letter or two would be part of some device's name by chance.
+    target: Label | None = Field(default=None, min_length=3, description="An id, or part of a device's name.")
     label: LabelName | None = Field(default=None, description="Remove it, and the results only it wants.")
     history_days: float | None = Field(
-        default=None, ge=0, le=36_500, description="Remove replaced results that are older than this."
+        default=None, ge=0, le=36_500, description="Remove results that were replaced longer ago."
     )
     confirmation: Label | None = Field(
         default=None, description="From the answer to the same request without one. Only then is it done."
@@ -26,7 +27,9 @@ class PruneRequest(Value):
     def _asks_for_one_thing(self) -> Self:
         if self.label and self.history_days is not None:
             refuse("PruneRequest", "label", self.label, "cannot go with old history; prune one at a time")
-        if not ((self.target or "").strip() or self.label or self.history_days is not None):
+        if self.target is not None and not self.target.strip():
+            refuse("PruneRequest", "target", self.target, "is blank")
+        if not (self.target or self.label or self.history_days is not None):
             refuse("PruneRequest", "target", None, "name a target, a label or an age of history to remove")
         return self
 
@@ -74,7 +77,7 @@ class PrunedTarget(Value):
 
 class Pruned(Value):
     targets: tuple[PrunedTarget, ...]
-    confirmation: str = Field(description="Stands for exactly these results. Send it to have them removed.")
+    confirmation: str = Field(description="Stands for exactly this. Send it to have them removed.")
     done: bool
 
     @property

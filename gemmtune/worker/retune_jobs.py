@@ -10,8 +10,10 @@ from gemmtune.model import Demand, Job, StoredResult, Target, TargetSummary
 from gemmtune.model.schedule import Effort
 from gemmtune.model.store import Store
 from gemmtune.model.target import match_target
-from gemmtune.model.wire import MAX_JOB_PROBLEMS
 from gemmtune.units import counted
+
+# Submitting a job keeps other writers waiting, workers among them. This many take under a second.
+PROBLEMS_A_JOB = 2000
 
 
 def choose_old_target(stored: Sequence[TargetSummary], here: Sequence[Target], name: str | None) -> Target:
@@ -57,7 +59,8 @@ def submit_retune(
     old_target = choose_old_target(store.targets.summaries(), [target], old_name)
     options = {"force": effort.force, "quick_sweeps": effort.quick_sweeps, "label": label}
     jobs: list[Job] = []
-    for results in chunked(old_results(store, old_target, label), MAX_JOB_PROBLEMS):
+    for results in chunked(old_results(store, old_target, label), PROBLEMS_A_JOB):
+        carry_labels(store, target, results)  # first, since the caller may be stopped once the job is there
         demands = [Demand(problem=each.problem, calls=each.calls) for each in results]
         try:
             jobs.append(submit(demands, effort.settings, **options))
@@ -68,5 +71,4 @@ def submit_retune(
             raise QueueFull(
                 f"{error}. The first {queued} are queued; for the rest, retune again later"
             ) from error
-        carry_labels(store, target, results)
     return jobs

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, islice
-from typing import cast
+from statistics import geometric_mean
 
-from gemmtune.cache.connection import Row
-from gemmtune.cache.totals import Totals
 from gemmtune.model import ResultFilter, StoredResult, Target, TargetSummary
 from gemmtune.model.queries import find_results
 from gemmtune.model.store import Store
+from gemmtune.model.workload import weighted_speedup
 from gemmtune.service.pages import plots
 from gemmtune.service.pages.rendering import render, style_hash
 
@@ -60,10 +59,13 @@ def collect_chapters(
 
 def _with_totals_of(results: Iterable[StoredResult], summary: TargetSummary) -> TargetSummary:
     """A store keeps totals only for whole targets."""
-    shares = [Totals.of(cast(Row, result), result.calls) for result in results]
-    totals = Totals(*map(sum, zip(*shares, strict=True)))
-    names = ("results", "faster", "mean_speedup", "weighted_speedup")
-    return summary.model_copy(update={name: getattr(totals, name) for name in names})
+    timings, faster = [], 0
+    for result in results:
+        timings.append((result.calls, result.default_time_us, result.time_us))
+        faster += not result.is_default
+    mean = geometric_mean(before_us / after_us for _, before_us, after_us in timings)
+    gains = {"mean_speedup": mean, "weighted_speedup": weighted_speedup(timings)}
+    return summary.model_copy(update={"results": len(timings), "faster": faster, **gains})
 
 
 def render_report(chapters: Sequence[Chapter]) -> str:

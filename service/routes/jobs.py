@@ -49,7 +49,7 @@ def submit_job(body: JobRequest, raw: RawBody, service: Served, caller: Caller, 
 
 @submitting.post("/v1/jobs/retune", status_code=202)
 def submit_retune(body: RetuneRequest, heavy: Heavy, caller: Caller) -> Items[Job]:
-    """Tune another target's problems on this one, the most called first, with a job for every 10,000."""
+    """Tune another target's problems on this one, the most called first, with a job for every 2,000."""
     service = heavy.service
     target, settings = service.register_target(body.target), body.settings or service.settings.tuning
     jobs = heavy.run(database_work.retune, service.database, target, body, settings, caller.name)

@@ -3,17 +3,18 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import Header, Response
+from fastapi import Header, Request, Response
 from fastapi.responses import StreamingResponse
 
 from gemmtune.cache.snapshots import View
 from gemmtune.model import StoredResult, Target, TargetSummary
-from gemmtune.model.features import HEADER
+from gemmtune.model.features import FEATURES, HEADER, NO_FEATURES
 from gemmtune.model.labels import LabelName
 from gemmtune.model.snapshot import DIGEST_HEADER, PARTS_HEADER, PARTS_MEDIA_TYPE, Snapshot
 from gemmtune.model.wire import Items, ServedResults
 from gemmtune.service import snapshot_bodies
 from gemmtune.service.routing import JsonLines, Known, RawJsonRoute, Served, guarded_router
+from gemmtune.service.streaming import while_wanted
 
 reading = guarded_router("read", tags=["targets"])
 registering = guarded_router("submit", "worker", tags=["targets"])
@@ -72,6 +73,7 @@ def stream_withdrawn(id: str, service: Served, known: Known) -> JsonLines:
 )
 async def snapshot(
     id: str,
+    request: Request,
     service: Served,
     known: Known,
     evidence: bool = False,
@@ -86,7 +88,10 @@ async def snapshot(
     else:
         service.usage.note_target(id)
         view = View(id, evidence, service.settings.allow_unverified, known)
-        served = await service.snapshots.get(view, revision)
+        if known in (FEATURES, NO_FEATURES):  # the next caller wants it too, so a hang-up stops nothing
+            served = await service.snapshots.get(view, revision)
+        else:
+            served = await while_wanted(request, service.rare_snapshots.get(view, revision))
     headers = {"Vary": f"Accept-Encoding, {HEADER}, {PARTS_HEADER}", "Cache-Control": "no-cache"}
     if held_parts is not None:
         headers[DIGEST_HEADER] = served.digest

@@ -22,6 +22,7 @@ ADDING = {
     "MAX_GUESSES": lambda db, n: db.guesses.add(
         [Guess(problem=LAYER, backend="cpu", solution=Solution(index=n))]
     ),
+    "MAX_LABELLED": lambda db, n: db.labels.add(TARGET, "one", [LAYER.with_n(n)]),
     "MAX_LABELS": lambda db, n: db.labels.add(TARGET, f"model {n}", [LAYER]),
 }
 

@@ -88,7 +88,7 @@ def test_a_newer_file_is_left_untouched(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_database_of_format_1_opens_whole(tmp_path):
+def test_a_database_of_format_1_opens_whole(tmp_path, caplog):
     def contents(db):
         results = [each.model_dump(exclude={"decided_at"}) for each in db.backup.dump()]
         items = [db.jobs.items(job.id) for job in db.jobs.page().items]
@@ -96,6 +96,7 @@ def test_a_database_of_format_1_opens_whole(tmp_path):
         return results, items, summaries, list(db.guesses.all()), db.demand.most_wanted()
 
     with Database(from_dump("1", tmp_path)) as old, Database(tmp_path / "new.db") as new:
+        assert ["1.db now has format" in message for message in caplog.messages] == [True]
         fill(new)
         assert contents(old) == contents(new)
         assert [served_index(old), served_index(old, LAYER.with_n(1))] == [1, 3]

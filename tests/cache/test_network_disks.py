@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from gemmtune import network_disks
-from gemmtune.cache import Database, location
+from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 from gemmtune.worker import diagnosis
 from tests.cache.helpers import won_by
@@ -41,9 +41,8 @@ def test_a_system_without_a_table_of_mounts_gets_no_warning(home):
     assert network_disks.network_warning(str(home / "a.db")) is None
 
 
-def test_the_errors_of_a_locked_or_damaged_file_name_the_file_system(home, monkeypatch):
-    monkeypatch.setattr(location, "LOCK_WAIT_S", 0)
-    with Database(home / "a.db") as db, closing(sqlite3.connect(db.location)) as other:
+def test_the_errors_of_a_locked_or_damaged_file_name_the_file_system(home):
+    with Database(home / "a.db", lock_wait_s=0) as db, closing(sqlite3.connect(db.location)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(DatabaseUnavailable, match=r"locked.*network file system \(nfs4\).*local disk"):
             db.results.add(won_by(1))

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import make_url
 
-from gemmtune.cache import Database, location
+from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 from tests.cache.helpers import TARGET, WORKER, served_index, won_by
 from tests.factories import LAYER
@@ -57,9 +57,8 @@ def test_the_usual_spellings_of_a_postgres_url_work(postgres_url, scheme):
         assert db.targets.all() == []
 
 
-def test_a_file_that_stays_locked_is_unavailable_but_can_be_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(location, "LOCK_WAIT_S", 0)
-    with Database(tmp_path / "a.db") as db, closing(sqlite3.connect(db.location)) as other:
+def test_a_file_that_stays_locked_is_unavailable_but_can_be_read(tmp_path):
+    with Database(tmp_path / "a.db", lock_wait_s=0) as db, closing(sqlite3.connect(db.location)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(DatabaseUnavailable, match="locked"):
             db.results.add(won_by(1))

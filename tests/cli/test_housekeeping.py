@@ -57,7 +57,7 @@ def test_tuning_labels_cached_problems_too_and_a_retune_takes_one_label_along(cl
 
 
 def test_a_retune_is_submitted_in_jobs_that_fit_and_then_compared(cli, db, monkeypatch):
-    monkeypatch.setattr(retune_jobs, "MAX_JOB_PROBLEMS", 2)
+    monkeypatch.setattr(retune_jobs, "PROBLEMS_A_JOB", 2)
     db.targets.add(UPGRADED)
 
     submitted = cli("jobs", "retune", "--to", UPGRADED.id, "--json")

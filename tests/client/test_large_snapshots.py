@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -65,12 +66,32 @@ def test_a_pruned_result_leaves_the_client_and_its_copy(api):
         assert (client.solve(retired), len(files())) == (None, len(before) - 1)
 
 
-def test_the_copy_that_release_0_1_left_serves_until_the_service_answers(refusing_url):
-    service = hashlib.sha256(refusing_url.encode()).hexdigest()[:16]
-    copy = Path(os.environ["XDG_CACHE_HOME"]) / "gemmtune" / "snapshots" / f"{service}-{CPU.id}.jsonl"
-    write_snapshot(Snapshot.of([tuned()]), copy)
-    with Client(refusing_url, device="cpu") as client:
-        assert client.solve(LAYER)
+def test_a_refresh_puts_right_a_copy_that_another_process_has_set_back(api):
+    with Client(api.location, device="cpu") as client:
+        cache = Path(os.environ["XDG_CACHE_HOME"])
+        earlier = {path: path.read_bytes() for path in cache.rglob("*.part")}
+        api.results.add(tuned(PROBLEMS[2], DEFAULT))
+        assert client.refresh()
+        right = files().keys()
+
+        shutil.rmtree(cache)
+        for path, content in list(earlier.items())[1:]:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        assert client.refresh()
+
+    assert files().keys() == right != {path.name for path in earlier}
+
+
+def test_the_copy_that_release_0_1_left_serves_only_while_the_service_is_down(api, refusing_url):
+    only_in_copy = Problem.linear(5, 12, 97, "f32")
+    for url, is_used in ((refusing_url, True), (api.location, False)):
+        service = hashlib.sha256(url.encode()).hexdigest()[:16]
+        copy = Path(os.environ["XDG_CACHE_HOME"]) / "gemmtune" / "snapshots" / f"{service}-{CPU.id}.jsonl"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(tuned(only_in_copy).model_dump_json())
+        with Client(url, device="cpu") as client:
+            assert bool(client.solve(only_in_copy)) == is_used
 
 
 def test_a_pin_is_read_without_parsing_it_unless_it_was_saved_anew(tmp_path, monkeypatch):

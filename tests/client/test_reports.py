@@ -6,8 +6,10 @@ import pytest
 
 from gemmtune import Client, Problem
 from gemmtune.cache import Database
+from gemmtune.cache.demand import DemandLog
 from gemmtune.client import refresher, reporter
 from gemmtune.client.api import Api
+from gemmtune.errors import DatabaseUnavailable
 from gemmtune.model import Demand
 from tests.client.cpu import CPU, LAYER, random, run_layer, tuned
 from tests.support.server import running_server
@@ -69,6 +71,20 @@ def test_reporting_can_be_switched_off(tmp_path, monkeypatch, variable, reported
             assert (bool(client.solve(LAYER)), client.solve(new_problem())) == (True, None)
         [summary] = database.targets.summaries()
         assert (summary.hits, summary.misses, len(database.clients.all())) == (reported,) * 3
+
+
+def test_a_source_that_takes_no_reports_costs_one_warning_and_is_no_error(tmp_path, monkeypatch, caplog):
+    attempts = []
+
+    def refuse(*_):
+        attempts.append(1)
+        raise DatabaseUnavailable("it is read-only")
+
+    monkeypatch.setattr(DemandLog, "report_misses", refuse)
+    with Client(tmp_path / "db", device="cpu", refresh_s=0.02) as client:
+        client.solve(LAYER)
+        eventually(lambda: len(attempts) > 3)
+        assert (client.stats().error, caplog.text.count("it is read-only")) == (None, 1)
 
 
 def test_a_miss_is_queued_again_after_each_quarantine(api):

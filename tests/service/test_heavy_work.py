@@ -192,10 +192,10 @@ def endless_backup(served, monkeypatch):
 def test_a_stream_ends_when_its_caller_hangs_up(served, endless_backup, path):
     with begin(served, f"GET {path}") as connection:
         assert connection.recv(12) == b"HTTP/1.1 200"
-        assert served.service.stream_turns.count == 1
+        assert served.service.stream_turns["local"].count == 1
 
     assert endless_backup.wait(PATIENCE_S)
-    eventually(lambda: served.service.stream_turns.count == 0)
+    eventually(lambda: served.service.stream_turns["local"].count == 0)
 
 
 def test_a_stream_ends_when_its_caller_stops_reading_and_shows_that_it_was_cut(

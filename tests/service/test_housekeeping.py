@@ -4,8 +4,10 @@ import pytest
 from sqlalchemy import func, select
 
 from gemmtune.cache.schema import problems
-from gemmtune.model import Target
+from gemmtune.model import Settings, Target
+from gemmtune.model.schedule import Effort
 from gemmtune.model.value import INT64_MAX
+from gemmtune.worker.retune_jobs import submit_retune
 from tests.cache.helpers import demands, won_by
 from tests.factories import LAYER, MI300X
 from tests.service.helpers import bearer, own_target, refusal, solve, worker_on
@@ -28,7 +30,7 @@ def test_a_target_is_found_by_what_the_c_api_tells_while_that_is_unambiguous(htt
         assert solve(http, target=other, tune=False).status_code == 404
 
     rebuilt = Target(**described(target), build_digest="rebuilt")
-    http.post("/v1/workers", json=worker_on(rebuilt).model_dump())
+    assert solve(http, target=rebuilt).status_code == 202
     detail = refusal(solve(http, target=described(target)), 422)["detail"]
     assert (target.id in detail, rebuilt.id in detail) == (True, True)
     assert solve(http, target=rebuilt, tune=False).status_code == 404
@@ -101,3 +103,31 @@ def test_a_read_token_can_neither_fill_the_database_nor_reorder_the_queue(own_se
     assert eventually(lambda: database.targets.summaries()[0].misses) == 100 * 1_000_000
     assert database._sql.read(select(func.count()).select_from(problems))[0][0] <= 12
     assert database.queue.claim(worker_on(MI300X)).problem.n == 1
+
+
+def test_a_token_that_has_used_up_its_turns_leaves_others_theirs(own_service):
+    http = own_service(require_token=True)
+    greedy, other = (bearer(http.database.tokens.create(name, "read")[1]) for name in ("greedy", "other"))
+    for turns in (http.service.stream_turns, http.service.own_heavy_turns):
+        turns["greedy"].count = 10**6
+
+    for method, path in (("GET", "/v1/backup"), ("POST", "/v1/shapes")):
+        statuses = [
+            http.request(method, path, content="8x8x8", headers=each).status_code for each in (greedy, other)
+        ]
+        assert statuses == [429, 200]
+
+
+def test_a_retune_that_is_stopped_at_its_first_job_has_carried_all_labels(database):
+    newer = own_target()
+    database.results.add(won_by(1))
+    database.targets.add(newer)
+    for name in ("a", "b"):
+        database.labels.add(MI300X.id, name, [LAYER])
+
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        submit_retune(database, newer, Effort(Settings()), stop, None, "a")
+    assert [each.name for each in database.labels.all() if each.target == newer.id] == ["a", "b"]

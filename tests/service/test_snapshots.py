@@ -10,6 +10,7 @@ import pytest
 from gemmtune.client.api import Api
 from gemmtune.client.connection import ServiceUnavailable
 from gemmtune.model import snapshot
+from gemmtune.model.features import FEATURES, HEADER
 from gemmtune.model.snapshot import PARTS_HEADER, Snapshot
 from gemmtune.model.snapshot_part import Part
 from tests.cache.helpers import demands, won_by
@@ -54,6 +55,29 @@ def test_waiting_requests_share_a_build_and_leave_leases_their_threads(own_servi
 
     assert [len(each.result().json()["results"]) for each in (early, *late)] == [40] + [41] * WAITING
     assert len(builds) == 2
+
+
+def test_made_up_sets_of_features_hold_up_no_client(own_service, target, monkeypatch):
+    http = own_service()
+    fill(http.database, target)
+    begun, may_end, build = [], Event(), http.database.results.snapshot_as
+
+    def stuck_if_rare(view, held):
+        if len(view.known) == 1:
+            begun.append(view)
+            may_end.wait()
+        return build(view, held)
+
+    monkeypatch.setattr(http.database.results, "snapshot_as", stuck_if_rare)
+    path = f"/v1/targets/{target.id}/snapshot"
+    with ThreadPoolExecutor(len(FEATURES)) as pool:
+        try:
+            rare = [pool.submit(http.get, path, headers={HEADER: feature}) for feature in FEATURES]
+            eventually(lambda: begun and len(http.service.rare_snapshots._locks) == len(FEATURES))
+            assert (len(http.get(path).json()["results"]), len(begun)) == (40, 1)
+        finally:
+            may_end.set()
+    assert {each.result().status_code for each in rare} == {200}
 
 
 @pytest.mark.parametrize("results", [0, 1, 40])

@@ -77,7 +77,7 @@ def test_pruning_a_label_spares_what_another_label_or_an_open_job_wants(store, t
     store.results.add(won_by(2, A, target, day=1))
     store.labels.add(target.id, llama, [A, B, C])
     store.labels.add(target.id, qwen, [B])
-    store.jobs.submit(target.id, demands(3), force=True)
+    assert store.jobs.submit(target.id, demands(3, 4)).cached == 1
 
     [pruned] = prune(store, label=llama)
 
@@ -121,7 +121,7 @@ def test_no_pruning_lifts_a_quarantine(store, target, llama, what):
 def test_pruning_history_keeps_what_is_current_recent_or_rolled_back(store, target):
     now = {"created_at": datetime.now(UTC)}
     store.backup.restore([won_by(1, A, target), won_by(2, A, target, day=1)])
-    store.results.add(won_by(3, B, target, **now))
+    store.results.add(won_by(3, B, target))  # old, but replaced only now
     store.results.add(won_by(4, B, target, **now))
     kept = store.results.add(won_by(5, C, target))
     store.results.add(won_by(6, C, target, day=1))
@@ -135,18 +135,36 @@ def test_pruning_history_keeps_what_is_current_recent_or_rolled_back(store, targ
     assert store.results.snapshot(target.id).digest == before
 
 
-def test_a_confirmation_stands_only_for_what_was_shown(store, target):
+def test_pruning_a_label_undoes_no_rollback(store, target, llama):
+    kept, slower = (store.results.add(won_by(day, A, target, day=day)) for day in (1, 2))
+    store.results.rollback(kept.id)
+    store.labels.add(target.id, llama, [A])
+
+    prune(store, label=llama)
+    store.backup.restore([kept, slower])
+
+    assert served_index(store, A, target) == 1
+
+
+@pytest.mark.parametrize("meanwhile", ["result", "job", "label"])
+def test_a_confirmation_stands_only_for_what_was_shown(store, target, llama, meanwhile):
     store.results.add(won_by(1, A, target))
     shown = store.pruning.prune(PruneRequest(target=target.id))
-    store.results.add(won_by(2, B, target))
+    {
+        "result": lambda: store.results.add(won_by(2, B, target)),
+        "job": lambda: store.jobs.submit(target.id, demands(2)),
+        "label": lambda: store.labels.add(target.id, llama, [A]),
+    }[meanwhile]()
 
     for confirmation in (shown.confirmation, "yes", ""):
         with pytest.raises(Refused, match="nothing was removed"):
             store.pruning.prune(PruneRequest(target=target.id, confirmation=confirmation))
-    assert sizes(store.results.current(target.id)) == [1, 2]
+    assert served_index(store, A, target) == 1
 
 
-@pytest.mark.parametrize("fields", [{}, {"target": " "}, {"label": ""}, {"label": "a", "history_days": 1}])
+@pytest.mark.parametrize(
+    "fields", [{}, {"target": "u"}, {"target": "   "}, {"label": ""}, {"label": "a", "history_days": 1}]
+)
 def test_a_request_must_name_one_thing_to_prune(fields):
     with pytest.raises(ValueError, match="validation error"):
         PruneRequest(**fields)
@@ -176,6 +194,12 @@ def test_two_targets_are_compared_on_the_checked_results_that_both_have(store, t
     assert store.comparisons.compare(target.id, newer.id, label=llama).speedup == 2
     with pytest.raises(Refused, match="both names mean"):
         store.comparisons.compare(target.id, target.id[:12])
+
+
+def test_one_report_cannot_use_up_a_targets_counts(store, target):
+    store.clients.report(ClientReport(id="7", target=target.id, hits=2**63 - 1, misses=2**63 - 1))
+    eventually(lambda: summary_of(store, target).hits)
+    assert max(summary_of(store, target).hits, summary_of(store, target).misses) <= 10**9
 
 
 def test_a_clients_reports_add_up_and_count_for_its_target(store, target):
