@@ -49,10 +49,12 @@ class LimitedRequest(Request):
         self._model = model
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
-        self._admit(int(self.headers.get("content-length", 0)))
+        declared_bytes = int(self.headers.get("content-length", -1))
+        self._admit(declared_bytes)
         chunks, now = super().stream(), asyncio.get_running_loop().time
         received_bytes, deadline = 0, now() + MAX_STEP_S
-        while chunk := await _next_chunk(chunks, deadline):
+        # Stopping at the declared size saves every lookup a second timer.
+        while received_bytes != declared_bytes and (chunk := await _next_chunk(chunks, deadline)):
             if received_bytes % STEP_BYTES + len(chunk) >= STEP_BYTES:
                 deadline = now() + MAX_STEP_S
             received_bytes += len(chunk)

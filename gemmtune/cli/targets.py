@@ -64,7 +64,7 @@ def _print_summary(summary: TargetSummary, labels: Sequence[LabelSummary]) -> No
         "results": results,
         "labels": ", ".join(f"{label.name} ({label.results:,})" for label in labels),
         "workers": f"{summary.live_workers:,} live; {counted(summary.queued, 'problem')} queued",
-        "clients": f"{summary.live_clients:,} live; {summary.hits:,} hits, {summary.misses:,} misses",
+        "clients": f"{summary.live_clients:,} live; hits: {summary.hits:,}, misses: {summary.misses:,}",
         "last used": from_now(summary.used_at) if summary.used_at else "not recorded",
     }
     print_target(summary.target)

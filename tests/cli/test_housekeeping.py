@@ -84,7 +84,7 @@ def test_targets_are_listed_with_their_labels_workers_and_clients(cli, db):
 
     assert (listed["results"], listed["live_workers"], listed["live_clients"]) == (3, 1, 1)
     assert listed["labels"] == {"llama": 2, "qwen": 2}
-    assert all(fact in cli("targets").stdout for fact in ("llama (2), qwen (2)", "100 hits", "just now"))
+    assert all(fact in cli("targets").stdout for fact in ("llama (2), qwen (2)", "hits: 100", "just now"))
     assert all(fact in cli("targets", "--clients").stdout for fact in ("node\\x1b9", "3 renamed"))
 
 
