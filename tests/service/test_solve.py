@@ -46,7 +46,8 @@ def test_a_miss_with_a_live_worker_does_not_say_so(http, target):
 
 
 def test_without_tune_a_miss_queues_and_registers_nothing(http, target):
-    problem = refusal(solve(http, LAYER.with_n(11), target=target, tune=False), 404)
+    tuned_nowhere = LAYER.with_n(1_000_003)  # other tests' targets share this service
+    problem = refusal(solve(http, tuned_nowhere, target=target, tune=False), 404)
 
     assert problem["reason"] == "untuned"
     assert target not in http.database.targets.all()
