@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from typing import Any, Self
 
-import httpx
 from more_itertools import chunked
 
 from gemmtune.client import api_housekeeping as housekeeping
+from gemmtune.client.api_snapshots import fetch_changes, fetch_whole
 from gemmtune.client.connection import Connection, Denied, Routes, segment
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import (
@@ -31,14 +31,12 @@ from gemmtune.model import (
     Wanted,
     Worker,
     WorkerStatus,
-    explain,
     wire,
 )
-from gemmtune.model.compatibility import Model, is_understood, parse_each, restrict_value
+from gemmtune.model.compatibility import Model, is_understood, restrict_value
 from gemmtune.model.features import NO_FEATURES, Features, may_use_unknown, parse_features
 from gemmtune.model.listing import MAX_PAGE, Item
-from gemmtune.model.snapshot import DIGEST_HEADER, PARTS_HEADER, PARTS_MEDIA_TYPE, Snapshot, withdrawn_keys
-from gemmtune.model.snapshot_part import Part
+from gemmtune.model.snapshot import Snapshot
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
 from gemmtune.units import counted
 
@@ -97,10 +95,7 @@ class Api:
         self, target_id: str, *, etag: str | None = None, evidence: bool = False
     ) -> tuple[str, list[Result]] | None:
         """The ETag and all that is served for a target, or None if `etag` still stands for that."""
-        response = _get_snapshot(self.connection, target_id, etag, evidence, {})
-        if response is None:
-            return None
-        return response.headers.get("ETag", ""), _whole_snapshot(self.connection, response)[0]
+        return fetch_whole(self.connection, target_id, etag, evidence)
 
     def export(
         self,
@@ -184,22 +179,7 @@ class _Results(_Routes):
 
     def snapshot(self, target_id: str, held: Snapshot | None = None, *, evidence: bool = False) -> Snapshot:
         """With unchecked results only if the service was started with --allow-unverified."""
-        held = held or Snapshot()
-        summary = held.summary.rstrip("-") or "-"
-        response = _get_snapshot(self._http, target_id, held.etag, evidence, {PARTS_HEADER: summary})
-        if response is None:
-            return held
-        if response.headers.get("Content-Type") == PARTS_MEDIA_TYPE:
-            snapshot = _with_changes(self._http, held, response.content)
-            if snapshot.digest == response.headers.get(DIGEST_HEADER):
-                return snapshot
-            if not held.parts:
-                raise self._http.foreign_answer("the snapshot does not match its digest")
-            return self.snapshot(target_id, evidence=evidence)  # a summary is short, and can miss a change
-        # A 0.1 service knows nothing of parts.
-        results, skipped = _whole_snapshot(self._http, response)
-        withdrawn = withdrawn_keys(self.withdrawn_on(target_id)) if evidence else ()
-        return Snapshot.of(results, response.headers.get("ETag"), withdrawn, skipped)
+        return fetch_changes(self._http, target_id, held or Snapshot(), evidence, self.withdrawn_on)
 
     def current(
         self, target_id: str, *, allow_unverified: bool = False, label: str | None = None
@@ -378,10 +358,6 @@ class _Health(Value):
     features: str = ""
 
 
-class _UnparsedResults(Value):
-    results: list[dict[str, Any]]
-
-
 def _features(http: Connection) -> Features:
     return parse_features(http.get(_Health, "/healthz").features)
 
@@ -413,29 +389,3 @@ def _one_each(http: Connection, answers: list[Item], problems: Sized) -> list[It
     if len(answers) != len(problems):
         raise http.foreign_answer(f"it has {len(answers)} answers for {counted(len(problems), 'problem')}")
     return answers
-
-
-def _get_snapshot(
-    http: Connection, target_id: str, etag: str | None, evidence: bool, headers: dict[str, str]
-) -> httpx.Response | None:
-    """None if `etag` still stands for it."""
-    response = http.send(
-        "GET",
-        f"/v1/targets/{segment(target_id)}/snapshot",
-        params={"evidence": evidence},
-        headers=headers | ({"If-None-Match": etag} if etag else {}),
-    )
-    return None if response.status_code == httpx.codes.NOT_MODIFIED else response
-
-
-def _whole_snapshot(http: Connection, response: httpx.Response) -> tuple[list[Result], int]:
-    return parse_each(Result, http.parse(_UnparsedResults, response.content).results)
-
-
-def _with_changes(http: Connection, held: Snapshot, encoded: bytes) -> Snapshot:
-    if held.etag and not encoded:
-        return held
-    try:
-        return Snapshot.of_parts([*held.parts.values(), *Part.read_all(encoded)])
-    except ValueError as error:
-        raise http.foreign_answer(explain(error)[:200]) from error
