@@ -12,7 +12,7 @@ from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.labels import labelled
 from gemmtune.cache.pagination import check_limit
-from gemmtune.cache.problems import is_tuned
+from gemmtune.cache.problems import is_checked, is_tuned
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.targets import Targets
 from gemmtune.errors import Refused
@@ -125,7 +125,7 @@ class Comparisons:
 
 
 def _checked_on(target_id: str) -> list[ColumnElement[bool]]:
-    return [problems.c.target_id == target_id, is_tuned, unindexed(problems.c.verified) == true()]
+    return [problems.c.target_id == target_id, is_tuned, is_checked]
 
 
 def _peer(target_id: str) -> ColumnElement[bool]:

@@ -5,13 +5,14 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, select
 
 from gemmtune.cache import failures, job_history, labels, misses, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.demand import counted_rows, raise_calls, tunable_demands
 from gemmtune.cache.dialects import chunks, now_us
 from gemmtune.cache.job_queries import job_state, parse_job, read_items, select_jobs
+from gemmtune.cache.limits import count_rows
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import check_untuned_room, ensure_problems
 from gemmtune.cache.schema import job_items, jobs, results, tasks
@@ -235,8 +236,8 @@ class Jobs:
             self._check_room(connection)
 
     def _check_room(self, connection: Connection) -> None:
-        queued = connection.scalar(select(func.count()).select_from(tasks)) or 0
-        sharing = connection.scalar(select(func.count()).where(task_planning.item_is_open)) or 0
+        queued = count_rows(connection, tasks)
+        sharing = count_rows(connection, job_items, task_planning.item_is_open)
         if queued > self._max_queued or sharing > _ITEMS_A_TASK * self._max_queued:
             raise QueueFull(
                 f"the queue has no room for this: it holds at most {self._max_queued} problems. "

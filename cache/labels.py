@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
 from gemmtune.cache import limits
 from gemmtune.cache.connection import Row, Sql
@@ -61,10 +61,17 @@ def labelled(
     """The conditions for an optional filter by label. A label that nothing has is an error."""
     if name is None:
         return []
-    of_label = select(labels.c.problem_id).where(labels.c.name == name.strip())
-    if not sql.read(of_label.limit(1)):
+    require_label(sql, name)
+    return [exists(_problems_with(name).where(labels.c.problem_id == problem_id).correlate_except(labels))]
+
+
+def require_label(sql: Sql, name: str) -> None:
+    if not sql.read(_problems_with(name).limit(1)):
         raise unknown_label(name, label_names(sql))
-    return [exists(of_label.where(labels.c.problem_id == problem_id).correlate_except(labels))]
+
+
+def _problems_with(name: str) -> Select[Any]:
+    return select(labels.c.problem_id).where(labels.c.name == name.strip())
 
 
 def with_labels(sql: Sql, rows: Sequence[Row]) -> Iterator[StoredResult]:

@@ -10,7 +10,7 @@ from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import unindexed
 from gemmtune.cache.distinct import distinct_values
 from gemmtune.cache.history import select_stored
-from gemmtune.cache.labels import labelled, with_labels
+from gemmtune.cache.labels import require_label, with_labels
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import is_current, is_tuned
 from gemmtune.cache.schema import job_items, jobs, labels, problems, targets
@@ -119,7 +119,7 @@ def _tests(sql: Sql, where: ResultFilter) -> dict[str, Test]:
         target_ids = [row.id for row in sql.read(query)]
         tests["target_id"] = lambda column: column.in_(target_ids)
     if where.label:
-        labelled(sql, where.label)  # refuses one that nothing has
+        require_label(sql, where.label)
         tests["label"] = _among(labels.c.problem_id, labels.c.name == where.label)
     if where.job:
         if not sql.read(select(jobs.c.id).where(jobs.c.id == where.job)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, select, union_all
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, literal_column, select, true, union_all
 
 from gemmtune.cache import limits
 from gemmtune.cache.connection import Row
@@ -16,6 +16,9 @@ has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=Tr
     unindexed(problems.c.target_id) == bindparam("target")
 )
 is_tuned = problems.c.result_seq.is_not(None)
+is_checked = unindexed(problems.c.verified) == true()
+# Written as in the index `results_withdrawn`: a query with a parameter here could not use it.
+is_withdrawn = results.c.standing != literal_column("'active'")
 is_current = results.c.seq == problems.c.result_seq
 is_queued = exists().where(tasks.c.problem_id == problems.c.id)
 has_history = exists().where(results.c.problem_id == problems.c.id)
@@ -56,7 +59,7 @@ def find_problems(connection: Connection, target_id: str, keys: list[str]) -> di
 
 
 def check_untuned_room(connection: Connection) -> None:
-    held = limits.count_rows(connection, problems, problems.c.result_seq.is_(None))
+    held = limits.count_rows(connection, problems, ~is_tuned)
     limits.require_room(held, limits.MAX_UNTUNED_PROBLEMS, "problems that have no result")
 
 

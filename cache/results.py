@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from sqlalchemy import Connection, literal_column, select, true
+from sqlalchemy import Connection, select
 
 from gemmtune.cache import hints, listing, misses, task_planning, withdrawals
 from gemmtune.cache.connection import Row, Sql
@@ -17,7 +17,7 @@ from gemmtune.cache.history import (
     update_current,
 )
 from gemmtune.cache.labels import labelled, with_labels
-from gemmtune.cache.problems import has_key, is_current, is_tuned
+from gemmtune.cache.problems import has_key, is_checked, is_current, is_tuned, is_withdrawn
 from gemmtune.cache.restriction import restricted_json, stored_format
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.snapshots import ReadSnapshot, View, read_snapshot
@@ -33,18 +33,13 @@ from gemmtune.model.features import FEATURES, Features, as_json_text
 from gemmtune.model.snapshot import Snapshot
 
 _HAS_BEST = as_json_text("Result.best")
-_CHECKED = unindexed(problems.c.verified) == true()
 _MOST_USED = (problems.c.calls.desc(), problems.c.key)
 _LOOKUP = (
     select(problems.c.key, stored_format, *results.c["brief", "verified", "workspace_bytes"])
     .join_from(problems, results, is_current)
     .where(has_key)
 )
-_WITHDRAWN = (
-    select_stored(evidence=False)
-    .where(results.c.standing != literal_column("'active'"))
-    .order_by(results.c.decided_at_us.desc())
-)
+_WITHDRAWN = select_stored(evidence=False).where(is_withdrawn).order_by(results.c.decided_at_us.desc())
 
 
 class Results:
@@ -114,7 +109,7 @@ class Results:
         order = order.where(*labelled(self._sql, label))
         for chunk in chunks(row.id for row in self._sql.read(order.order_by(*_MOST_USED))):
             query = select_stored(evidence=False).where(problems.c.id.in_(chunk), is_current)
-            query = query if allow_unverified else query.where(_CHECKED)
+            query = query if allow_unverified else query.where(is_checked)
             yield from with_labels(self._sql, self._sql.read(query.order_by(*_MOST_USED)))
 
     def page(

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from more_itertools import constrained_batches, map_reduce
-from sqlalchemy import literal_column, select
+from sqlalchemy import select
 
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.history import result_body
-from gemmtune.cache.problems import is_current, is_tuned
+from gemmtune.cache.problems import is_current, is_tuned, is_withdrawn
 from gemmtune.cache.restriction import restricted_json, stored_format
 from gemmtune.cache.revisions import changed_between
 from gemmtune.cache.schema import problems, results
@@ -21,7 +21,7 @@ from gemmtune.model.snapshot_part import Entry, Part, part_number, short_hash
 
 _ROWS_AT_ONCE = 1000
 _KEYS = select(problems.c.id, problems.c.key)
-_WITHDRAWN = _KEYS.join_from(results, problems).where(results.c.standing != literal_column("'active'"))
+_WITHDRAWN = _KEYS.join_from(results, problems).where(is_withdrawn)
 
 
 @dataclass(frozen=True, slots=True)

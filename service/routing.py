@@ -15,7 +15,6 @@ from gemmtune.service.features import declared_by, for_own_problem, restrict_res
 from gemmtune.service.limits import LimitedRequest
 from gemmtune.service.state import ServiceState
 from gemmtune.service.streaming import StreamedLines
-from gemmtune.service.streaming import hung_up as hung_up
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 

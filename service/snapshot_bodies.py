@@ -58,6 +58,5 @@ def _pieces_of_whole(snapshot: Snapshot) -> list[Part | bytes]:
 async def _in_chunks(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
     for batch in constrained_batches(pieces, _CHUNK_BYTES, strict=False):
         yield b"".join(batch)
-        await asyncio.sleep(
-            0
-        )  # sending to a quick caller never waits, and other requests must get their turn
+        # Sending to a quick caller never waits, and other requests must get their turn.
+        await asyncio.sleep(0)

@@ -138,7 +138,7 @@ def watch(job_id: _JobArgument, store_options: StoreOptions, as_json: JsonOption
     The exit status is 1 unless it is done. Ctrl-C leaves it running.
     """
     with store_options.open() as store:
-        _show_submitted(store.jobs, [store.jobs.get(job_id)], True, as_json)
+        _show_submitted(store.jobs, [store.jobs.get(job_id)], wait=True, as_json=as_json)
 
 
 @app.command()

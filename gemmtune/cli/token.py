@@ -77,11 +77,10 @@ def list_tokens(db: DbOption = None, as_json: JsonOption = False) -> None:
 def _ending(token: Token) -> str:
     if token.revoked_at:
         return f"revoked {token.revoked_at.date()}"
-    return (
-        f"{'expired' if token.state == 'expired' else 'expires'} {token.expires_at.date()}"
-        if token.expires_at
-        else ""
-    )
+    if not token.expires_at:
+        return ""
+    verb = "expired" if token.state == "expired" else "expires"
+    return f"{verb} {token.expires_at.date()}"
 
 
 @app.command()

@@ -39,11 +39,9 @@ class LocalCopy:
     def read_from_release_0_1(self) -> Snapshot | None:
         """The one file that it kept, unless there is a newer copy. It is slow to read, and never updated."""
         path = self._folder.parent.with_suffix(".jsonl")
-        return (
-            read_snapshot_or_warn(path, self._warnings)
-            if path.exists() and not self._folder.exists()
-            else None
-        )
+        if self._folder.exists() or not path.exists():
+            return None
+        return read_snapshot_or_warn(path, self._warnings)
 
     def write(self, snapshot: Snapshot) -> None:
         wanted = {

@@ -22,6 +22,7 @@ MAX_REMEMBERED = 20_000
 # A problem that is still missed is reported again after this long: its job may have failed or been cancelled.
 REPORT_AGAIN_S = 3600
 _MAX_TEXT_CHARS = 200
+_NOT_REPORTED = object()
 
 
 class Reporter:
@@ -33,7 +34,8 @@ class Reporter:
         self._id = f"{os.getpid()}-{uuid.uuid4().hex[:8]}"
         self._noted: deque[tuple[Problem, object]] = deque(maxlen=MAX_REMEMBERED)
         self._unsent: dict[str, tuple[Problem, object]] = {}
-        self._states: TTLCache[str, object] = TTLCache(MAX_REMEMBERED, REPORT_AGAIN_S)  # when last reported
+        # By key, the state in which each problem was last reported.
+        self._states: TTLCache[str, object] = TTLCache(MAX_REMEMBERED, REPORT_AGAIN_S)
         self._misses_reported = 0  # since the last report of calls
         self._last = Stats.of({})
         self._last_at: float | None = None
@@ -50,7 +52,7 @@ class Reporter:
         """Returns what `Source.report_misses` does. If that raises, the misses wait for the next call."""
         for _ in range(len(self._noted)):
             problem, state = self._noted.popleft()
-            if self._states.get(problem.key, self) != state:
+            if self._states.get(problem.key, _NOT_REPORTED) != state:
                 self._unsent[problem.key] = (problem, state)
         for key in take(max(len(self._unsent) - MAX_REMEMBERED, 0), self._unsent):
             del self._unsent[key]

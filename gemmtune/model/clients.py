@@ -8,7 +8,8 @@ from pydantic import AwareDatetime, Field
 
 from gemmtune.model.value import INT64_MAX, BigCount, Count, Label, Value
 
-# A client reports at least this often, also with nothing to count. After three silent turns it is not live.
+# A client reports at least this often, even with nothing to count.
+# One that has missed three reports no longer counts as live.
 HEARTBEAT_S = 300
 MAX_REASONS = 16
 

@@ -77,7 +77,9 @@ class PrunedTarget(Value):
 
 class Pruned(Value):
     targets: tuple[PrunedTarget, ...]
-    confirmation: str = Field(description="Stands for exactly this. Send it to have them removed.")
+    confirmation: str = Field(
+        description="Identifies what is listed here. Send it back to have that removed."
+    )
     done: bool
 
     @property

@@ -124,7 +124,7 @@ class Part:
         return [Entry(*row, line) for row, line in zip(self.rows(), lines, strict=True)]
 
     def rows(self, holding: int | None = None) -> Iterator[tuple[int, int, int]]:
-        """The index. If it is quickly seen that no row is `holding` that hash, nothing."""
+        """The index's rows, or none if the hash `holding` is given and occurs nowhere in the index."""
         if holding is None or holding.to_bytes(4, "little") in self.index:
             yield from _INDEX_ROW.iter_unpack(self.index)
 

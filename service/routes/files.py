@@ -10,7 +10,7 @@ from gemmtune.formats.exports import (
     Export,
     ExportOptions,
     Imported,
-    export,
+    export_backup,
     format_named,
 )
 from gemmtune.formats.readers import ReadOptions
@@ -153,9 +153,7 @@ def export_download(heavy: HeavyWork, name: str, upload: bytes, query: ExportQue
     headers = {"Content-Disposition": f'attachment; filename="{chosen.filename}"'}
     if chosen.exporter is None:
         target = service.resolve_target(query.target) if query.target else None
-        lines = export(service.database, name, target, query.options(service))
-        assert not isinstance(lines, Export)
-        return StreamedLines(lines, headers=headers)
+        return StreamedLines(export_backup(service.database, target, query.label), headers=headers)
     made = heavy.run(file_work.download, service.database, query.order(service, name, upload), query.report)
     if query.report:
         return Response(made.content, media_type="application/json")

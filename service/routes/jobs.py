@@ -13,8 +13,9 @@ from gemmtune.model.wire import DemandRequest, Items, JobRequest, RetuneRequest,
 from gemmtune.service import database_work
 from gemmtune.service.heavy_work import Heavy
 from gemmtune.service.routes.paging import Limit, Paging
-from gemmtune.service.routing import Caller, Served, guarded_router, hung_up
+from gemmtune.service.routing import Caller, Served, guarded_router
 from gemmtune.service.spellings import RawBody, as_meant_for
+from gemmtune.service.streaming import hung_up
 
 watching = guarded_router("read", tags=["jobs"])
 submitting = guarded_router("submit", tags=["jobs"])

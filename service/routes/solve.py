@@ -9,10 +9,11 @@ from gemmtune.model.wire import Answer, Answers, BatchRequest, SolveOptions, Sol
 from gemmtune.service.errors import HttpError
 from gemmtune.service.features import declared_by, for_own_problem
 from gemmtune.service.response_cache import CachedHit, Generation
-from gemmtune.service.routing import RawJsonRoute, guarded_router, hung_up, state_of
+from gemmtune.service.routing import RawJsonRoute, guarded_router, state_of
 from gemmtune.service.solver import Inquiry, Solver
 from gemmtune.service.spellings import as_meant_for
 from gemmtune.service.state import ServiceState
+from gemmtune.service.streaming import hung_up
 
 # Every sensible request is smaller; padded ones must not push the others out of memory.
 _MAX_CACHED_REQUEST_BYTES = 4096

@@ -1,6 +1,7 @@
 """Single options that belong to no one group."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
 from typer import BadParameter, Option
 
@@ -8,27 +9,24 @@ from gemmtune.errors import GemmtuneError
 from gemmtune.model.labels import check_label
 from gemmtune.units import parse_bytes, parse_duration_s
 
-
-def _size_in_bytes(text: str) -> int:
-    try:
-        return parse_bytes(str(text))
-    except ValueError as error:
-        raise BadParameter(str(error)) from error
+T = TypeVar("T")
 
 
-def duration_s(text: str) -> float:
-    try:
-        return parse_duration_s(str(text))
-    except ValueError as error:
-        raise BadParameter(str(error)) from error
+def _option_parser(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Makes `parse`'s refusal a usage error, which shows the reason next to the option's name."""
+
+    def parser(text: str) -> T:
+        try:
+            return parse(str(text))
+        except (ValueError, GemmtuneError) as error:
+            raise BadParameter(str(error)) from error
+
+    return parser
 
 
-def _label_name(text: str) -> str:
-    try:
-        return check_label(text)
-    except GemmtuneError as error:
-        raise BadParameter(str(error)) from error
-
+duration_s = _option_parser(parse_duration_s)
+_size_in_bytes = _option_parser(parse_bytes)
+_label_name = _option_parser(check_label)
 
 LabelOption = Annotated[
     str | None,
