@@ -112,6 +112,12 @@ def test_a_service_hears_the_misses_of_a_process_that_had_no_time_to_tell(progra
         assert len(api.jobs.page().items) == 1
 
 
+def test_bench_says_what_comes_first_when_every_call_missed(cli, program, db):
+    only_when_tuned = ("sh", "-c", '[ "$GEMMTUNE_RUN" != 1 ] || "$@"', "sh", *program("multiply(8)"))
+    done = cli("bench", "--db", db, "--pairs", 1, "--warm-up", 0, "--", *only_when_tuned)
+    assert "no call ran a tuned kernel; `gemmtune run --record` and `gemmtune tune` come first" in done.stderr
+
+
 def test_variables_alone_do_the_same(cli, program, db, tmp_path):
     variables = {"GEMMTUNE_RUN": "1", "GEMMTUNE_DB": str(db), "GEMMTUNE_RECORD": str(tmp_path / "w.jsonl")}
     done = subprocess.run(
