@@ -11,7 +11,7 @@ from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.stream_contexts import NotPrepared
 from gemmtune.model import Problem
 from gemmtune.model.operands import operands_of
-from gemmtune.tuner.backends.protocols import Runtime
+from gemmtune.tuner.backends.protocols import Runtime, beside_captures
 from gemmtune.tuner.devices import Device
 
 # A GEMM with k = 0 runs as one on zeros with this k, for which every type has kernels.
@@ -51,7 +51,7 @@ def _launch_with_temporaries(
     if runtime.is_capturing(stream):
         raise NotPrepared("a GEMM on host arrays, or with k = 0, cannot be captured in a graph")
     specs = operands_of(problem)
-    with ExitStack() as cleanup:
+    with beside_captures(runtime), ExitStack() as cleanup:
         temporaries = _Temporaries(runtime, stream, cleanup)
         for name in to_copy:
             if not (name == "c" and problem.in_place):

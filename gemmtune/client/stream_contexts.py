@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from cachetools import FIFOCache
 
 from gemmtune.client.prepared import PreparedGemm
-from gemmtune.errors import GemmtuneError, LibraryError
+from gemmtune.errors import GemmtuneError
 from gemmtune.model import Settings
-from gemmtune.tuner.backends.protocols import Runtime, on_device
+from gemmtune.tuner.backends.protocols import Runtime, beside_captures, on_device
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.providers import Providers
 
@@ -56,9 +56,10 @@ class StreamContext:
     def close(self) -> None:
         while self.prepared:
             self.prepared.popitem()
-        if self.workspace:
-            self._runtime.free(self.workspace)
-        self.providers.close()
+        with beside_captures(self._runtime):
+            if self.workspace:
+                self._runtime.free(self.workspace)
+            self.providers.close()
 
 
 # Captured graphs point to these contexts' memory, and nothing tells us when the last graph is destroyed.
@@ -73,7 +74,7 @@ class _ThreadLife:
 
 
 def _disown(thread: int, owned: dict[_Key, StreamContext], unowned: dict[_Key, StreamContext]) -> None:
-    """Frees nothing: a thread may end while another captures a graph, which freeing would break."""
+    """Frees nothing: that waits for the device, and the thread's local state is already half gone."""
     for key, context in owned.copy().items():
         # What a graph points to stays until `release` or `close` says that the graph is gone.
         if key[0] == thread and not context.captured:
@@ -89,7 +90,8 @@ class StreamContexts:
 
     def __init__(self, device: Device, runtime: Runtime, workspace_bytes: int | None) -> None:
         self.runtime = runtime
-        self._providers = Providers(device, runtime)
+        with beside_captures(runtime):
+            self._providers = Providers(device, runtime)
         self.target = self._providers.lt.target
         self.workspace_bytes = Settings(workspace_bytes=workspace_bytes).workspace_on(self.target)
         self._contexts: dict[_Key, StreamContext] = {}
@@ -134,7 +136,7 @@ class StreamContexts:
     def close(self, *, graphs_destroyed: bool) -> None:
         for stream in {stream for _, stream in self._all()}:
             self.release(stream, graphs_destroyed=graphs_destroyed)
-        with on_device(self.runtime):
+        with on_device(self.runtime), beside_captures(self.runtime):
             while self._spares:
                 self._spares.pop().close()
             self._providers.close()
@@ -162,16 +164,9 @@ class StreamContexts:
         """Called before a launch outside a capture, which is when `_open` may allocate too."""
         if self.runtime.is_capturing(0):
             return
-        keys = list(self._unowned)[:-MAX_UNOWNED]
-        surplus = [context for key in keys if (context := self._unowned.pop(key, None))]
-        try:
-            # Their work may still be queued, on streams that the application may have destroyed.
-            self.runtime.synchronize_device()
-        except LibraryError:  # as during another thread's capture; this launch must not fail for it
-            for context in surplus:
-                context.captured = True  # nothing says that it is idle, so it is kept like a graph's
-        for context in surplus:
-            self._discard(context, graphs_destroyed=False)
+        for key in list(self._unowned)[:-MAX_UNOWNED]:
+            if context := self._unowned.pop(key, None):
+                self._discard(context, graphs_destroyed=False)
 
     def _discard(self, context: StreamContext, *, graphs_destroyed: bool) -> None:
         self.other_counts.update(context.counts)
@@ -189,11 +184,12 @@ class StreamContexts:
             ) from None
 
     def _open(self, *, with_workspace: bool) -> StreamContext:
-        context = StreamContext(self.runtime, self._providers.open_another(), self.workspace_bytes)
-        if with_workspace and self.workspace_bytes:
-            try:
-                context.workspace = self.runtime.allocate(self.workspace_bytes)
-            except GemmtuneError:
-                context.close()
-                raise
+        with beside_captures(self.runtime):
+            context = StreamContext(self.runtime, self._providers.open_another(), self.workspace_bytes)
+            if with_workspace and self.workspace_bytes:
+                try:
+                    context.workspace = self.runtime.allocate(self.workspace_bytes)
+                except GemmtuneError:
+                    context.close()
+                    raise
         return context

@@ -16,7 +16,6 @@ THREADS = MAX_UNOWNED + 3
 def events(monkeypatch):
     seen, close = [], StreamContext.close
     monkeypatch.setattr(StreamContext, "close", lambda context: (seen.append("free"), close(context)))
-    monkeypatch.setattr(HostRuntime, "synchronize_device", lambda _: seen.append("wait"))
     return seen
 
 
@@ -27,7 +26,7 @@ def in_threads_that_end(work):
         return list(pool.map(lambda _: (work(), together.wait())[0], range(THREADS)))
 
 
-def test_all_but_a_few_are_freed_at_the_next_call_after_their_work_has_run(client_with, events):
+def test_all_but_a_few_are_freed_at_the_next_call(client_with, events):
     client = client_with(tuned())
     in_threads_that_end(lambda: run_layer(client))
     assert events == []
@@ -35,7 +34,7 @@ def test_all_but_a_few_are_freed_at_the_next_call_after_their_work_has_run(clien
     run_layer(client)
     run_layer(client)
 
-    assert events == ["wait", "free", "free", "free"]
+    assert events == ["free"] * 3
     assert client.stats().hits == THREADS + 2
     client.close()
     assert events.count("free") == THREADS + 2  # this thread's and the spare too

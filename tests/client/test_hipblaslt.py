@@ -5,7 +5,7 @@ import logging
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from threading import Barrier
 
@@ -20,6 +20,7 @@ from gemmtune.client.snapshot_files import (
 )
 from gemmtune.client.stream_contexts import MAX_UNOWNED
 from gemmtune.model.snapshot import Snapshot
+from gemmtune.tuner.backends.hipblaslt.status import call
 from gemmtune.tuner.confirmation import examine
 from gemmtune.tuner.devices import Device, open_library
 from tests.client.cpu import assert_close, random
@@ -215,12 +216,24 @@ def test_capture_allocates_nothing_and_closing_frees_all_that_no_graph_points_to
     assert on_old(capture_and_close, saved(tmp_path, on_old(pick_a_winner)[0])) == [1, 1, 3, 2, 1]
 
 
-def work_in_threads_that_end(source):
+@contextmanager
+def capturing_as_pytorch_does():
+    """No thread may allocate in this mode, and the null stream does not give the capture away."""
+    from rocm.bindings import hip
+
+    stream = call(hip.hipStreamCreateWithFlags, hip.hipStreamNonBlocking)
+    call(hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeGlobal)
+    yield
+    assert hip.hipMalloc(1)[0] == hip.hipError_t.hipErrorStreamCaptureUnsupported  # our mode was put back
+    call(hip.hipStreamEndCapture, stream)
+
+
+def work_in_threads_that_end(source, surroundings):
     """The workspaces that are held once the threads have ended, and after another thread's call."""
     threads = MAX_UNOWNED + 2
     with closing(open_library(Device("hip"))) as library:
         at_first, together = library.runtime.memory_bytes()[0], Barrier(threads)
-        with Client(source, workspace="1GiB") as client:
+        with surroundings(), Client(source, workspace="1GiB") as client:
             client.linear(X, WEIGHT)
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(lambda _: (client.linear(X, WEIGHT), together.wait()), range(threads)))
@@ -229,6 +242,7 @@ def work_in_threads_that_end(source):
             return before, (at_first - library.runtime.memory_bytes()[0]) >> 30
 
 
-def test_the_workspaces_of_finished_threads_are_freed(on_old, tmp_path):
-    before, after = on_old(work_in_threads_that_end, saved(tmp_path, on_old(pick_a_winner)[0]))
+@pytest.mark.parametrize("surroundings", [nullcontext, capturing_as_pytorch_does])
+def test_the_workspaces_of_finished_threads_are_freed(on_old, tmp_path, surroundings):
+    before, after = on_old(work_in_threads_that_end, saved(tmp_path, on_old(pick_a_winner)[0]), surroundings)
     assert before - after == 2

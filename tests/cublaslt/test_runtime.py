@@ -4,8 +4,10 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
+from cuda.bindings.driver import CUstreamCaptureMode
 
 from gemmtune.errors import LibraryError, OutOfMemory
+from gemmtune.tuner.backends.protocols import beside_captures
 from tests.cublaslt.common import LAYER, LAYER_NAME, config_of, driver_fails
 from tests.cublaslt.fake.machine import machine
 from tests.cublaslt.fake.recordings import recording
@@ -84,8 +86,7 @@ def test_the_default_stream_counts_as_captured_when_the_driver_refuses_to_say(li
         assert library.runtime.is_capturing(0)
 
 
-def test_the_whole_device_can_be_waited_for_but_not_during_a_capture(library):
-    runtime = library.runtime
-    runtime.synchronize_device()
-    with new_stream(runtime) as stream, pytest.raises(LibraryError):
-        runtime.capture(stream, runtime.synchronize_device)
+def test_the_threads_capture_mode_is_relaxed_and_put_back(library):
+    with beside_captures(library.runtime):
+        assert machine.thread.capture_mode == CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    assert machine.thread.capture_mode == CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL

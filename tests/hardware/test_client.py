@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
 import pytest
 
 from gemmtune import Client
 from gemmtune.client import BadOperand
+from gemmtune.client.stream_contexts import MAX_UNOWNED
 from tests.hardware.architectures import FP8_ROWS, FP8_SCALAR, expected_of
 from tests.support.tuned_gpu import DOWN, HIDDEN, TOKENS, UP, WIDTH, assert_near
 
@@ -118,6 +120,63 @@ def test_a_graph_needs_no_warm_up_on_its_stream_and_outlives_the_client(client, 
     x.normal_()
     graph.replay()
     assert_near(out, x.double() @ weight.double().T)
+
+
+@pytest.mark.parametrize("mode", ["global", "thread_local"])
+def test_threads_come_and_go_while_another_captures(client, torch, random, mode):
+    threads, graph = MAX_UNOWNED + 4, torch.cuda.CUDAGraph()
+    x, weight, outs = random(TOKENS, HIDDEN), random(WIDTH, HIDDEN), random(threads + 2, TOKENS, WIDTH)
+    streams, together = [torch.cuda.Stream() for _ in range(threads + 1)], Barrier(threads)
+
+    def work(index):
+        client.linear(x, weight, out=outs[index], stream=streams[index])
+
+    with torch.cuda.graph(graph, capture_error_mode=mode):
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda index: (work(index), together.wait()), range(threads)))
+        with ThreadPoolExecutor(1) as pool:  # this call frees what the others have left
+            pool.submit(work, threads).result()
+        client.linear(x, weight, out=outs[-1])
+    graph.replay()
+    torch.cuda.synchronize()
+    for out in outs:
+        assert_near(out, x.double() @ weight.double().T)
+
+
+def test_a_finished_threads_workspace_is_freed_only_after_its_work(gpu, tuned_db, torch, random):
+    threads, large = MAX_UNOWNED + 4, random(8192, 8192)
+    x, weight, outs = random(TOKENS, HIDDEN), random(WIDTH, HIDDEN), random(threads + 1, TOKENS, WIDTH)
+    stream, together = torch.cuda.Stream(), Barrier(threads)
+    torch.cuda.synchronize()
+
+    def work(index):
+        client.linear(x, weight, out=outs[index], stream=stream)
+        together.wait()
+        with torch.cuda.stream(stream):
+            for _ in range(50):  # keeps the stream busy until long after the thread has ended
+                large.mul_(1).sin_()
+        client.linear(x, weight, out=outs[index], stream=stream)
+
+    with Client(tuned_db, device=gpu, workspace="1GiB") as client:
+        client.linear(x, weight, out=outs[-1])
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, range(threads)))
+        assert not stream.query()
+        free_bytes = torch.cuda.mem_get_info()[0]
+        client.linear(x, weight, out=outs[-1])
+        assert stream.query()
+        assert (torch.cuda.mem_get_info()[0] - free_bytes) >> 30 == 4
+    for out in outs:
+        assert_near(out, x.double() @ weight.double().T)
+
+
+def test_a_client_starts_from_its_local_copy_with_the_service_down(gpu, tuned_db, start_server, random):
+    server, x, weight = start_server(db=tuned_db), random(TOKENS, HIDDEN), random(WIDTH, HIDDEN)
+    Client(server.url, device=gpu).close()
+    server.stop()
+    with Client(server.url, device=gpu, timeout_s=1) as client:
+        assert_near(client.linear(x, weight), x.double() @ weight.double().T)
+        assert client.stats().hits == 1
 
 
 def test_closing_gives_the_memory_back(gpu, tuned_db, torch, random):

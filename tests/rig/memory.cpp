@@ -126,6 +126,7 @@ std::shared_ptr<Input> hold(Range range) {
 hipError_t allocate(void** pointer, size_t size, int device) {
     std::lock_guard guard(lock);
     *pointer = nullptr;
+    if (is_barred_by_capture()) return fail(hipErrorStreamCaptureUnsupported);
     if (!size) return hipSuccess;
     if (device != HOST && size > free_bytes()) return fail(hipErrorOutOfMemory);
     // Pages cost nothing until they are written.
@@ -178,6 +179,7 @@ hipError_t hipMallocManaged(void** pointer, size_t size, unsigned) { return allo
 hipError_t hipHostFree(void* pointer) { return hipFree(pointer); }
 
 hipError_t hipFree(void* pointer) {
+    if (is_barred_by_capture()) return fail(hipErrorStreamCaptureUnsupported);
     std::lock_guard guard(lock);
     auto block = blocks.find((char*)pointer);
     if (block == blocks.end()) return pointer ? fail(hipErrorInvalidValue) : hipSuccess;

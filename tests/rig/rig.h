@@ -57,6 +57,7 @@ struct LaunchRules {
 // runtime.cpp
 hipError_t fail(hipError_t error);  // remembers it for hipGetLastError
 int current_device();
+bool is_barred_by_capture();  // whether a capture on any thread forbids this one to allocate or free
 void submit(hipStream_t stream, std::function<void()> work);  // runs at once, unless it is being captured
 void set_launch_rules(LaunchRules rules);                     // on this thread
 void trace(const char* call, hipStream_t stream);             // adds a line to FAKEHIP_TRACE

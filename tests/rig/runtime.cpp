@@ -20,7 +20,7 @@ using Work = std::function<void()>;
 using WallClock = std::chrono::steady_clock;
 struct ihipGraph { std::vector<Work> nodes; };
 struct hipGraphExec { std::vector<Work> nodes; };
-struct ihipStream_t { bool is_blocking; ihipGraph* capture = nullptr; };
+struct ihipStream_t { bool is_blocking; ihipGraph* capture = nullptr; bool captures_globally = false; };
 struct ihipEvent_t { uint64_t ns = 0; bool recorded = false; WallClock::time_point reached_at; };
 struct ihipModuleSymbol_t { std::string name; };
 
@@ -28,7 +28,8 @@ namespace {
 std::atomic<uint64_t> clock_ns;
 std::atomic<double> slowdown{1};
 std::atomic<WallClock::time_point> busy_until;  // stays in the past without FAKEHIP_PACE
-std::atomic<int> blocking_captures;
+std::atomic<int> blocking_captures, global_captures;
+thread_local hipStreamCaptureMode capture_mode = hipStreamCaptureModeGlobal;
 thread_local int selected_device;
 thread_local hipError_t last_error;
 thread_local LaunchRules launch_rules;
@@ -97,6 +98,7 @@ bool capturing(hipStream_t stream) { return stream && stream->capture; }
 
 hipError_t rig::fail(hipError_t error) { return last_error = error; }
 int rig::current_device() { return selected_device; }
+bool rig::is_barred_by_capture() { return global_captures && capture_mode == hipStreamCaptureModeGlobal; }
 void rig::set_launch_rules(LaunchRules rules) { launch_rules = rules; }
 void rig::submit(hipStream_t stream, Work work) {
     if (capturing(stream)) stream->capture->nodes.push_back(std::move(work));
@@ -119,6 +121,7 @@ const char* hipGetErrorName(hipError_t error) { return error ? "hipErrorStandIn"
 const char* hipGetErrorString(hipError_t error) { return hipGetErrorName(error); }
 
 hipError_t hipDeviceSynchronize() {
+    if (global_captures) return fail(hipErrorStreamCaptureUnsupported);
     trace("synchronize_device", nullptr);
     return wait_until(busy_until);
 }
@@ -213,11 +216,13 @@ hipError_t hipEventElapsedTime(float* ms, hipEvent_t start, hipEvent_t stop) {
 }
 
 // Graphs
-hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
     if (!stream) return fail(hipErrorStreamCaptureUnsupported);
     if (stream->capture) return fail(hipErrorIllegalState);
     stream->capture = new ihipGraph;
     blocking_captures += stream->is_blocking;
+    stream->captures_globally = mode == hipStreamCaptureModeGlobal;
+    global_captures += stream->captures_globally;
     return hipSuccess;
 }
 
@@ -225,6 +230,12 @@ hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {
     if (!capturing(stream)) return fail(hipErrorIllegalState);
     *graph = std::exchange(stream->capture, nullptr);
     blocking_captures -= stream->is_blocking;
+    global_captures -= stream->captures_globally;
+    return hipSuccess;
+}
+
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
+    std::swap(*mode, capture_mode);
     return hipSuccess;
 }
 

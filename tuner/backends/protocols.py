@@ -13,6 +13,8 @@ from typing import Protocol
 from gemmtune.model import Problem, Solution, Target
 from gemmtune.tuner.space import Space
 
+RELAXED_CAPTURE_MODE = 2  # in CUDA and in HIP
+
 
 class Runtime(Protocol):
     """Memory, streams, events and graphs of one device. Calls need that device to be current."""
@@ -33,7 +35,8 @@ class Runtime(Protocol):
     def allocate(self, size_bytes: int) -> int:
         """At least 256-byte aligned. Raises OutOfMemory."""
 
-    def free(self, pointer: int) -> None: ...
+    def free(self, pointer: int) -> None:
+        """Waits for the work of all streams, destroyed ones included."""
 
     def copy(self, to: int, source: int, size_bytes: int, stream: int) -> None:
         """Queue a copy. Either side may be host memory, which must live until the stream is synchronized."""
@@ -46,10 +49,10 @@ class Runtime(Protocol):
 
     def synchronize(self, stream: int) -> None: ...
 
-    def synchronize_device(self) -> None:
-        """Wait for the work of all streams, destroyed ones included."""
-
     def is_capturing(self, stream: int) -> bool: ...
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        """Set which calls the calling thread may make while graphs are captured; return the mode before."""
 
     def create_event(self) -> int: ...
 
@@ -76,6 +79,19 @@ def on_device(runtime: Runtime) -> Iterator[None]:
         yield
     finally:
         runtime.select(before)
+
+
+@contextmanager
+def beside_captures(runtime: Runtime) -> Iterator[None]:
+    """Within the block, the calling thread may allocate and free while another thread captures a graph.
+
+    Otherwise the call would fail, and so would that capture. No mode allows waiting for the whole device.
+    """
+    before = runtime.exchange_capture_mode(RELAXED_CAPTURE_MODE)
+    try:
+        yield
+    finally:
+        runtime.exchange_capture_mode(before)
 
 
 class Kernel(Protocol):

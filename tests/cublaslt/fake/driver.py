@@ -148,11 +148,6 @@ def cuStreamSynchronize(stream):
 
 
 @_needs_context
-def cuCtxSynchronize():
-    return (_Result.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED if machine.captures else _OK,)
-
-
-@_needs_context
 def cuEventCreate(flags):
     return _OK, real.CUevent(machine.create("event", {}))
 
@@ -182,6 +177,11 @@ def cuStreamBeginCapture(stream, mode):
         return (_Result.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,)
     machine.captures[int(stream)] = []
     return (_OK,)
+
+
+def cuThreadExchangeStreamCaptureMode(mode):
+    before, machine.thread.capture_mode = machine.thread.capture_mode, int(mode)
+    return _OK, real.CUstreamCaptureMode(before)
 
 
 def cuStreamIsCapturing(stream):

@@ -16,6 +16,7 @@ class IllegalAddress(Exception):
 
 class _Thread(threading.local):
     device = None
+    capture_mode = 0
 
 
 class Machine:

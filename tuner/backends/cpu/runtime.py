@@ -57,11 +57,11 @@ class HostRuntime:
     def synchronize(self, stream: int) -> None:
         """Nothing is ever pending."""
 
-    def synchronize_device(self) -> None:
-        """Nothing is ever pending."""
-
     def is_capturing(self, stream: int) -> bool:
         return False
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        return mode
 
     def create_event(self) -> int:
         return next(self._ids)

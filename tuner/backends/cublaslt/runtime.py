@@ -67,13 +67,13 @@ class CudaRuntime:
     def synchronize(self, stream: int) -> None:
         ok(driver.cuStreamSynchronize(stream))
 
-    def synchronize_device(self) -> None:
-        ok(driver.cuCtxSynchronize())
-
     def is_capturing(self, stream: int) -> bool:
         status, capture = driver.cuStreamIsCapturing(stream)
         # The legacy stream answers with an error while a blocking stream is being captured.
         return bool(status or capture != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        return int(ok(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode(mode))))
 
     def create_event(self) -> int:
         return int(ok(driver.cuEventCreate(0)))

@@ -1,5 +1,6 @@
 """Memory, streams, events and graphs of an AMD GPU."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -7,6 +8,7 @@ from rocm.bindings import hip
 
 from gemmtune.errors import DeviceUnavailable, LibraryError
 from gemmtune.tuner.backends.hipblaslt.device_names import derive_name, is_generic
+from gemmtune.tuner.backends.hipblaslt.loader import load
 from gemmtune.tuner.backends.hipblaslt.status import call, failure
 
 # HIP reports only the L2 cache. These are the largest Infinity Caches sold with each architecture.
@@ -96,9 +98,6 @@ class HipRuntime:
     def synchronize(self, stream: int) -> None:
         call(hip.hipStreamSynchronize, stream)
 
-    def synchronize_device(self) -> None:
-        call(hip.hipDeviceSynchronize)
-
     def is_capturing(self, stream: int) -> bool:
         if not self._reports_capture:
             return False
@@ -110,6 +109,13 @@ class HipRuntime:
         if status:
             raise failure("hipStreamIsCapturing", status)
         return bool(capture)
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        # hip-python's function takes no argument, so it can read the mode but not choose one.
+        exchanged = ctypes.c_int(mode)
+        if status := load().library.hipThreadExchangeStreamCaptureMode(ctypes.byref(exchanged)):
+            raise failure("hipThreadExchangeStreamCaptureMode", hip.hipError_t(status))
+        return exchanged.value
 
     def create_event(self) -> int:
         return int(call(hip.hipEventCreate))
