@@ -12,7 +12,7 @@ from pathlib import Path
 from zlib_ng import zlib_ng
 
 from gemmtune.atomic import write_atomically
-from gemmtune.client.snapshot_files import read_snapshot_or_warn
+from gemmtune.client.snapshot_files import DamagedSnapshot, read_snapshot
 from gemmtune.client.stats import WarningLog
 from gemmtune.errors import NotUnderstood
 from gemmtune.model.snapshot import Snapshot
@@ -41,7 +41,11 @@ class LocalCopy:
         path = self._folder.parent.with_suffix(".jsonl")
         if self._folder.exists() or not path.exists():
             return None
-        return read_snapshot_or_warn(path, self._warnings)
+        try:
+            return read_snapshot(path)
+        except DamagedSnapshot as error:
+            self._warnings.warn_once("damaged", f"{error}; going on without it")
+            return Snapshot()
 
     def write(self, snapshot: Snapshot) -> None:
         wanted = {

@@ -1,9 +1,10 @@
 """How a client is set up: arguments first, then GEMMTUNE_* variables, then defaults."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gemmtune.errors import GemmtuneError
@@ -11,6 +12,8 @@ from gemmtune.model import explain
 from gemmtune.units import parse_bytes
 
 Bytes = Annotated[int, BeforeValidator(lambda size: parse_bytes(str(size)))]
+# A process may change its folder later.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]
 Variables = TypeVar("Variables", bound=BaseSettings)
 
 
@@ -24,7 +27,7 @@ class Options(BaseSettings):
     token: str | None = Field(default=None, repr=False)
     device: str = "auto"
     workspace: Bytes | None = None
-    pin: bool | Path = Field(default=False, union_mode="left_to_right")
+    pin: bool | AbsolutePath = Field(default=False, union_mode="left_to_right")
     refresh_s: float = Field(default=30.0, gt=0, le=86_400)
     timeout_s: float = Field(default=2.0, ge=0, le=86_400)
     borrow: bool = False

@@ -1,6 +1,7 @@
 """Keeping a client's index current and sending its reports, on a thread that no GEMM waits for."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from gemmtune.client.local_copy import LocalCopy
 from gemmtune.client.options import Options
+from gemmtune.client.pin_file import shared_pin
 from gemmtune.client.reporter import REPORT_AGAIN_S, Reporter
 from gemmtune.client.result_index import ResultIndex
-from gemmtune.client.snapshot_files import shared_pin
+from gemmtune.client.snapshot_files import DamagedSnapshot
 from gemmtune.client.sources import Source
 from gemmtune.client.stats import Stats, WarningLog
 from gemmtune.client.waiting import in_background, silence
@@ -24,6 +26,7 @@ from gemmtune.units import counted
 
 REPORT_EVERY_S = 1.0
 REPORT_CALLS_EVERY_S = 30.0
+LOOK_FOR_PIN_EVERY_S = 0.5
 
 _log = logging.getLogger(__name__)
 # A forked child keeps its parent's sources here. Garbage-collecting one would close the parent's sockets.
@@ -50,7 +53,8 @@ class Refresher:
         self.index = ResultIndex(Snapshot(), target, self._warn_of_skipped)
         self.version = object()
         self.error: str | None = None
-        self._pinned = False
+        self._pinned = False  # nothing is fetched any more
+        self._unread_pin = options.pin if isinstance(options.pin, Path) else None
         self._refreshes = 0  # that the source has answered
         self._solved: list[Result] = []  # by `wait_for`, since the last refresh began
         self._source = connect() if connect else None
@@ -60,13 +64,13 @@ class Refresher:
 
     def start(self) -> None:
         """Load the first snapshot. If that takes too long, it is used when it comes."""
-        pin = self._options.pin
         if self._source is None:
             return
-        if not (isinstance(pin, Path) and pin.exists()):
-            self._load(self._source)
         self._pin_if_possible()
-        if pin and not self._pinned:
+        if not self._pinned:
+            self._load(self._source)
+            self._pin_if_possible()
+        if self._options.pin and not self._pinned:
             why = "the results could not be fetched in time, so other ranks may run other kernels"
             self._warnings.warn_once("unpinned", f"not pinned yet: {why} until they are")
         self.keep_running()
@@ -75,6 +79,8 @@ class Refresher:
         """Start the thread if there is none, as after a fork."""
         if self._connect is not None and self._unstarted.acquire(blocking=False):
             self._thread.start()
+            if self._unread_pin:
+                in_background(self._await_pin)
 
     def invalidate_prepared(self) -> None:
         self.version = object()
@@ -208,17 +214,33 @@ class Refresher:
 
     def _pin_if_possible(self) -> None:
         """That takes a fetch that succeeded, or another rank's file. A local copy may be far out of date."""
-        pin = self._options.pin
-        if not pin:
+        if not self._options.pin:
             return
         with self._pinning:
-            if self._pinned or not (self._refreshes or (isinstance(pin, Path) and pin.exists())):
-                return
+            path = self._unread_pin
             with self._swapping:
-                self._pinned = True
-            if isinstance(pin, Path):
-                self.index = self._indexed(shared_pin(pin, self.index.snapshot, self._warnings))
-                self.invalidate_prepared()
+                own = self.index.snapshot if self._refreshes and not self._pinned else None
+                self._pinned |= bool(self._refreshes or (path and os.path.exists(path)))
+            if self._pinned and path:
+                self._read_pin(path, own)
+
+    def _read_pin(self, path: Path, own: Snapshot | None) -> None:
+        try:
+            snapshot = shared_pin(path, own, self._warnings)
+            self._unread_pin = self.error = None
+        except DamagedSnapshot as error:  # the defaults are the same on every rank
+            snapshot, self.error = Snapshot(), str(error)
+            self._warnings.warn_once("damaged pin", f"{error}; running the defaults until it can be read")
+        self.index = self._indexed(snapshot)
+        self.invalidate_prepared()
+
+    def _await_pin(self) -> None:
+        """It has a thread of its own, since a silent service holds the other up for a minute at a time."""
+        # Looking for the file is cheap, but reading a damaged one again is not.
+        while self._unread_pin and not self._stop.wait(
+            self._options.refresh_s if self._pinned else LOOK_FOR_PIN_EVERY_S
+        ):
+            self._pin_if_possible()
 
     def _adopt(self, snapshot: Snapshot, solved: Sequence[Result] = ()) -> None:
         with self._swapping:
@@ -239,8 +261,6 @@ class Refresher:
         refresh_at, look_again_at, misses_at, calls_at = began + refresh_s, began + REPORT_AGAIN_S, 0.0, 0.0
         while not self._stop.wait(min(REPORT_EVERY_S, max(refresh_at - time.monotonic(), 0))):
             if time.monotonic() >= refresh_at:
-                with self._never_raising():
-                    self._pin_if_possible()
                 if not self._pinned:
                     self._fetch()
                 refresh_at = time.monotonic() + refresh_s
@@ -287,7 +307,7 @@ class Refresher:
             self._fail(str(error) or repr(error))
 
     def _fail(self, why: str) -> None:
-        if self._stop.is_set():
+        if self._stop.is_set() or self._pinned:
             return
         self.error = why
         self._warnings.warn_once("source", f"{why}; running on with the {self.index.size} result(s) at hand")

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import struct
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,7 +12,6 @@ from pathlib import Path
 from more_itertools import intersperse
 
 from gemmtune.atomic import write_atomically
-from gemmtune.client.stats import WarningLog
 from gemmtune.errors import GemmtuneError, NotUnderstood
 from gemmtune.model import StoredResult, Value, explain
 from gemmtune.model.compatibility import parse
@@ -77,37 +74,6 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> None:
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, (line + b"\n" for line in chain([header.model_dump_json().encode()], lines())))
-
-
-def shared_pin(path: Path, own: Snapshot, warnings: WarningLog) -> Snapshot:
-    """What all ranks that name this file run. The first of them writes its `own` snapshot there."""
-    try:
-        if not path.exists():
-            write_snapshot_unless_present(own, path)
-    except OSError as error:
-        warnings.warn_once("pin", f"cannot write {path} ({error}), so other ranks may run other kernels")
-        return own
-    return read_snapshot_or_warn(path, warnings)
-
-
-def read_snapshot_or_warn(path: Path, warnings: WarningLog) -> Snapshot:
-    """A damaged file gives a warning and an empty snapshot."""
-    try:
-        return read_snapshot(path)
-    except DamagedSnapshot as error:
-        warnings.warn_once("damaged", f"{error}; going on without it")
-        return Snapshot()
-
-
-def write_snapshot_unless_present(snapshot: Snapshot, path: Path) -> None:
-    """Of several processes that try at once, the first wins."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    write_snapshot(snapshot, draft)
-    try:
-        with suppress(FileExistsError):
-            os.link(draft, path)
-    finally:
-        draft.unlink()
 
 
 def _read_indexed(path: Path) -> Snapshot | None:

@@ -15,10 +15,8 @@ from gemmtune.cache import Database
 from gemmtune.cache.schema import results
 from gemmtune.client import refresher
 from gemmtune.client.api import Api
-from gemmtune.client.snapshot_files import (
-    read_snapshot,
-    write_snapshot_unless_present,
-)
+from gemmtune.client.pin_file import write_snapshot_unless_present
+from gemmtune.client.snapshot_files import read_snapshot
 from gemmtune.model import Timing
 from gemmtune.model.snapshot import Snapshot
 from tests.cache.helpers import execute
@@ -213,6 +211,30 @@ def test_ranks_that_share_a_pin_run_the_same_kernels_whatever_happens_later(loca
             assert client.solve(LAYER)
             assert not client.solve(layer(29), wait_s=60)
             assert client.stats().etag == first.stats().etag
+
+
+@pytest.mark.parametrize(("kept_share", "message"), [(0, "is empty"), (0.5, "cannot read")])
+def test_an_unfinished_pin_gives_the_defaults_until_it_is_whole(local, tmp_path, caplog, kept_share, message):
+    pin = tmp_path / "pin"
+    Client(local.location, pin=pin, **PATIENT).close()
+    whole = pin.read_bytes()
+    pin.write_bytes(whole[: int(len(whole) * kept_share)])
+    with Client(local.location, pin=pin, refresh_s=0.02, **PATIENT) as client:
+        assert (client.solve(LAYER), message in client.stats().error, message in caplog.text) == (None, 1, 1)
+        pin.write_bytes(whole)
+        eventually(lambda: client.solve(LAYER) and client.stats().error is None)
+
+
+def test_a_pin_that_cannot_be_looked_at_only_warns(local, tmp_path, caplog):
+    with Client(local.location, pin=tmp_path / ("long" * 100) / "pin", **PATIENT) as client:
+        assert client.solve(LAYER)
+    assert "other ranks may run other kernels" in caplog.text
+
+
+def test_a_pin_may_be_in_the_home_folder(local, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Client(local.location, pin="~/pin", **PATIENT).close()
+    assert read_snapshot(tmp_path / "pin").size
 
 
 def test_the_first_rank_to_write_a_pin_wins(tmp_path):

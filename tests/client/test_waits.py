@@ -98,10 +98,10 @@ def test_a_rank_whose_fetch_fails_writes_no_pin_and_takes_the_one_that_another_w
     local, refusing_url, tmp_path
 ):
     pin = tmp_path / "pin.jsonl"
-    with Client(refusing_url, pin=pin, device="cpu", refresh_s=0.02) as unlucky:
+    with Client(refusing_url, pin=pin, device="cpu", refresh_s=3600) as unlucky:
         assert (pin.exists(), unlucky.solve(LAYER)) == (False, None)
         Client(local, pin=pin, device="cpu").close()
-        eventually(lambda: unlucky.solve(LAYER))
+        eventually(lambda: unlucky.solve(LAYER) and unlucky.stats().error is None)
 
 
 def test_an_answer_for_too_few_problems_raises_nothing_into_the_application(caplog):
