@@ -59,18 +59,25 @@ def count_devices(kind: Kind) -> int:
 
 def find_devices(spelling: str | int = "auto") -> list[Device]:
     """The devices meant by `auto`, `all`, `cpu`, `0`, `cuda:0`, `GPU:0`, `hip:0` or a comma list."""
+    if names := parse_device_names(spelling):
+        return list(dict.fromkeys(map(_named, names)))
+    found = _gpus() or [Device("cpu")]
+    return found if str(spelling).strip().lower() == "all" else found[:1]
+
+
+def parse_device_names(spelling: str | int) -> list[re.Match[str]]:
+    """Checks a spelling without starting a driver. `auto` and `all` name no device."""
     text = str(spelling).strip().lower()
-    if text in ("auto", "all"):
-        found = _gpus() or [Device("cpu")]
-        return found if text == "all" else found[:1]
-    return list(dict.fromkeys(_named(part.strip()) for part in text.split(",")))
+    names = []
+    for part in [] if text in ("auto", "all") else map(str.strip, text.split(",")):
+        if not (part and (name := _SPELLING.fullmatch(part))):
+            raise DeviceUnavailable(f"{part!r} is not a device; use auto, all, cpu, cuda:0 or hip:0")
+        names.append(name)
+    return names
 
 
-def _named(text: str) -> Device:
-    match = _SPELLING.fullmatch(text)
-    if not text or not match:
-        raise DeviceUnavailable(f"{text!r} is not a device; use auto, all, cpu, cuda:0 or hip:0")
-    word, index = match[1], int(match[2] or 0)
+def _named(name: re.Match[str]) -> Device:
+    text, word, index = name[0], name[1], int(name[2] or 0)
     if word == "cpu":
         return Device("cpu")
     present = _of_kind("hip") if word in ("hip", "rocm") else _gpus()

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import random
 import sys
 
 
 def on_import_of_torch() -> None:
     if os.environ.get("GEMMTUNE_RUN", "").lower() in ("", "0", "false", "no", "off"):
         return
+    seeded = random.getstate()  # a library that we import draws numbers, which are the program's
     try:
         from gemmtune.integrations.torch.installation import install_from_variables
 
@@ -17,3 +19,4 @@ def on_import_of_torch() -> None:
         logging.getLogger("gemmtune.client").warning(
             "gemmtune: %s runs untuned (%s)%s", sys.executable, error, advice
         )
+    random.setstate(seeded)

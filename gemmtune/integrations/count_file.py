@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gemmtune.integrations.signal_handlers import reraise_from_handler
+
 _NUMBER = b"%19d"  # wide enough for any 64-bit count
 _LINE_END = b"}\n"
 
@@ -36,6 +38,7 @@ def lock(descriptor: int, *, alone: bool) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
     except OSError as error:  # a file system without locks has to do without
+        reraise_from_handler(error)
         return not isinstance(error, BlockingIOError)
     return True
 
@@ -74,7 +77,8 @@ class _Writer:
         """Not in a forked child, nor once a daemon has closed every descriptor and reused the numbers."""
         try:
             return self._pid == os.getpid() and os.path.samestat(os.fstat(self._overwriting), self._file)
-        except OSError:
+        except OSError as error:
+            reraise_from_handler(error)
             return False
 
     def add(self, label: bytes, calls: int) -> None:

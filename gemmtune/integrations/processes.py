@@ -17,7 +17,8 @@ _PR_SET_PDEATHSIG = 1
 # Job control is left out: the terminal stops and continues both processes by itself.
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGABRT, signal.SIGXCPU, signal.SIGPWR),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 # Another thread may take the SIGCHLD, so the command's end is also looked for this often.
 _POLL_S = 0.2

@@ -34,7 +34,7 @@ def test_a_command_that_dies_by_a_signal_is_seen_to(number, tmp_path):
 def test_signals_reach_the_command_which_decides_what_they_mean():
     code = """
 import signal, sys
-awaited = {signal.SIGUSR1, signal.SIGINT, signal.SIGTERM}
+awaited = {signal.SIGUSR1, signal.SIGINT, signal.SIGTERM, signal.SIGRTMIN}
 assert not signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 print("ready", flush=True)
 for _ in awaited:
@@ -42,7 +42,7 @@ for _ in awaited:
 sys.exit(3)"""
     with started("run", *python(code)) as process:
         assert process.stdout.readline() == "ready\n"
-        for number in (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM, signal.SIGRTMIN):
             process.send_signal(number)
             assert process.stdout.readline() == f"{number.name}\n"
         assert process.wait() == 3
@@ -128,6 +128,7 @@ def test_options_become_variables_with_absolute_paths(tmp_path):
         (["--", "./train.py"], 126, "not an executable"),
         ([], 2, "COMMAND"),
         (["--eager", "often", "--", "touch", "ran"], 2, "often"),
+        (["--device", "banana", "--", "touch", "ran"], 1, "banana"),
         (["--refresh", "-1", "--", "touch", "ran"], 1, "refresh"),
         (["--record", "train.py", "--", "touch", "ran"], 1, "other than a recording"),
         (["--record", ".", "--", "touch", "ran"], 1, "not a plain file"),

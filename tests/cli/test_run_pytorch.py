@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from importlib.util import find_spec
+from random import Random
 
 import pytest
 
@@ -14,7 +15,7 @@ from gemmtune.cache.database import Database
 from gemmtune.client.api import Api
 from tests.client.cpu import DEFAULT, LAYER, tuned
 from tests.support import lacking
-from tests.support.cli import run_gemmtune
+from tests.support.cli import GEMMTUNE, run_gemmtune
 from tests.support.waiting import eventually
 
 PRELUDE = """
@@ -116,6 +117,20 @@ def test_bench_says_what_comes_first_when_every_call_missed(cli, program, db):
     only_when_tuned = ("sh", "-c", '[ "$GEMMTUNE_RUN" != 1 ] || "$@"', "sh", *program("multiply(8)"))
     done = cli("bench", "--db", db, "--pairs", 1, "--warm-up", 0, "--", *only_when_tuned)
     assert "no call ran a tuned kernel; `gemmtune run --record` and `gemmtune tune` come first" in done.stderr
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_forked_worker_is_counted_to_its_end_and_a_seed_holds(program, db, by_command):
+    python, script = program("""
+print(random.random())
+worker = multiprocessing.get_context("fork").Process(target=multiply, args=[5, 1500])
+worker.start(), worker.join()""")
+    script.write_text(f"import random; random.seed(0)\n{script.read_text()}")
+    variables = {**os.environ, "GEMMTUNE_RUN": "1", "GEMMTUNE_DB": str(db), "GEMMTUNE_EAGER": "always"}
+    command = [*((*GEMMTUNE, "run", "--") if by_command else ()), python, script]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+    assert done.stderr.count("1,500 ran a tuned kernel") == 1
+    assert float(done.stdout) == Random(0).random()
 
 
 def test_variables_alone_do_the_same(cli, program, db, tmp_path):

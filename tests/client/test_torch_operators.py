@@ -1,11 +1,13 @@
 """`install`: every product is reached at PyTorch's operators."""
 
+import os
 import signal
 import sys
 import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 from functools import partial
 from importlib.util import find_spec
 from unittest import mock
@@ -170,6 +172,7 @@ def test_the_unusual_goes_to_pytorch_and_is_counted_by_kind(client_with, launche
     x, weight = torch.randn(5, 12), torch.randn(7, 12)
     calls = [
         lambda: x.to_sparse() @ weight.T,
+        lambda: torch.sparse.mm(x.to_sparse(), weight.T.to_sparse()),
         lambda: x.long() @ weight.T.long(),
         lambda: x.cfloat() @ weight.T.cfloat().conj(),
         lambda: x[:0] @ weight.T,
@@ -209,9 +212,11 @@ def test_the_recorder_lists_what_it_cannot_look_into():
 def test_pytorch_raises_its_own_errors_and_those_calls_do_not_count(client_with, launched):
     x, weight = torch.randn(5, 12), torch.randn(7, 12)
     (freed := weight.clone()).untyped_storage().resize_(0)
+    (freed_bias := torch.randn(7)).untyped_storage().resize_(0)
     calls = [
         lambda: x @ torch.randn(11, 7),
         lambda: x @ freed.T,
+        lambda: torch.addmm(freed_bias, x, weight.T),
         lambda: torch.addmm(torch.randn(7), x, weight.T, alpha=1e300),
         lambda: x @ weight.T.double(),
         lambda: torch.addmm(torch.randn(6), x, weight.T),
@@ -308,6 +313,32 @@ def test_what_a_signal_handler_raises_reaches_the_program(install_for, monkeypat
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert total[0, 0] == 4
+
+
+@pytest.mark.parametrize("function", ["fstat", "pwrite"])
+def test_a_timeout_during_the_recording_of_a_call_reaches_the_program(tmp_path, monkeypatch, function):
+    def time_out(*_):
+        raise TimeoutError
+
+    gt.install(tmp_path / "empty.db", record=tmp_path / "workload.jsonl")
+    layer()
+    before = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(TimeoutError):  # noqa: PT012
+            patch.setattr(os, function, lambda *_: signal.raise_signal(signal.SIGUSR1))
+            layer()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_process_that_cannot_write_its_counts_is_tuned_all_the_same(
+    client_with, launched, monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setenv("GEMMTUNE_OUTCOMES_FILE", str(tmp_path / "on another machine" / "outcomes"))
+    monkeypatch.setenv("GEMMTUNE_EAGER", "ALWAYS")
+    gt.install(client_with(tuned()))
+    layer()
+    assert (launched, "left out of the summary" in caplog.text) == ([TUNED], True)
 
 
 def test_an_override_of_any_operator_holds(client_with, launched):
@@ -424,8 +455,11 @@ def test_a_step_is_compared_with_and_without_tuning(client_with, launched, monke
     run = plan.CpuPlan.run
     # A "tuned" kernel that is slow and that multiplies by 1.5.
     monkeypatch.setattr(plan.CpuPlan, "run", lambda *a: (a[0].set_scalars(1.5, 0), run(*a)))
-    monkeypatch.setattr(comparison, "_time_s", lambda step, repeats: 2.0 if step()["out"].max() > 30 else 1.0)
-    result = gt.compare(lambda: {"out": functional.dropout(layer())}, client_with(tuned()), pairs=8)
+    monkeypatch.setattr(comparison, "_time_s", lambda step, repeats: 2.0 if layer().max() > 15 else 1.0)
+    output = make_dataclass("Output", ["logits"])
+    result = gt.compare(
+        lambda: {"out": output(functional.dropout(layer()).to_sparse())}, client_with(tuned()), pairs=8
+    )
     assert (result.outcome, result.ratio, result.tuned_calls) == ("slower", pytest.approx(0.5), 1)
     assert (result.difference, result.untuned_difference) == (pytest.approx(0.5), 0)
     assert str(result).startswith("Slower with tuning: 0.500x")

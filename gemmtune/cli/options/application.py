@@ -13,6 +13,7 @@ from gemmtune.cli.options.common import AllowUnverifiedOption, WorkspaceOption
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.client.options import read_options
 from gemmtune.errors import GemmtuneError
+from gemmtune.tuner.devices import parse_device_names
 
 CommandArgument = Annotated[list[str], Argument(metavar="-- COMMAND", help="With its own arguments.")]
 
@@ -95,9 +96,10 @@ class ApplicationOptions:
         if self.no_report:
             given["report"] = 0
         options = read_options(**given)
+        parse_device_names(options.device)
         # A process may change its folder, so every path is made absolute.
         given["db"] = given["db"] and _absolute_db(str(given["db"]))
-        given["pin"] = options.pin.expanduser().absolute() if isinstance(options.pin, Path) else options.pin
+        given["pin"] = options.pin
         given |= {
             "run": 1,
             "eager": self.eager,

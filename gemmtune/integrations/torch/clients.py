@@ -13,7 +13,7 @@ import torch
 from gemmtune.client import Client
 from gemmtune.client.options import read_options
 from gemmtune.client.stats import Stats
-from gemmtune.integrations.torch.signal_handlers import reraise_from_handler
+from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.tuner.devices import seems_present
 
 silenced_warnings: set[str] = set()  # by topic

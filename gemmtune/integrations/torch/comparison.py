@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -40,6 +41,8 @@ class Comparison(Speedup):
                 "" if not self.untuned_difference else f", and untuned ones by {self.untuned_difference:.1e}"
             )
             lines.append(f"The outputs differ by {self.difference:.1e} of their norm{noise}.")
+        else:
+            lines.append("The step returns no tensor, so its outputs were not compared.")
         return "\n".join(lines)
 
 
@@ -117,7 +120,15 @@ def _synchronize() -> None:
 def _outputs(step: Step) -> list[Tensor]:
     """Copies, as a step may write into the same memory each time."""
     with _same_random_numbers():
-        return [leaf.detach().clone() for leaf in tree_leaves(step()) if isinstance(leaf, Tensor)]
+        return [x.detach().to_dense().clone() for x in _tensors_in(step())]
+
+
+def _tensors_in(value: object) -> Iterator[Tensor]:
+    for leaf in tree_leaves(value):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif is_dataclass(leaf) and not isinstance(leaf, type):
+            yield from _tensors_in([getattr(leaf, field.name) for field in fields(leaf)])
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from torch import Tensor
 from gemmtune.client.shapes import Shape, merge_rows
 from gemmtune.integrations.torch.gate import gates, layers_gate
 from gemmtune.integrations.torch.products import Arithmetic, Layout, NoProblem, Product, describe
-from gemmtune.integrations.torch.routes import LAUNCHING, route_of
+from gemmtune.integrations.torch.routes import LAUNCHING, has_freed_operand, route_of
 
 PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
     "linear": torch.nn.functional.linear,
@@ -29,8 +29,9 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool =
     if gpu >= 0 and gpu != _C._cuda_getDevice():
         with torch.cuda.device(gpu):
             return multiply(kind, a, b, bias, gated)
+    call = (kind, a, b) if bias is None else (kind, a, b, bias)
     try:
-        route = route_of((kind, a, b) if bias is None else (kind, a, b, bias), gpu, describe_direct)
+        route = route_of(call, gpu, describe_direct)
     except RuntimeError:  # sparse and nested tensors have no address or no strides
         return None
     outcome = route.decide()
@@ -46,7 +47,7 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool =
     if not wanted or route.prepared is None:
         route.count(outcome)
         return None
-    if a.is_neg() or b.is_neg() or not (a.data_ptr() and b.data_ptr()):  # no address if its storage was freed
+    if a.is_neg() or b.is_neg() or has_freed_operand(call):
         return None
     out = route.new_output()
     d, vectors = out.data_ptr(), None if bias is None else {"bias": bias.data_ptr()}

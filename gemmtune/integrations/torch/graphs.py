@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.gate import gates
-from gemmtune.integrations.torch.signal_handlers import reraise_from_handler
 
 _log = logging.getLogger("gemmtune.client")
 _Graph: Any = torch.cuda.CUDAGraph

@@ -1,17 +1,18 @@
 """Setting up the process: where solutions come from, and whether every product is reached."""
 
-import atexit
 import os
 import sys
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator
 from pydantic_settings import BaseSettings
 
 from gemmtune.client import Client
 from gemmtune.client.options import Options, read_variables
 from gemmtune.client.stats import MISS, PAUSE
+from gemmtune.integrations.exiting import at_exit
 from gemmtune.integrations.payoff import Mode
 from gemmtune.integrations.summary import summary_lines
 from gemmtune.integrations.torch import clients, graphs, operators
@@ -26,7 +27,7 @@ _reporter: Reporter | None = None
 class _RunOptions(BaseSettings):
     model_config = Options.model_config
 
-    eager: Mode = "auto"
+    eager: Annotated[Mode, BeforeValidator(lambda text: str(text).lower())] = "auto"
     record: Path | None = None
     quiet: bool = False
     outcomes_file: Path | None = None  # set by `gemmtune run`, which then prints the summary
@@ -82,7 +83,7 @@ def install_from_variables() -> None:
     clients.silenced_warnings.add(MISS)  # the summary counts them
     run = read_variables(_RunOptions)
     if not (run.quiet or run.outcomes_file or clients.switched_off()):
-        atexit.register(_print_summary)
+        at_exit(_print_summary)
 
 
 def _print_summary() -> None:

@@ -17,13 +17,13 @@ import torch
 from torch import Tensor
 from torch._guards import CompileContext
 
+from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.frames import hidden_from_compiler
 from gemmtune.integrations.torch.gate import Gate, gates
 from gemmtune.integrations.torch.products import Arithmetic, Call, Layout, NoProblem, Product, describe
-from gemmtune.integrations.torch.routes import LAUNCHING, Route, route_of, untunable_route
+from gemmtune.integrations.torch.routes import LAUNCHING, Route, has_freed_operand, route_of, untunable_route
 from gemmtune.integrations.torch.settings import override_keys
-from gemmtune.integrations.torch.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch.signatures import READERS, TUNABLE, Reader, overloads_of
 
 _C: Any = torch._C
@@ -138,8 +138,8 @@ def _try_tuned(
     if not route.capturing and not gate.admit(route, wanted, began_s) and wanted:
         return None, route, "eager"
     while outcome in LAUNCHING and route.product:
-        if not (call[1].data_ptr() and call[2].data_ptr()):
-            return None, None, ""  # its storage was freed, as FSDP does, and PyTorch will say so
+        if has_freed_operand(call):
+            return None, None, ""  # PyTorch will say so
         if route.product.spans_bytes and _output_overlaps_an_input(call, route.product):
             return None, route, "overlap"
         if _HAS_NAMED_TENSORS and (call[1].has_names() or call[2].has_names()):

@@ -11,7 +11,9 @@ from typing import Any
 from gemmtune.client.stats import MISS
 from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.count_file import CountFile, label_of
+from gemmtune.integrations.exiting import at_exit
 from gemmtune.integrations.run_counts import ENDED, STARTED
+from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch import graphs
 from gemmtune.integrations.torch.gate import FREE_CALLS
 from gemmtune.integrations.torch.routes import MAX_ROUTES, Route
@@ -29,16 +31,22 @@ class Reporter:
         try:
             if record:
                 require_recording(record)
-            self._record, self._outcomes = (CountFile(path) if path else None for path in (record, outcomes))
+            self._record = CountFile(record) if record else None
         except OSError as error:
             raise GemmtuneError(f"cannot write {error.filename}: {error.strerror}") from error
+        try:
+            self._outcomes = CountFile(outcomes) if outcomes else None
+        except OSError as error:  # as for another user, or on another machine
+            self._outcomes = None
+            _warn_once(f"gemmtune: this process is tuned, but left out of the summary: {error}")
         self._lines = lru_cache(maxsize=MAX_ROUTES)(self._lines_of)
         self._calls = 0
         self._unwritten: dict[tuple[Route, str], int] = {}
         if record:
             _count_replays()
         self.note(STARTED)
-        atexit.register(self.note, ENDED)
+        at_exit(self._catch_up)
+        atexit.register(self.note, ENDED)  # not in a forked worker, whose client sends no last misses
         os.register_at_fork(after_in_child=self._after_fork)
 
     def observe(self, route: Route, outcome: str) -> None:
@@ -108,6 +116,7 @@ def _add(lines: _Lines, calls: int) -> None:
         for file, label in lines:
             file.add(label, calls)
     except OSError as error:
+        reraise_from_handler(error)  # a TimeoutError is an OSError
         _warn_once(f"gemmtune: calls go unrecorded: {error}")
 
 

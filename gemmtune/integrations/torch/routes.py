@@ -146,6 +146,14 @@ def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> Route:
     return route
 
 
+def has_freed_operand(call: Call) -> bool:
+    """FSDP frees the storage of a tensor that lives on. It then has no address."""
+    for x in call[1:]:  # noqa: SIM110 - `any` takes twice as long
+        if x is not None and not x.data_ptr():
+            return True
+    return False
+
+
 def untunable_route(kind: str, device: torch.device, gpu: int) -> Route:
     stream, capturing = (0, False)
     if gpu >= 0:

@@ -128,6 +128,7 @@ _UNTUNABLE = {
     "matrix-vector products": "addmv addmv_",
     "products with quantized weights": "_weight_int4pack_mm _weight_int8pack_mm _mixed_dtypes_linear",
     "2:4 sparse products": "_cslt_sparse_mm _sparse_semi_structured_mm _sparse_semi_structured_addmm",
+    "products of two sparse tensors": "_sparse_sparse_matmul",
     "fused attention": "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
     "convolutions": "convolution",
