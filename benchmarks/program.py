@@ -132,16 +132,20 @@ def _time_s(step: Step, repeats: int) -> float:
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not be taken for an answer
-    step, repeats = None, 1
+    step, repeats, all_cores, cores = None, 1, os.sched_getaffinity(0), set()
     for line in sys.stdin:
         if name := line.strip():
             step = None
+            os.sched_setaffinity(0, all_cores)
+            # Cores differ in speed, so where the host is the limit all processes take their turns on one.
+            cores = {max(all_cores)} if name in HOST_BOUND else all_cores
             _free_memory()
             torch.manual_seed(0)
             step = (UNDER_GRAPHS | TRAINING | HOST_BOUND)[name]()
             repeats = max(1, round(_SAMPLE_S / min(_time_s(step, 1) for _ in range(_WARM_UP_STEPS))))
             print(0, file=answers)
         elif step:
+            os.sched_setaffinity(0, cores)
             print(_time_s(step, repeats), file=answers)
 
 
