@@ -19,7 +19,8 @@ from gemmtune.cache.history import (
 from gemmtune.cache.labels import attach, labelled, with_labels
 from gemmtune.cache.problems import ensure_problems
 from gemmtune.cache.schema import problems, results
-from gemmtune.cache.targets import Targets, insert_target, lock_target
+from gemmtune.cache.targets import Targets, lock_target
+from gemmtune.cache.task_planning import note_quarantine
 from gemmtune.model import Result, StoredResult
 from gemmtune.units import to_us
 
@@ -62,9 +63,7 @@ class Backup:
 
 
 def _merge(connection: Connection, group: Sequence[Result]) -> int:
-    target = group[0].target
-    insert_target(connection, target)
-    lock_target(connection, target.id)
+    target = lock_target(connection, group[0].target)
     keyed = [(result.problem.key, result) for result in group]
     states = ensure_problems(connection, target.id, ((key, result.problem) for key, result in keyed))
     calls = {key: result.calls for key, result in keyed if isinstance(result, StoredResult) and result.calls}
@@ -89,7 +88,9 @@ def _merge(connection: Connection, group: Sequence[Result]) -> int:
             changed.append(row)
     if by_id:
         insert_results(connection, list(by_id.values()))
-    update_current(connection, target.id, list({row["problem_id"] for row in (*changed, *by_id.values())}))
+    written = [*changed, *by_id.values()]
+    update_current(connection, target.id, list({row["problem_id"] for row in written}))
+    note_quarantine(connection, [row["problem_id"] for row in written if row["standing"] == "quarantined"])
     return len(by_id)
 
 

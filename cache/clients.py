@@ -11,7 +11,7 @@ from gemmtune.cache.dialects import chunks, now_us, upsert
 from gemmtune.cache.migrations import is_format_1
 from gemmtune.cache.pagination import check_limit
 from gemmtune.cache.schema import clients
-from gemmtune.cache.targets import Targets, client_is_live, count_lookups, lock_target
+from gemmtune.cache.targets import Targets, client_is_live, count_lookups, lock_if_known
 from gemmtune.model.clients import ClientReport, ClientStatus
 from gemmtune.model.compatibility import parse
 from gemmtune.units import from_us
@@ -35,7 +35,8 @@ class Clients:
                 continue
             for chunk in chunks(on_target):
                 with self._sql.write() as connection:
-                    lock_target(connection, target_id)
+                    if not lock_if_known(connection, target_id):
+                        break
                     hits = sum(min(each.hits, _MAX_CALLS) for each in chunk)
                     misses = sum(
                         max(min(each.misses, _MAX_CALLS) - each.misses_reported, 0) for each in chunk

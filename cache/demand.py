@@ -29,7 +29,7 @@ from gemmtune.cache.problems import (
     update_problems,
 )
 from gemmtune.cache.schema import problems, tasks
-from gemmtune.cache.targets import Targets, count_lookups, lock_target
+from gemmtune.cache.targets import Targets, count_lookups, lock_if_known, lock_target
 from gemmtune.cache.totals import Totals, adjust_totals
 from gemmtune.model import Demand, Miss, Problem, Target, Wanted
 from gemmtune.model.compatibility import is_understood, parse_if_understood
@@ -51,18 +51,18 @@ class DemandLog:
         self._sql = sql
         self._max_wanted = max_wanted
 
-    def record(self, target_id: str, demands: Iterable[Demand]) -> None:
+    def record(self, target: Target | str, demands: Iterable[Demand]) -> None:
         for chunk in chunks(tunable_demands(demands).items()):
             with self._sql.write() as connection:
-                lock_target(connection, target_id)
+                target_id = lock_target(connection, target).id
                 raise_calls(connection, target_id, counted_rows(connection, target_id, dict(chunk)))
                 check_untuned_room(connection)
 
-    def record_misses(self, target_id: str, demands: Iterable[Demand], *, reorder: bool = True) -> None:
+    def record_misses(self, target: Target | str, demands: Iterable[Demand], *, reorder: bool = True) -> None:
         """Count lookups that found nothing. With `reorder`, the most missed go to the front of the queue."""
         for chunk in chunks(tunable_demands(demands).items()):
             with self._sql.write() as connection:
-                lock_target(connection, target_id)
+                target_id = lock_target(connection, target).id
                 counts = counted_rows(
                     connection, target_id, self._with_room(connection, target_id, dict(chunk))
                 )
@@ -73,7 +73,7 @@ class DemandLog:
     def report_misses(self, target: Target, problems: Sequence[Problem]) -> list[Miss]:
         Targets(self._sql).add(target)
         storable = [problem for problem in problems if is_understood(problem, self._sql.features)]
-        self.record_misses(target.id, [Demand(problem=problem) for problem in storable])
+        self.record_misses(target, [Demand(problem=problem) for problem in storable])
         return explain_misses(self._sql, target.id, storable, None)
 
     def record_hits(self, target_id: str, calls_by_key: Mapping[str, int]) -> None:
@@ -127,8 +127,8 @@ class DemandLog:
         for target_id, rows in map_reduce(least, lambda row: row.target_id).items():
             for chunk in chunks(row.id for row in rows):
                 with self._sql.write() as connection:
-                    lock_target(connection, target_id)
-                    connection.execute(problems.delete().where(problems.c.id.in_(chunk), is_unused))
+                    if lock_if_known(connection, target_id):
+                        connection.execute(problems.delete().where(problems.c.id.in_(chunk), is_unused))
 
     def _with_room(
         self, connection: Connection, target_id: str, missed: dict[str, Demand]

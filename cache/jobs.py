@@ -37,7 +37,7 @@ class Jobs:
 
     def submit(
         self,
-        target_id: str,
+        target: Target | str,
         demands: Iterable[Demand],
         settings: Settings | None = None,
         *,
@@ -59,11 +59,11 @@ class Jobs:
         origin = JobOrigin(label=label, source=source, remarks=tuple(remarks))
         job_history.make_room(self._sql, self._max_queued)
         with self._sql.write() as connection:
-            target = lock_target(connection, target_id)
+            target = lock_target(connection, target)
             if submission and (repeated := connection.execute(_of_submission(submission)).first()):
                 return parse_job(repeated)
-            counts = counted_rows(connection, target_id, merged)
-            raise_calls(connection, target_id, counts)
+            counts = counted_rows(connection, target.id, merged)
+            raise_calls(connection, target.id, counts)
             check_untuned_room(connection)
             rows = [row for row, _ in counts]
             if origin.label:
@@ -81,18 +81,18 @@ class Jobs:
             planned = JobSettings(
                 **dict(effort.settings), quick_from=len(rows) - len(quick) if quick else None
             )
-            job = _job_row(target_id, title, planned, created_by, priority=priority, force=force)
+            job = _job_row(target.id, title, planned, created_by, priority=priority, force=force)
             job |= {"origin": origin.model_dump_json(), "submission": submission}
             items = [
                 _item_row(job["id"], row.id, place, cached.get(row.key)) for place, row in enumerate(rows)
             ]
             self._enqueue(connection, target, [job], items)
             task_planning.close_finished_jobs(connection, [job["id"]])
-        return self.get(job["id"])
+            return _locked_jobs(connection, [job["id"]])[job["id"]]
 
     def request(
         self,
-        target_id: str,
+        target: Target | str,
         problems: Sequence[Problem],
         settings: Settings = _USUAL,
         *,
@@ -102,6 +102,7 @@ class Jobs:
 
         A Miss says why it is not queued. None means that it has a result by now.
         """
+        target_id = target if isinstance(target, str) else target.id
         scope = target_id + settings.model_dump_json()
         keys = [problem.key for problem in problems]
         wanted = {key: problem for key, problem in zip(keys, problems, strict=True) if not problem.is_empty}
@@ -109,9 +110,7 @@ class Jobs:
         # Clients repeat a request until it is answered, so repeats must need no write lock.
         answers = self._known_answers(target_id, lookups, settings)
         if new := {key: problem for key, problem in wanted.items() if key not in answers}:
-            job_ids = self._open_lookups(target_id, new, lookups, settings, created_by)
-            opened = {job.id: job for job in self.get_many(job_ids.values())}
-            answers.update((key, opened[job_id]) for key, job_id in job_ids.items())
+            answers.update(self._open_lookups(target, new, lookups, settings, created_by))
         return [answers.get(key) if key in wanted else misses.EMPTY for key in keys]
 
     def get(self, job_id: str) -> Job:
@@ -127,11 +126,13 @@ class Jobs:
         return [parse_job(row) for row in self._read(jobs.c.id, job_ids)]
 
     def finished(self, job_ids: Iterable[str]) -> list[str]:
-        """Which of these jobs have ended; cheap enough to poll."""
-        query = select(jobs.c.id).where(jobs.c.state != "open")
-        return [
-            row.id for chunk in chunks(job_ids) for row in self._sql.read(query.where(jobs.c.id.in_(chunk)))
-        ]
+        """Which of these jobs have ended or been pruned; cheap enough to poll."""
+        ended = []
+        for chunk in chunks(job_ids):
+            states = self._sql.read(select(jobs.c.id, jobs.c.state).where(jobs.c.id.in_(chunk)))
+            still_open = {row.id for row in states if row.state == "open"}
+            ended += [job_id for job_id in chunk if job_id not in still_open]
+        return ended
 
     def items(self, job_id: str) -> list[JobItem]:
         return list(read_items(self._sql, self.get(job_id).id))
@@ -190,17 +191,17 @@ class Jobs:
 
     def _open_lookups(
         self,
-        target_id: str,
+        target: Target | str,
         new: dict[str, Problem],
         lookups: dict[str, str],
         settings: Settings,
         created_by: str,
-    ) -> dict[str, str]:
-        """The id of each problem's job, by key; none for a problem that has been tuned meanwhile."""
+    ) -> dict[str, Job]:
+        """Each problem's job, by key; none for a problem that has been tuned meanwhile."""
         job_ids, job_rows, item_rows = {}, [], []
         with self._sql.write() as connection:
-            target = lock_target(connection, target_id)
-            states = ensure_problems(connection, target_id, new.items())
+            target = lock_target(connection, target)
+            states = ensure_problems(connection, target.id, new.items())
             stored = _current_results(connection, states.values())
             shared = {  # another replica may have been first
                 row.lookup: row.id
@@ -213,13 +214,14 @@ class Jobs:
                 if lookups[key] in shared:
                     job_ids[key] = shared[lookups[key]]
                 elif key not in stored or not is_cached(stored[key], settings):
-                    job = _job_row(target_id, str(problem), settings, created_by, lookup=lookups[key])
+                    job = _job_row(target.id, str(problem), settings, created_by, lookup=lookups[key])
                     job_ids[key] = job["id"]
                     job_rows.append(job)
                     item_rows.append(_item_row(job["id"], states[key].id, 0, None))
             if job_rows:
                 self._enqueue(connection, target, job_rows, item_rows)
-        return job_ids
+            opened = _locked_jobs(connection, job_ids.values())
+        return {key: opened[job_id] for key, job_id in job_ids.items()}
 
     def _enqueue(
         self,
@@ -247,6 +249,12 @@ class Jobs:
 
 def _of_submission(submission: str) -> Select[Any]:
     return select_jobs.where(jobs.c.submission == submission)
+
+
+def _locked_jobs(connection: Connection, job_ids: Iterable[str]) -> dict[str, Job]:
+    """By id. Read them before the target's lock is let go, since a prune may remove them right after."""
+    queries = (select_jobs.where(jobs.c.id.in_(chunk)) for chunk in chunks(job_ids))
+    return {row.id: parse_job(row) for query in queries for row in connection.execute(query)}
 
 
 def _current_results(connection: Connection, rows: Iterable[Row]) -> dict[str, Result]:

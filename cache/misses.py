@@ -50,7 +50,7 @@ def _explain(sql: Sql, target_id: str, missed: Sequence[Problem], workspace_byte
         EMPTY
         if problem.is_empty
         else _own_reason(own.get(key), workspace_bytes)
-        or _never_tuned(known.get(target_id), [known[other] for other in elsewhere[key]])
+        or _never_tuned(known.get(target_id), [known[other] for other in elsewhere[key] if other in known])
         for problem, key in zip(missed, keys, strict=True)
     ]
 

@@ -6,6 +6,7 @@ is interrupted can be asked for again.
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Executable, exists, false, func, select, true, tuple_
@@ -18,7 +19,7 @@ from gemmtune.cache.labels import labelled
 from gemmtune.cache.problems import is_on, is_unused
 from gemmtune.cache.schema import clients, job_items, jobs, labels, problems, results, targets, workers
 from gemmtune.cache.targets import Targets, lock_target
-from gemmtune.errors import Refused
+from gemmtune.errors import NotFound, Refused
 from gemmtune.model import TargetSummary
 from gemmtune.model.pruning import Pruned, PrunedTarget, PruneRequest
 
@@ -72,7 +73,8 @@ class Pruning:
                     "confirmation",
                 )
             for each in shown:
-                self._remove(each.target.id, rule, last_seq)
+                with suppress(NotFound):  # another prune has removed the target
+                    self._remove(each.target.id, rule, last_seq)
         return Pruned(targets=tuple(shown), confirmation=confirmation, done=request.confirmation is not None)
 
     def _rule(self, request: PruneRequest) -> _Rule:

@@ -4,14 +4,14 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import ColumnElement, Connection, case, exists, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from gemmtune.cache import failures, hints, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us
 from gemmtune.cache.history import append, parse_stored, read_histories, select_stored
 from gemmtune.cache.schema import problems, results, tasks, workers
-from gemmtune.cache.targets import lock_target, task_is_held
+from gemmtune.cache.targets import lock_if_known, task_is_held
 from gemmtune.cache.workers import Workers
 from gemmtune.errors import LeaseLost, NotUnderstood, Refused
 from gemmtune.model import Assignment, Problem, Result, Settings, StoredResult, Target, Worker
@@ -64,6 +64,7 @@ class Queue:
             .limit(1)
             .with_for_update(skip_locked=True)
         )
+        earlier_error = func.nullif(tasks.c.error, task_planning.OUTDATED)
         claiming = (
             tasks.update()
             .where(tasks.c.seq == most_urgent.correlate(None).scalar_subquery())
@@ -72,7 +73,7 @@ class Queue:
                 worker_id=worker.id,
                 expires_at_us=now_us(lease_s),
                 attempts=tasks.c.attempts + 1,
-                error=case((tasks.c.lease.is_(None), tasks.c.error), else_=_ABANDONED),
+                error=case((tasks.c.lease.is_(None), earlier_error), else_=_ABANDONED),
             )
             .returning(*tasks.c["problem_id", "settings", "attempts"])
         )
@@ -112,7 +113,7 @@ class Queue:
                     )
                 _, stored = append(connection, result)
                 if why := _why_unusable(connection, task, stored):
-                    _give_up(connection, target, task, why, permanent=True)
+                    _fail(connection, target, task, why, permanent=True)
                 else:
                     _succeed(connection, target, task, stored.id)
                 return stored
@@ -125,10 +126,7 @@ class Queue:
 
     def fail(self, lease: str, reason: str, *, permanent: bool) -> None:
         with self._holding(lease) as (connection, target, task):
-            if is_worth_retrying(task.attempts, permanent=permanent):
-                _hand_back(connection, target, task, error=reason)
-            else:
-                _give_up(connection, target, task, reason, permanent=permanent)
+            _fail(connection, target, task, reason, permanent=permanent)
 
     def release(self, lease: str) -> None:
         with self._holding(lease) as (connection, target, task):
@@ -148,10 +146,9 @@ class Queue:
         """A transaction in which the lease cannot be taken over or cancelled."""
         query = select(tasks, problems.c.key).join_from(tasks, problems).where(tasks.c.lease == lease)
         with self._sql.write() as connection:
-            if task := connection.execute(query).first():
-                target = lock_target(connection, task.target_id)
-                task = connection.execute(query.with_for_update(of=tasks)).first()
-            if task is None:
+            task = connection.execute(query).first()
+            target = lock_if_known(connection, task.target_id) if task else None
+            if not (target and (task := connection.execute(query.with_for_update(of=tasks)).first())):
                 raise LeaseLost(_LOST)
             yield connection, target, task
 
@@ -187,6 +184,17 @@ def _succeed(connection: Connection, target: Target, task: Row, stored_id: str) 
     answered = task_planning.covered_by(task_planning.parse_settings(task.settings), items, target)
     task_planning.close_items(connection, answered, attempts=task.attempts, state="done", result_id=stored_id)
     _hand_back(connection, target, task, attempts=0, error=None)
+
+
+def _fail(connection: Connection, target: Target, task: Row, reason: str, *, permanent: bool) -> None:
+    if task.error == task_planning.OUTDATED:
+        # The worker may have chosen the kernel that is now barred, or failed because of it, so this attempt
+        # does not count. The next claim removes the mark: each quarantine gives only one more run.
+        _hand_back(connection, target, task, attempts=task.attempts - 1)
+    elif is_worth_retrying(task.attempts, permanent=permanent):
+        _hand_back(connection, target, task, error=reason)
+    else:
+        _give_up(connection, target, task, reason, permanent=permanent)
 
 
 def _give_up(connection: Connection, target: Target, task: Row, reason: str, *, permanent: bool) -> None:

@@ -13,7 +13,6 @@ from gemmtune.cache.history import (
     parse_stored,
     parse_stored_rows,
     select_stored,
-    set_standing,
     update_current,
 )
 from gemmtune.cache.labels import labelled, with_labels
@@ -21,7 +20,7 @@ from gemmtune.cache.problems import has_key, is_checked, is_current, is_tuned, i
 from gemmtune.cache.restriction import restricted_json, stored_format
 from gemmtune.cache.schema import problems, results
 from gemmtune.cache.snapshots import ReadSnapshot, View, read_snapshot
-from gemmtune.cache.targets import insert_target, lock_target
+from gemmtune.cache.targets import lock_if_known, lock_target
 from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Guidance, Miss, Page, Problem, Result, ResultFilter, StoredResult, Target
 from gemmtune.model.compatibility import (
@@ -51,8 +50,7 @@ class Results:
     def add(self, result: Result) -> StoredResult:
         result = restrict_value(result, self._sql.features)
         with self._sql.write() as connection:
-            insert_target(connection, result.target)
-            target = lock_target(connection, result.target.id)
+            target = lock_target(connection, result.target)
             problem_id, stored = append(connection, result)
             if stored.current:
                 task_planning.satisfy_with_outside_result(connection, target, problem_id, stored)
@@ -145,7 +143,7 @@ class Results:
 
     def quarantine(self, id_or_prefix: str, reason: str = "") -> StoredResult | None:
         return self._decide(
-            id_or_prefix, lambda db, _, found: set_standing(db, [found], "quarantined", reason)
+            id_or_prefix, lambda db, problem, found: withdrawals.quarantine(db, problem, found, reason)
         )
 
     def release(self, id_or_prefix: str) -> StoredResult | None:
@@ -159,13 +157,18 @@ class Results:
     def _decide(
         self, id_or_prefix: str, decide: Callable[[Connection, int, str], None]
     ) -> StoredResult | None:
-        row = self._find(id_or_prefix)
-        stored = parse_stored(row)
+        stored = parse_stored(self._find(id_or_prefix))
+        # A prune may remove the result until the target is locked, so look for it again after that.
+        its_problem = select(results.c.problem_id).where(results.c.id == stored.id)
         with self._sql.write() as connection:
-            lock_target(connection, stored.target.id)
-            decide(connection, row.problem_id, stored.id)
-            update_current(connection, stored.target.id, [row.problem_id])
-            query = select_stored(evidence=True).where(problems.c.id == row.problem_id, is_current)
+            problem_id = (
+                connection.scalar(its_problem) if lock_if_known(connection, stored.target.id) else None
+            )
+            if problem_id is None:
+                raise NotFound(f"result {stored.id} has just been pruned, so nothing was changed")
+            decide(connection, problem_id, stored.id)
+            update_current(connection, stored.target.id, [problem_id])
+            query = select_stored(evidence=True).where(problems.c.id == problem_id, is_current)
             return next(parse_stored_rows(connection.execute(query).all()), None)
 
     def _find(self, id_or_prefix: str) -> Row:

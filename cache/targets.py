@@ -31,7 +31,7 @@ class Targets:
     def add(self, target: Target) -> None:
         if not self._sql.read(select(targets.c.id).where(targets.c.id == target.id)):
             with self._sql.write() as connection:
-                insert_target(connection, target)
+                _insert(connection, target)
 
     def all(self) -> list[Target]:
         return [
@@ -94,20 +94,32 @@ def count_live_workers(target_id: ColumnElement[str]) -> ColumnElement[int]:
     return select(func.count()).where(workers.c.target_id == target_id, worker_is_live).scalar_subquery()
 
 
-def insert_target(connection: Connection, target: Target) -> None:
+def _insert(connection: Connection, target: Target) -> None:
     row = {"id": target.id, "backend": target.backend, "body": target.model_dump_json()}
     insert = upsert(connection, targets).values(row).on_conflict_do_nothing()
     if connection.scalar(insert.returning(targets.c.id)):
         limits.require_room(limits.count_rows(connection, targets), limits.MAX_TARGETS, "targets")
 
 
-def lock_target(connection: Connection, target_id: str) -> Target:
-    """Wait for the target's other writers, and keep them waiting until this transaction ends."""
+def lock_target(connection: Connection, target: Target | str) -> Target:
+    """Wait for the target's other writers, and keep them waiting until this transaction ends.
+
+    A prune may remove a target at any moment until it is locked, so adding it beforehand is not enough.
+    Pass the whole Target, and it is added here if it is missing. An id that is missing raises NotFound.
+    """
+    target_id = target if isinstance(target, str) else target.id
+    while not (locked := lock_if_known(connection, target_id)):
+        if isinstance(target, str):
+            raise NotFound(f"no target has the id {target_id[:40]!r}; start a worker on it first")
+        _insert(connection, target)
+    return locked
+
+
+def lock_if_known(connection: Connection, target_id: str) -> Target | None:
+    """As `lock_target`, for a writer that has nothing to do once the target is pruned."""
     query = select(targets.c.body).where(targets.c.id == target_id).with_for_update(key_share=True)
     body = connection.scalar(query)
-    if body is None:
-        raise NotFound(f"no target has the id {target_id[:40]!r}; start a worker on it first")
-    return parse_target(body)
+    return None if body is None else parse_target(body)
 
 
 def count_lookups(connection: Connection, target_id: str, *, hits: int = 0, misses: int = 0) -> None:

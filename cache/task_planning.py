@@ -16,6 +16,8 @@ from gemmtune.model.value import optional
 
 # Written as a literal, not a parameter: the database uses a partial index only if it can see the value.
 item_is_open = job_items.c.state == literal_column("'open'")
+# A task has this as its error from a quarantine during its run until its next claim.
+OUTDATED = "a result was quarantined after its worker began"
 
 
 class JobSettings(Settings):
@@ -96,6 +98,14 @@ def plan(connection: Connection, target: Target, problem_ids: Sequence[int]) -> 
         if wanting:
             rows = [_task(target, wanting[problem_id]) for problem_id in chunk if problem_id in wanting]
             connection.execute(statement, rows)
+
+
+def note_quarantine(connection: Connection, problem_ids: Sequence[int]) -> None:
+    """Mark the running tasks of these problems, whose workers were not told of the quarantine."""
+    # Waiting tasks are updated too, though to no effect: that waits for a claim that has not committed yet.
+    error = case((tasks.c.lease.is_(None), tasks.c.error), else_=OUTDATED)
+    for chunk in chunks(problem_ids):
+        connection.execute(tasks.update().where(tasks.c.problem_id.in_(chunk)).values(error=error))
 
 
 def close_items(connection: Connection, items: Sequence[Row], **outcome: object) -> None:

@@ -5,8 +5,14 @@ from sqlalchemy import Connection
 from gemmtune.cache.history import read_histories, set_standing
 from gemmtune.cache.problems import update_problems
 from gemmtune.cache.schema import results
+from gemmtune.cache.task_planning import note_quarantine
 from gemmtune.errors import Refused
 from gemmtune.model.history import eligible
+
+
+def quarantine(connection: Connection, problem_id: int, stored_id: str, reason: str) -> None:
+    set_standing(connection, [stored_id], "quarantined", reason)
+    note_quarantine(connection, [problem_id])
 
 
 def release(connection: Connection, problem_id: int, stored_id: str) -> None:

@@ -6,7 +6,7 @@ from gemmtune.cache import limits
 from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import problems, targets, tasks, workers
-from gemmtune.cache.targets import Targets, parse_target, task_is_held, worker_is_live
+from gemmtune.cache.targets import lock_target, parse_target, task_is_held, worker_is_live
 from gemmtune.model import Worker, WorkerStatus
 from gemmtune.units import from_us
 
@@ -20,17 +20,19 @@ class Workers:
 
     def register(self, worker: Worker) -> None:
         """Make the worker and its target known, or note that it is still there."""
-        Targets(self._sql).add(worker.target)
         row = {
             "target_id": worker.target.id,
             "host": worker.host,
             "device": worker.device,
             "seen_at_us": now_us(),
         }
+        # Every claim comes through here, so a known worker must not wait for the target's lock.
+        known = (workers.c.id == worker.id) & (workers.c.target_id == worker.target.id)
         with self._sql.write() as connection:
-            if not connection.execute(workers.update().where(workers.c.id == worker.id).values(row)).rowcount:
+            if not connection.execute(workers.update().where(known).values(row)).rowcount:
+                lock_target(connection, worker.target)
                 insert = upsert(connection, workers).values(id=worker.id, **row)
-                connection.execute(insert.on_conflict_do_nothing())
+                connection.execute(insert.on_conflict_do_update(index_elements=[workers.c.id], set_=row))
                 _forget_silent(connection)
 
     def leave(self, worker_id: str) -> None:

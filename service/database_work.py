@@ -18,5 +18,5 @@ def retune(
     database: Database, target: Target, request: RetuneRequest, settings: Settings, created_by: str
 ) -> list[Job]:
     effort = Effort(settings, force=request.force, quick_sweeps=settings == Settings())
-    submit = partial(database.jobs.submit, target.id, priority=request.priority, created_by=created_by)
+    submit = partial(database.jobs.submit, target, priority=request.priority, created_by=created_by)
     return submit_retune(database, target, effort, submit, request.source, request.label)

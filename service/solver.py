@@ -111,7 +111,7 @@ class Solver:
         """Queue the problems, and return those that have a result already, though none for this request."""
         self._service.register_target(self._target)
         outcomes = self._database.jobs.request(
-            self._target.id,
+            self._target,
             [each.problem for each in missed],
             self._service.settings.tuning,
             created_by=self._caller.name,
@@ -150,8 +150,8 @@ class Solver:
         # Read the jobs before the results. A job that has ended then has its result stored already.
         jobs = {job.id: job for job in self._database.jobs.get_many(_job_ids(pending))}
         for each in pending:
-            each.job = each.job and jobs[each.job.id]
-        ended = [each for each in self._look_up(pending) if each.job and each.job.is_finished]
+            each.job = each.job and jobs.get(each.job.id)  # None if it has been pruned
+        ended = [each for each in self._look_up(pending) if not each.job or each.job.is_finished]
         for each, miss in zip(ended, self._why_missed(ended), strict=True):
             each.miss = _noting_cancellation(each.job, miss)
 

@@ -118,7 +118,7 @@ class ServiceState:
         **options: Any,
     ) -> Job:
         """Takes the options of `Jobs.submit`."""
-        job = self.database.jobs.submit(target.id, demands, settings or self.settings.tuning, **options)
+        job = self.database.jobs.submit(target, demands, settings or self.settings.tuning, **options)
         self.note_submitted(job)
         return job
 

@@ -103,7 +103,6 @@ class Usage:
                 demand.record_misses(target_id, counts.misses)
                 demand.record_misses(target_id, counts.readers_misses, reorder=False)
                 demand.record_hits(target_id, counts.hits)
-        with suppress(NotFound):
-            self._database.clients.record(unsaved.clients.values())
+        self._database.clients.record(unsaved.clients.values())
         if unsaved.token_ids:
             self._database.tokens.note_use(unsaved.token_ids)

@@ -102,4 +102,4 @@ def most_wanted(service: Served, limit: Limit = 20) -> Items[Wanted]:
 def record_demand(body: DemandRequest, raw: RawBody, service: Served) -> None:
     """Store how often a workload calls each problem."""
     target = service.register_target(body.target)
-    service.database.demand.record(target.id, as_meant_for(target, body, raw).demands)
+    service.database.demand.record(target, as_meant_for(target, body, raw).demands)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from gemmtune.cache.connection import Sql
 from gemmtune.model import Demand, Solution, Target, Worker
+from gemmtune.model.pruning import PruneRequest
 from tests.factories import LAYER, MI300X, make_result
 
 TARGET = MI300X.id
@@ -31,6 +32,13 @@ def miss_reason(db, problem=LAYER, **options):
 
 def demands(*token_counts, calls=1):
     return [Demand(problem=LAYER.with_n(n), calls=calls) for n in token_counts]
+
+
+def prune(store, **request):
+    shown = store.pruning.prune(PruneRequest(**request))
+    done = store.pruning.prune(PruneRequest(**request, confirmation=shown.confirmation))
+    assert (shown.done, done.done, done.targets) == (False, True, shown.targets)
+    return done.targets
 
 
 def execute(location, statement):

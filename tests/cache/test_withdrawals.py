@@ -1,8 +1,10 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from gemmtune.errors import Refused
 from gemmtune.model import Choice, Job, Rejection, Solution
-from tests.cache.helpers import TARGET, WORKER, miss_reason, served_index, won_by
+from tests.cache.helpers import TARGET, WORKER, demands, miss_reason, served_index, won_by
 from tests.factories import LAYER, MI300X
 
 
@@ -66,6 +68,42 @@ def test_lookups_stop_queueing_a_problem_whose_winner_stays_the_quarantined_one(
     assert not isinstance(db.jobs.request(TARGET, [LAYER])[0], Job)
     db.results.release(first)
     assert served_index(db) == 1
+
+
+@pytest.mark.parametrize("imported", [False, True])
+@pytest.mark.parametrize("delivers", [True, False])
+def test_a_run_that_a_quarantine_overtakes_is_repeated_with_fresh_guidance(db, imported, delivers):
+    stored = db.results.add(won_by(1))
+    job = db.jobs.submit(TARGET, demands(128), force=True)
+    lease = db.queue.claim(WORKER).lease
+    if imported:
+        decided = {"standing": "quarantined", "decided_at": datetime.now(UTC)}
+        db.backup.restore([stored.model_copy(update=decided)])
+    else:
+        db.results.quarantine(stored.id)
+    if delivers:
+        db.queue.finish(lease, won_by(1, day=1))
+    else:
+        db.queue.fail(lease, "the stored winner is wrong", permanent=True)
+
+    assert isinstance(db.jobs.request(TARGET, [LAYER])[0], Job)
+    again = db.queue.claim(WORKER)
+    assert (again.attempt, again.avoid) == (1, (stored.solution,))
+    db.queue.finish(again.lease, won_by(2, day=2))
+    assert (db.jobs.get(job.id).state, served_index(db)) == ("done", 2)
+
+
+def test_each_quarantine_repeats_only_one_run(db):
+    first, second = add_in_turn(db, 1, 2)
+    job = db.jobs.submit(TARGET, demands(128), force=True)
+    for index, result_id in ((2, second), (1, first)):
+        lease = db.queue.claim(WORKER).lease
+        db.results.quarantine(result_id)
+        db.queue.finish(lease, won_by(index, day=2))
+    db.queue.finish(db.queue.claim(WORKER).lease, won_by(1, day=3))
+
+    assert (db.jobs.get(job.id).state, db.queue.claim(WORKER)) == ("failed", None)
+    assert db.jobs.request(TARGET, [LAYER])[0].reason == "untunable"
 
 
 def test_a_rollback_sets_later_results_aside_and_can_be_undone(db):

@@ -8,7 +8,7 @@ from gemmtune.model import Settings, Target
 from gemmtune.model.schedule import Effort
 from gemmtune.model.value import INT64_MAX
 from gemmtune.worker.retune_jobs import submit_retune
-from tests.cache.helpers import demands, won_by
+from tests.cache.helpers import demands, prune, won_by
 from tests.factories import LAYER, MI300X
 from tests.service.helpers import bearer, own_target, refusal, solve, worker_on
 from tests.support.waiting import eventually
@@ -131,3 +131,34 @@ def test_a_retune_that_is_stopped_at_its_first_job_has_carried_all_labels(databa
     with pytest.raises(KeyboardInterrupt):
         submit_retune(database, newer, Effort(Settings()), stop, None, "a")
     assert [each.name for each in database.labels.all() if each.target == newer.id] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("route", "wanted"),
+    [
+        ("/v1/solve", {"problem": LAYER.model_dump()}),
+        ("/v1/jobs", {"problems": [LAYER.model_dump()]}),
+        ("/v1/demand", {"problems": [LAYER.model_dump()]}),
+    ],
+)
+def test_a_write_brings_back_a_target_that_is_pruned_under_it(http, target, monkeypatch, route, wanted):
+    register = http.service.register_target
+
+    def register_then_prune(named):
+        registered = register(named)
+        prune(http.database, target=target.id)
+        return registered
+
+    monkeypatch.setattr(http.service, "register_target", register_then_prune)
+    response = http.post(route, json={"target": target.model_dump(), **wanted})
+    assert response.is_success, response.text
+    assert target in http.database.targets.all()
+
+
+def test_a_lookup_whose_job_is_pruned_stops_waiting_and_misses(http, target, monkeypatch):
+    async def prune_meanwhile(job_ids, *_):
+        prune(http.database, target=target.id)
+        assert http.database.jobs.finished(job_ids) == job_ids
+
+    monkeypatch.setattr(http.service.waiters, "wait", prune_meanwhile)
+    assert refusal(solve(http, target=target, wait_s=30), 404)["reason"] in ("untuned", "other_targets")

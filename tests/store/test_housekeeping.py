@@ -9,7 +9,7 @@ from gemmtune.errors import NotFound, Refused
 from gemmtune.model import Demand, ResultFilter
 from gemmtune.model.clients import ClientReport
 from gemmtune.model.pruning import PruneRequest
-from tests.cache.helpers import demands, served_index, won_by
+from tests.cache.helpers import demands, prune, served_index, won_by
 from tests.factories import LAYER
 from tests.service.helpers import own_target, worker_on
 from tests.support.waiting import eventually
@@ -29,13 +29,6 @@ def qwen():
 
 def sizes(results):
     return sorted(result.problem.n for result in results)
-
-
-def prune(store, **request):
-    shown = store.pruning.prune(PruneRequest(**request))
-    done = store.pruning.prune(PruneRequest(**request, confirmation=shown.confirmation))
-    assert (shown.done, done.done, done.targets) == (False, True, shown.targets)
-    return done.targets
 
 
 def summary_of(store, target):
