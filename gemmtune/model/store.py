@@ -102,7 +102,7 @@ class GuessStore(Protocol):
 
 
 class DemandStore(Protocol):
-    def record(self, target_id: str, demands: Iterable[Demand]) -> None:
+    def record(self, target_id: str, /, demands: Iterable[Demand]) -> None:
         """Raise each problem's call count to the workload's, so that a second run changes nothing."""
 
     def report_misses(self, target: Target, problems: Sequence[Problem]) -> list[Miss]:
@@ -115,6 +115,7 @@ class JobStore(Protocol):
     def submit(
         self,
         target_id: str,
+        /,
         demands: Sequence[Demand],
         settings: Settings | None = None,
         *,

@@ -1,6 +1,7 @@
 """What all values have in common: frozen, closed to unknown fields, refused by field name."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, NoReturn
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -48,12 +49,13 @@ def refuse(owner: str, field: str, value: object, why: str) -> NoReturn:
     )
 
 
-def explain(error: ValueError) -> str:
-    """One line that names each refused field and the reason."""
+def explain(error: ValueError, labels: Mapping[str, str] | None = None) -> str:
+    """One line that names each refused field, by its label if it has one, and the reason."""
     if not isinstance(error, ValidationError):
         return str(error)
     reasons = []
     for item in error.errors():
         field, why = ".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")
+        field = (labels or {}).get(field.partition(".")[0], field)
         reasons.append(f"{field}: {why}" if field else why)
     return "; ".join(reasons)

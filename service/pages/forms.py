@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData, UploadFile
 
 from gemmtune.errors import GemmtuneError, Refused
-from gemmtune.model import Settings
+from gemmtune.model import Settings, explain
 from gemmtune.service.errors import HttpError, as_http_error
-from gemmtune.service.pages.wording import refused_fields, reworded
+from gemmtune.service.pages.wording import FIELDS, reworded
 
 Model = TypeVar("Model", bound=BaseModel)
 Typed = Mapping[str, str]
@@ -54,7 +54,7 @@ def validated(model: type[Model], fields: Mapping[str, object]) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise Refused(refused_fields(error)) from error
+        raise Refused(explain(error, FIELDS)) from error
 
 
 def tuning_settings(typed: Typed, usual: Settings) -> Settings:

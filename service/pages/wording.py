@@ -2,8 +2,6 @@
 
 import re
 
-from pydantic import ValidationError
-
 FIELDS = {
     "allow_unconfirmed": "Allow unconfirmed rows",
     "budget_s": "Seconds a problem",
@@ -33,7 +31,7 @@ def _quoted(field: str) -> str:
 
 
 # The other layers write for the command line and the API. These are applied in order.
-_REWORDINGS = {
+REWORDINGS = {
     r"choose with --table aiter (.*)--table gradlib (.*)--table blas": (
         rf"set {_quoted('table')} to AITER \1gradlib \2BLAS"
     ),
@@ -55,15 +53,6 @@ _REWORDINGS = {
 
 
 def reworded(sentence: str) -> str:
-    for pattern, words in _REWORDINGS.items():
+    for pattern, words in REWORDINGS.items():
         sentence = re.sub(pattern, words, sentence)
     return sentence
-
-
-def refused_fields(error: ValidationError) -> str:
-    """As `explain`, with each field under the name that the form shows."""
-    reasons = []
-    for item in error.errors():
-        field, why = str(item["loc"][0]) if item["loc"] else "", item["msg"].removeprefix("Value error, ")
-        reasons.append(f"{FIELDS.get(field, field)}: {why}" if field else why)
-    return "; ".join(reasons)
