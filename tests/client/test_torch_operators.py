@@ -29,7 +29,7 @@ if find_spec("torch"):
     from torch.testing import assert_close
 
     from gemmtune.integrations import torch as gt
-    from gemmtune.integrations.torch import meeting, operators
+    from gemmtune.integrations.torch import meeting, operators, tuned_calls
     from gemmtune.integrations.torch.gate import gates
 
 
@@ -153,6 +153,29 @@ def test_a_compiled_training_step_is_reached_and_not_compiled_again(install_for,
     with torch._dynamo.config.patch(error_on_recompile=True):
         assert_close(work(), (torch.ones(5, 8) @ weight.T, x.T @ torch.ones(5, 8)))
     assert len(launched) >= 3
+
+
+def test_compiled_code_skips_the_dispatcher_unless_something_watches_it(install_for, launched, monkeypatch):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, weight, bias: torch.addmm(bias, x, weight) @ weight.T, dynamic=True)
+    x, weight, bias = torch.randn(5, 12), torch.randn(12, 8), torch.randn(8)
+    expected = torch.addmm(bias, x, weight) @ weight.T
+    assert install_for(lambda: compiled(x, weight, bias)) == 2
+    at_operators = mock.Mock(wraps=operators.try_tuned)
+    monkeypatch.setattr(operators, "try_tuned", at_operators)
+
+    assert_close(compiled(x, weight, bias), expected)
+    assert (len(launched), at_operators.call_count) == (2, 0)
+    assert_close(compiled(x[:3], weight, bias), expected[:3])
+    assert (gt.stats().tuned, gt.stats().misses) == (2, 2)
+    with torch.profiler.profile() as profile:
+        compiled(x, weight, bias)
+    assert {"aten::addmm", "aten::mm"} <= {event.name for event in profile.events()}
+    with gates.suspended():
+        compiled(x, weight, bias)
+    gt.uninstall()
+    compiled(x, weight, bias)
+    assert len(launched) == 4
 
 
 def test_the_compiler_does_not_trace_our_code_at_a_graph_break(client_with, launched):
@@ -293,8 +316,8 @@ def test_a_failed_launch_goes_to_pytorch(client_with, tuned_launch_fails):
 
 def test_a_fault_of_ours_is_reported_once_and_the_program_runs_on(client_with, monkeypatch, caplog):
     gt.install(client_with(tuned()))
-    monkeypatch.setattr(operators, "_launch", lambda *_: 1 / 0)
-    monkeypatch.setattr(operators, "_failures", set())
+    monkeypatch.setattr(tuned_calls, "_launch", lambda *_: 1 / 0)
+    monkeypatch.setattr(tuned_calls, "_failures", set())
     assert_close([layer(), layer()], [torch.full((5, 7), 12.0)] * 2)
     assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from gemmtune.client.shapes import Shape, merge_rows
 from gemmtune.integrations.torch.gate import gates, layers_gate
 from gemmtune.integrations.torch.products import Arithmetic, Layout, NoProblem, Product, describe
-from gemmtune.integrations.torch.routes import LAUNCHING, has_freed_operand, route_of
+from gemmtune.integrations.torch.routes import LAUNCHING, route_of
 
 PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
     "linear": torch.nn.functional.linear,
@@ -31,7 +31,7 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool =
             return multiply(kind, a, b, bias, gated)
     call = (kind, a, b) if bias is None else (kind, a, b, bias)
     try:
-        route = route_of(call, gpu, describe_direct)
+        route, addresses = route_of(call, gpu, describe_direct)
     except RuntimeError:  # sparse and nested tensors have no address or no strides
         return None
     outcome = route.decide()
@@ -47,11 +47,11 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool =
     if not wanted or route.prepared is None:
         route.count(outcome)
         return None
-    if a.is_neg() or b.is_neg() or has_freed_operand(call):
+    if a.is_neg() or b.is_neg() or 0 in addresses:
         return None
     out = route.new_output()
-    d, vectors = out.data_ptr(), None if bias is None else {"bias": bias.data_ptr()}
-    if route.prepared.launch(b.data_ptr(), a.data_ptr(), d, d, vectors, None, outcome):
+    d, vectors = out.data_ptr(), None if bias is None else {"bias": addresses[2]}
+    if route.prepared.launch(addresses[1], addresses[0], d, d, vectors, None, outcome):
         return out
     return multiply(kind, a, b, bias, gated)  # the launch failed, so decide again for the next choice
 

@@ -15,7 +15,7 @@ from gemmtune.client.stats import MISS, PAUSE
 from gemmtune.integrations.exiting import at_exit
 from gemmtune.integrations.payoff import Mode
 from gemmtune.integrations.summary import summary_lines
-from gemmtune.integrations.torch import clients, graphs, operators
+from gemmtune.integrations.torch import clients, graphs, operators, tuned_calls
 from gemmtune.integrations.torch.gate import gates
 from gemmtune.integrations.torch.reporting import Reporter
 from gemmtune.integrations.torch.routes import forget_routes
@@ -102,7 +102,7 @@ def _set_up(*, is_installed: bool, reporter: Reporter | None = None, is_recordin
         if reporter:
             reporter.note(PAUSE)
 
-    operators.observers[:] = [reporter.observe] if reporter else []
+    tuned_calls.observers[:] = [reporter.observe] if reporter else []
     gates.is_installed, gates.is_recording, gates.on_pause = is_installed, is_recording, note_pause
 
 

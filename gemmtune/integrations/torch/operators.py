@@ -5,7 +5,6 @@ device's own kernel and below autograd, autocast and tensor subclasses. So we ge
 would, and replace nothing that another library may want to replace.
 """
 
-import logging
 import warnings
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -14,27 +13,18 @@ from time import monotonic
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._guards import CompileContext
 
-from gemmtune.integrations.signal_handlers import reraise_from_handler
-from gemmtune.integrations.torch import clients
+from gemmtune.integrations.torch import inductor
 from gemmtune.integrations.torch.frames import hidden_from_compiler
 from gemmtune.integrations.torch.gate import Gate, gates
-from gemmtune.integrations.torch.products import Arithmetic, Call, Layout, NoProblem, Product, describe
-from gemmtune.integrations.torch.routes import LAUNCHING, Route, has_freed_operand, route_of, untunable_route
 from gemmtune.integrations.torch.settings import override_keys
 from gemmtune.integrations.torch.signatures import READERS, TUNABLE, Reader, overloads_of
+from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try_tuned
 
 _C: Any = torch._C
 _KEY = "BackendSelect"
-_HAS_NAMED_TENSORS = hasattr(Tensor, "has_names")  # until 2.12
-_log = logging.getLogger("gemmtune.client")
 
-# Each is told every call's route and outcome.
-observers: list[Callable[[Route, str], None]] = []
 _threads_in_product: set[int] = set()
-_failures: set[type] = set()
 _known_keys: dict[int, tuple[Any, str]] = {}
 
 
@@ -88,10 +78,11 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
         # PyTorch builds some products from others, and those are not the application's.
         if backend != "Meta" and not (_threads_in_product and get_ident() in _threads_in_product):
             try:
-                out, route, outcome = _try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
+                out, route, outcome = try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
+                if kwargs and not inductor.is_wrapped:  # compiled code always passes `out`
+                    inductor.wrap_if_loaded()
             except Exception as error:
-                reraise_from_handler(error)
-                _note_failure(error)
+                note_failure(error)
         if route is None:
             return redispatch(below, *args, **kwargs)
         if out is None:
@@ -107,90 +98,6 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
         return out
 
     return hidden_from_compiler(kernel)
-
-
-def _try_tuned(
-    read: Reader,
-    overrides: dict[str, str],
-    gate: Gate,
-    backend: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    began_s: float,
-) -> tuple[Tensor | None, Route | None, str]:
-    """The output if a tuned kernel ran, and what the call counts as. No route if it is not to be counted."""
-    gpu = args[0].get_device() if backend == "CUDA" else -1
-    if gpu >= 0 and gpu != _C._cuda_getDevice():
-        with torch.cuda.device(gpu):
-            return _try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
-    try:
-        if gpu < 0 and backend != "CPU":
-            raise NoProblem(f"products of {backend} tensors")
-        call = read(*args, **kwargs)
-        route = route_of(call, gpu, _describe)
-    except NoProblem as error:
-        route = untunable_route(str(error), args[0].device, gpu)
-    if not route.capturing and CompileContext.try_get() is not None:
-        return None, None, ""  # the compiler is timing its own choices
-    outcome = route.decide()
-    if (wanted := outcome in LAUNCHING) and overrides.get(backend) in torch.library._impls:
-        wanted, outcome = False, "overridden"
-    if not route.capturing and not gate.admit(route, wanted, began_s) and wanted:
-        return None, route, "eager"
-    while outcome in LAUNCHING and route.product:
-        if has_freed_operand(call):
-            return None, None, ""  # PyTorch will say so
-        if route.product.spans_bytes and _output_overlaps_an_input(call, route.product):
-            return None, route, "overlap"
-        if _HAS_NAMED_TENSORS and (call[1].has_names() or call[2].has_names()):
-            return None, route, "named_tensor"
-        if (out := _launch(route, route.product, call, outcome)) is not None:
-            return out, route, outcome
-        outcome = route.decide()  # the launch failed, so there is a next choice
-    return None, route, outcome
-
-
-def _describe(arithmetic: Arithmetic, a: Layout, *others: Any) -> Product:
-    if not clients.serves(a.device):
-        raise NoProblem("products on the CPU, beside a GPU")
-    return describe(arithmetic, a, *others)
-
-
-def _launch(route: Route, product: Product, call: Call, outcome: str) -> Tensor | None:
-    """None if the library refused. Read column-major, a and b trade places, and so do their scales."""
-    a, b, operands = call[1], call[2], len(call)
-    out: Tensor = call[4] if operands > 4 and call[4] is not None else route.new_output()
-    if product.packs[0]:
-        a = a.contiguous()
-    if product.packs[1]:
-        b = b.contiguous()
-    vectors = None
-    if operands > 3 and (addend := call[3]) is not None:
-        vectors = {"bias": addend.data_ptr()}
-        if product.copies_addend:
-            out.copy_(addend)
-    if operands > 5:
-        vectors = {**(vectors or {}), "scale_a": call[6].data_ptr(), "scale_b": call[5].data_ptr()}
-    d, prepared = out.data_ptr(), route.prepared
-    if prepared and prepared.launch(b.data_ptr(), a.data_ptr(), d, d, vectors, product.scalars, outcome):
-        return out
-    return None
-
-
-def _output_overlaps_an_input(call: Call, product: Product) -> bool:
-    start = call[4].data_ptr()
-    end = start + product.spans_bytes[3]
-    for operand, span_bytes in zip(call[1:4], product.spans_bytes, strict=False):
-        if span_bytes and start - span_bytes < operand.data_ptr() < end:
-            return True
-    return False
-
-
-def _note_failure(error: Exception) -> None:
-    # After running out of memory, PyTorch will do so too, and raise its own error.
-    if type(error) not in _failures and not isinstance(error, torch.OutOfMemoryError):
-        _failures.add(type(error))
-        _log.warning("gemmtune: PyTorch runs the products on which gemmtune fails", exc_info=error)
 
 
 def _keys_below(keys: Any) -> tuple[Any, str]:

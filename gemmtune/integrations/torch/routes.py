@@ -22,6 +22,9 @@ from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 
 MAX_ROUTES = 1 << 15
 LAUNCHING = (TUNED, BORROWED)
+# Of a call's operands, in their order. One is 0 if the tensor's storage was freed, as FSDP does.
+Addresses = list[int]
+ABSENT = -1
 
 _C: Any = torch._C  # the public functions for streams and allocation take longer than the launch itself
 _routes: dict[tuple[Any, ...], "Route"] = {}
@@ -118,10 +121,10 @@ class Route:
         return self.prepared
 
 
-def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> Route:
+def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> tuple[Route, Addresses]:
     """`gpu` is the current device's index, or -1 for the CPU. This is the hot path, so it calls little."""
     a, b = call[1], call[2]
-    dtype = a.dtype
+    dtype, addresses = a.dtype, [a.data_ptr(), b.data_ptr()]
     if gpu < 0:
         stream, capturing, compute = 0, False, None
     else:
@@ -129,29 +132,23 @@ def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> Route:
         compute = dtype in COMPUTE_TYPES and COMPUTE_TYPES[dtype]()
     key: tuple[Any, ...] = (
         get_ident(), gpu, stream, capturing, compute, describe, call[0],
-        a.shape, a.stride(), dtype, a.data_ptr() % KERNEL_ALIGNMENT_BYTES,
-        b.shape, b.stride(), b.dtype, b.data_ptr() % KERNEL_ALIGNMENT_BYTES, b.device,
+        a.shape, a.stride(), dtype, addresses[0] % KERNEL_ALIGNMENT_BYTES,
+        b.shape, b.stride(), b.dtype, addresses[1] % KERNEL_ALIGNMENT_BYTES, b.device,
     )  # fmt: skip
     for x in call[3:]:
         if x is None:
+            addresses.append(ABSENT)
             key += (None,)
         else:
-            key += (x.shape, x.stride(), x.dtype, x.data_ptr() % KERNEL_ALIGNMENT_BYTES, x.device)
+            addresses.append(address := x.data_ptr())
+            key += (x.shape, x.stride(), x.dtype, address % KERNEL_ALIGNMENT_BYTES, x.device)
     if (route := _routes.get(key)) is None:
         try:
             product: Product | str = describe(call[0], *map(Layout.of, call[1:]))
         except NoProblem as error:
             product = str(error)
         route = _keep(key, Route(product, a.device, stream, capturing))
-    return route
-
-
-def has_freed_operand(call: Call) -> bool:
-    """FSDP frees the storage of a tensor that lives on. It then has no address."""
-    for x in call[1:]:  # noqa: SIM110 - `any` takes twice as long
-        if x is not None and not x.data_ptr():
-            return True
-    return False
+    return route, addresses
 
 
 def untunable_route(kind: str, device: torch.device, gpu: int) -> Route:

@@ -1,0 +1,59 @@
+"""A shorter way to the tuned kernels for compiled code, which skips PyTorch's dispatcher.
+
+Inductor's code calls the functions in its `extern_kernels` with plain tensors and no autograd. Launching from
+there saves host time. A call that runs no tuned kernel goes on to the operator, which counts it.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from time import monotonic
+from typing import Any
+
+import torch
+
+from gemmtune.integrations.torch.frames import hidden_from_compiler
+from gemmtune.integrations.torch.gate import gates
+from gemmtune.integrations.torch.settings import override_keys
+from gemmtune.integrations.torch.signatures import TUNABLE
+from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try_tuned
+
+_C: Any = torch._C
+
+is_wrapped = False
+_gates = {name: gates.add() for name in ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")}
+
+
+def wrap_if_loaded() -> None:
+    """Importing Inductor ourselves would add seconds to a program that never compiles."""
+    global is_wrapped
+    kernels = getattr(sys.modules.get("torch._inductor.select_algorithm"), "extern_kernels", None)
+    if hasattr(kernels, "mm"):
+        is_wrapped = True
+        for name in _gates:
+            if getattr(kernels, name, None) is getattr(torch, name):  # else another library has replaced it
+                setattr(kernels, name, _wrapped(name))
+
+
+def _wrapped(name: str) -> Callable[..., Any]:
+    operator, read, overrides, gate = getattr(torch, name), TUNABLE[name], override_keys(name), _gates[name]
+    modes, is_profiling = _C._len_torch_dispatch_stack, _C._autograd._profiler_enabled
+
+    @wraps(operator)  # Inductor's cache keys hold the function's name
+    def call(*args: Any, **kwargs: Any) -> Any:
+        began_s = monotonic()
+        # A profiler or a dispatch mode must still see the operator.
+        if gates.is_installed and gate.is_open and not modes() and not is_profiling():
+            try:
+                backend = "CUDA" if args[0].is_cuda else "CPU" if args[0].is_cpu else "other"
+                out, route, outcome = try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
+            except Exception as error:
+                note_failure(error)
+            else:
+                if route and out is not None:
+                    for observe in observers:
+                        observe(route, outcome)
+                    return out
+        return operator(*args, **kwargs)
+
+    return hidden_from_compiler(call)
