@@ -27,7 +27,16 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+def _destroy_idle_handles():
+    from gemmtune.tuner.backends.cublaslt.library import idle_handles
+
+    for handles in idle_handles.values():
+        while handles:
+            machine.destroy("handle", handles.pop())
+
+
 def _run_with_library(test, arguments):
+    _destroy_idle_handles()
     before = machine.open_objects()
     machine.launches.clear()
     machine.thread.device = 0
@@ -36,5 +45,7 @@ def _run_with_library(test, arguments):
             test(library=library, **arguments)
     except pytest.fail.Exception as failure:  # it cannot be pickled
         raise AssertionError(str(failure)) from failure
+    finally:
+        _destroy_idle_handles()
     leaked = machine.open_objects() - before
     assert not leaked, f"left open: {dict(leaked)}"

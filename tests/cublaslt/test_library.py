@@ -97,6 +97,12 @@ def test_only_a_driver_that_is_too_old_is_refused(
                 assert opened.target.version == library_version
 
 
+def test_a_closed_handle_is_used_again_on_its_own_device_and_never_destroyed(library):
+    for index in (0, 0, 1, 1, 0):
+        open_library(Device("cuda", index)).close()
+    assert machine.open_objects()["handle"] == 3  # one for each device, and this test's own
+
+
 def test_a_handle_that_cannot_be_made_is_explained(library):
     with lt_fails("create", ALLOC_FAILED), pytest.raises(DeviceUnavailable, match="ALLOC_FAILED"):
         open_library(Device("cuda", 1))

@@ -144,7 +144,7 @@ def test_threads_come_and_go_while_another_captures(client, torch, random, mode)
 
 
 def test_a_finished_threads_workspace_is_freed_only_after_its_work(gpu, tuned_db, torch, random):
-    threads, large = MAX_UNOWNED + 4, random(8192, 8192)
+    threads = MAX_UNOWNED + 4
     x, weight, outs = random(TOKENS, HIDDEN), random(WIDTH, HIDDEN), random(threads + 1, TOKENS, WIDTH)
     stream, together = torch.cuda.Stream(), Barrier(threads)
     torch.cuda.synchronize()
@@ -153,8 +153,7 @@ def test_a_finished_threads_workspace_is_freed_only_after_its_work(gpu, tuned_db
         client.linear(x, weight, out=outs[index], stream=stream)
         together.wait()
         with torch.cuda.stream(stream):
-            for _ in range(50):  # keeps the stream busy until long after the thread has ended
-                large.mul_(1).sin_()
+            torch.cuda._sleep(10**8)  # GPU cycles; the stream is still busy when the threads have ended
         client.linear(x, weight, out=outs[index], stream=stream)
 
     with Client(tuned_db, device=gpu, workspace="1GiB") as client:
@@ -165,7 +164,7 @@ def test_a_finished_threads_workspace_is_freed_only_after_its_work(gpu, tuned_db
         free_bytes = torch.cuda.mem_get_info()[0]
         client.linear(x, weight, out=outs[-1])
         assert stream.query()
-        assert (torch.cuda.mem_get_info()[0] - free_bytes) >> 30 == 4
+        assert round((torch.cuda.mem_get_info()[0] - free_bytes) / 2**30) == 4
     for out in outs:
         assert_near(out, x.double() @ weight.double().T)
 

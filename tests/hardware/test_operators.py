@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -157,6 +158,24 @@ def test_a_compiled_model_is_reached(gt, torch, install_for, model, x, mode):
     for _ in range(3):
         assert_near(compiled(hidden), expected)
     assert gt.stats().tuned >= 1
+
+
+@pytest.mark.parametrize("kind", ["fp8", "int8", "batched"])
+def test_compiled_code_launches_each_kind_itself(gt, torch, install_for, caplog, kind):
+    torch.compiler.reset()
+    a, b = (4 * torch.randn(2, rows, 128, device="cuda", dtype=torch.bfloat16) for rows in (64, 256))
+    scales = torch.rand(64, 1, device="cuda") + 1, torch.rand(1, 256, device="cuda") + 1
+    fp8 = torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn
+    product, operands = {
+        "fp8": (partial(torch._scaled_mm, out_dtype=a.dtype), (a[0].to(fp8), b[0].to(fp8).T, *scales)),
+        "int8": (torch._int_mm, (a[0].to(torch.int8), b[0].to(torch.int8).T)),
+        "batched": (torch.bmm, (a, b.mT)),
+    }[kind]
+    expected, compiled = product(*operands), torch.compile(lambda *operands: product(*operands))
+    install_for(lambda: product(*operands))
+    for _ in range(3):
+        assert_near(compiled(*operands), expected)
+    assert (gt.stats().tuned, "gemmtune fails" in caplog.text) == (3, False)
 
 
 def test_a_recording_counts_each_replay(gt, torch, cli, tuned_db, model, x, tmp_path):

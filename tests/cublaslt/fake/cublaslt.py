@@ -98,10 +98,6 @@ def create():
     return machine.create("handle", machine.thread.device)
 
 
-def destroy(handle):
-    machine.destroy("handle", handle)
-
-
 def matmul_desc_create(compute_type, scale_type):
     return machine.create("desc", [Desc(compute_type, scale_type)])
 

@@ -1,6 +1,7 @@
 """Opening cuBLASLt on one device."""
 
 import ctypes
+from collections import defaultdict
 from functools import cache
 
 from cuda.bindings import driver
@@ -23,6 +24,10 @@ from gemmtune.tuner.backends.protocols import on_device
 
 # cuda-bindings 13 times events with cuEventElapsedTime_v2, which drivers have had since CUDA 12.8.
 _BINDINGS_13, _OLDEST_DRIVER_FOR_BINDINGS_13 = 13000, 12080
+
+# By device. They are used again and never destroyed: destroying one waits for the whole device, which breaks
+# a graph that any thread is capturing.
+idle_handles: defaultdict[int, list[int]] = defaultdict(list)
 
 
 def count_devices() -> int:
@@ -96,14 +101,21 @@ def _load() -> tuple[str, str]:
     return version, file_digest(path) if path else ""
 
 
+def _take_handle(runtime: CudaRuntime) -> int:
+    try:
+        return idle_handles[runtime.index].pop()
+    except IndexError:
+        with on_device(runtime):
+            return int(lt.create())
+
+
 class CublasLibrary:
     def __init__(self, runtime: CudaRuntime) -> None:
         version, digest = _load()
         self.runtime = runtime
         try:
             _check_driver_suits_library(int(version))
-            with on_device(runtime):
-                self._handle = int(lt.create())
+            self._handle = _take_handle(runtime)
         except (LibraryError, lt.cuBLASLtError) as error:
             raise DeviceUnavailable(f"cuda:{runtime.index} could not be opened: {error}") from error
         self._surveys: dict[object, list[Algorithm]] = {}
@@ -122,4 +134,4 @@ class CublasLibrary:
     def close(self) -> None:
         handle, self._handle = self._handle, 0
         if handle:
-            lt.destroy(handle)
+            idle_handles[self.runtime.index].append(handle)
