@@ -29,7 +29,7 @@ if find_spec("torch"):
     from torch.testing import assert_close
 
     from gemmtune.integrations import torch as gt
-    from gemmtune.integrations.torch import meeting, operators, tuned_calls
+    from gemmtune.integrations.torch import clients, meeting, operators, tuned_calls
     from gemmtune.integrations.torch.gate import gates
 
 
@@ -306,6 +306,17 @@ def test_pytorchs_settings_and_other_libraries_overrides_hold(client_with, launc
         assert not layer().any()
     layer()
     assert (launched, gt.stats().rejections) == ([TUNED], {"lossy_reduction": 1, "overridden": 1})
+
+
+def test_on_rocm_nothing_is_opened_while_another_thread_captures(client_with, launched, monkeypatch):
+    gt.install(client_with(tuned()))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.version, "hip", "7.2")
+        patch.setattr(clients, "graphs_in_capture", {1})
+        layer()
+    assert (launched, gt.stats().rejections) == ([], {"no_workspace": 1})
+    layer()
+    assert launched == [TUNED]
 
 
 def test_a_failed_launch_goes_to_pytorch(client_with, tuned_launch_fails):

@@ -105,7 +105,10 @@ class Route:
             self._outcome = BORROWED if prepared.outcome == BORROWED else TUNED
 
     def _bind(self) -> PreparedGemm | None:
-        self.prepared, self.gain_us, self._outcome = None, 0.0, "no_client"
+        self.prepared, self.gain_us, self._outcome = None, 0.0, "no_workspace"
+        if not (self.capturing or clients.may_open_handles()):
+            return None
+        self._outcome = "no_client"
         self.client = clients.client_for(self.device)
         if self.product and self.client:
             dispatcher = self.client.dispatcher
