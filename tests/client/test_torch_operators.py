@@ -173,9 +173,27 @@ def test_compiled_code_skips_the_dispatcher_unless_something_watches_it(install_
     assert {"aten::addmm", "aten::mm"} <= {event.name for event in profile.events()}
     with gates.suspended():
         compiled(x, weight, bias)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        for name in ("mm.out", "addmm.out"):
+            library.impl(name, lambda *_, out, **__: out.zero_(), "CPU")
+        assert not compiled(x, weight, bias).any()
     gt.uninstall()
     compiled(x, weight, bias)
     assert len(launched) == 4
+
+
+def test_a_profiler_does_not_change_the_kernels_of_pinned_compiled_code(client_with, launched):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, weight: x @ weight.T @ weight)  # only the first is tuned
+    x, weight = torch.randn(5, 12), torch.randn(7, 12)
+    gt.install(client_with(tuned()))
+    compiled(x, weight)
+    gates.reset("auto", is_pinned=True)
+    for _ in range(1500):
+        compiled(x, weight)
+    with torch.profiler.profile():
+        compiled(x, weight)
+    assert (len(launched), gt.stats().misses) == (1502, 1502)
 
 
 def test_the_compiler_does_not_trace_our_code_at_a_graph_break(client_with, launched):

@@ -126,7 +126,7 @@ def test_a_graph_needs_no_warm_up_on_its_stream_and_outlives_the_client(client, 
 def test_threads_come_and_go_while_another_captures(client, torch, random, mode):
     threads, graph = MAX_UNOWNED + 4, torch.cuda.CUDAGraph()
     x, weight, outs = random(TOKENS, HIDDEN), random(WIDTH, HIDDEN), random(threads + 2, TOKENS, WIDTH)
-    streams, together = [torch.cuda.Stream() for _ in range(threads + 1)], Barrier(threads)
+    streams, together = [torch.cuda.Stream() for _ in range(threads + 1)], Barrier(threads, timeout=20)
 
     def work(index):
         client.linear(x, weight, out=outs[index], stream=streams[index])
@@ -146,7 +146,7 @@ def test_threads_come_and_go_while_another_captures(client, torch, random, mode)
 def test_a_finished_threads_workspace_is_freed_only_after_its_work(gpu, tuned_db, torch, random):
     threads = MAX_UNOWNED + 4
     x, weight, outs = random(TOKENS, HIDDEN), random(WIDTH, HIDDEN), random(threads + 1, TOKENS, WIDTH)
-    stream, together = torch.cuda.Stream(), Barrier(threads)
+    stream, together = torch.cuda.Stream(), Barrier(threads, timeout=20)
     torch.cuda.synchronize()
 
     def work(index):

@@ -34,10 +34,10 @@ class Gates:
         self._gates: list[Gate] = []
         self.reset("auto")
 
-    def add(self, switch: Callable[[bool], None] | None = None) -> "Gate":
-        """With `switch`, for operators that it turns on and off."""
-        self._gates.append(Gate(self, switch))
-        return self._gates[-1]
+    def add(self, switch: Callable[[bool], None] | None = None, *, next_gate: "Gate | None" = None) -> "Gate":
+        """With `switch`, for operators that it turns on and off. Calls that it leaves go to `next_gate`."""
+        self._gates.append(gate := Gate(self, switch, next_gate))
+        return gate
 
     def reset(self, mode: Mode, *, is_pinned: bool = False) -> None:
         with self.lock:
@@ -96,8 +96,8 @@ class Gate:
     Each has its own, since a training step's forward pass can be host-bound while its backward pass is not.
     """
 
-    def __init__(self, gates: Gates, switch: Callable[[bool], None] | None) -> None:
-        self._gates, self._switch_operators = gates, switch
+    def __init__(self, gates: Gates, switch: Callable[[bool], None] | None, next_gate: "Gate | None") -> None:
+        self._gates, self._switch_operators, self._next_gate = gates, switch, next_gate
         self._pause_ended: threading.Event | None = None  # only during a pause
         self._bystanders = Bystanders()
         self._callers: dict[Caller, float] = {}  # when each last called
@@ -105,6 +105,7 @@ class Gate:
 
     def reset(self) -> None:
         self._payoff = Payoff(self._gates.mode)
+        self.free_calls = FREE_CALLS
         self._next_meeting_s = 0.0
         self._events: dict[torch.device, Any] = {}
         self._open()
@@ -117,6 +118,8 @@ class Gate:
             period.gain_us += route.gain_us
             if is_applying:
                 payoff.has_applied = True
+                if self._next_gate:  # it gets these calls under a profiler, and must give the same bits
+                    self._next_gate._payoff.has_applied = True
         period.kernels_us += route.time_us
         period.calls += 1
         self._callers[route.caller] = began_s
@@ -178,7 +181,9 @@ class Gate:
         with gates.lock:
             if period is not self._period or self._meeting is not None:
                 return
-            is_free, gates.free_calls = gates.free_calls > 0, gates.free_calls - period.calls
+            # A call that is passed on must not use up two of the process's free calls.
+            payer = self if self._next_gate else gates
+            is_free, payer.free_calls = payer.free_calls > 0, payer.free_calls - period.calls
             stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=gates.needs_same_bits)
             if stays or gates.is_recording or time.monotonic() < self._next_meeting_s:
                 self._start_period()

@@ -5,7 +5,7 @@ there saves host time. A call that runs no tuned kernel goes on to the operator,
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from time import monotonic
 from typing import Any
@@ -13,30 +13,31 @@ from typing import Any
 import torch
 
 from gemmtune.integrations.torch.frames import hidden_from_compiler
-from gemmtune.integrations.torch.gate import gates
+from gemmtune.integrations.torch.gate import Gate, gates
 from gemmtune.integrations.torch.settings import override_keys
 from gemmtune.integrations.torch.signatures import TUNABLE
 from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try_tuned
 
 _C: Any = torch._C
 
+_NAMES = ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")
+
 is_wrapped = False
-_gates = {name: gates.add() for name in ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")}
 
 
-def wrap_if_loaded() -> None:
+def wrap_if_loaded(operator_gates: Mapping[str, Gate]) -> None:
     """Importing Inductor ourselves would add seconds to a program that never compiles."""
     global is_wrapped
     kernels = getattr(sys.modules.get("torch._inductor.select_algorithm"), "extern_kernels", None)
     if hasattr(kernels, "mm"):
         is_wrapped = True
-        for name in _gates:
+        for name in _NAMES:
             if getattr(kernels, name, None) is getattr(torch, name):  # else another library has replaced it
-                setattr(kernels, name, _wrapped(name))
+                setattr(kernels, name, _wrapped(name, gates.add(next_gate=operator_gates[name])))
 
 
-def _wrapped(name: str) -> Callable[..., Any]:
-    operator, read, overrides, gate = getattr(torch, name), TUNABLE[name], override_keys(name), _gates[name]
+def _wrapped(name: str, gate: Gate) -> Callable[..., Any]:
+    operator, read, overrides = getattr(torch, name), TUNABLE[name], override_keys(f"{name}.out")
     modes, is_profiling = _C._len_torch_dispatch_stack, _C._autograd._profiler_enabled
 
     @wraps(operator)  # Inductor's cache keys hold the function's name

@@ -24,6 +24,7 @@ from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try
 _C: Any = torch._C
 _KEY = "BackendSelect"
 
+_gates: dict[str, Gate] = {}  # by operator
 _threads_in_product: set[int] = set()
 _known_keys: dict[int, tuple[Any, str]] = {}
 
@@ -42,6 +43,7 @@ class _Operators:
         self._kernels = _C._dispatch_library("IMPL", "aten", _KEY)
         gate = gates.add(self._switch)
         for full_name, (form, name) in zip(self._names, forms, strict=True):
+            _gates[name] = gate
             self._kernels.impl(full_name, _KEY, _kernel(form, READERS[name], gate, name in TUNABLE), True)
 
     def _switch(self, on: bool) -> None:
@@ -80,7 +82,7 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
             try:
                 out, route, outcome = try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
                 if kwargs and not inductor.is_wrapped:  # compiled code always passes `out`
-                    inductor.wrap_if_loaded()
+                    inductor.wrap_if_loaded(_gates)
             except Exception as error:
                 note_failure(error)
         if route is None:
