@@ -196,6 +196,22 @@ def test_a_profiler_does_not_change_the_kernels_of_pinned_compiled_code(client_w
     assert (len(launched), gt.stats().misses) == (1502, 1502)
 
 
+def test_compiled_products_with_a_large_gain_stay_tuned_when_the_others_pause(client_with, launched):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, weight: x @ weight.T, dynamic=True)
+    x, weight = torch.randn(50, 12), torch.randn(7, 12)
+    gt.install(client_with(tuned(), tuned(LAYER.with_n(50), time_us=5000, default_time_us=6000)))
+    for _ in range(2):
+        compiled(x, weight)
+    # One pause is the compiled code's, and the other the operator's.
+    eventually(lambda: compiled(x[:5], weight) is None or gt.stats().pauses >= 2, poll_s=0)
+    launched.clear()
+    compiled(x[:5], weight)
+    assert not launched
+    compiled(x, weight)
+    assert launched == [TUNED]
+
+
 def test_the_compiler_does_not_trace_our_code_at_a_graph_break(client_with, launched):
     def frames_compiled():
         torch.compiler.reset()

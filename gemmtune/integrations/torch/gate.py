@@ -44,7 +44,8 @@ class Gates:
             self._chosen = mode, is_pinned
             self.mode: Mode = "always" if self.is_recording and mode == "auto" else mode
             self.needs_same_bits = is_pinned or self.mode != "auto"
-            self.free_calls = FREE_CALLS
+            # Gates with a next gate have their own, or a call that passes two would use up two.
+            self.free_calls = {"first": FREE_CALLS, "last": FREE_CALLS}
             for gate in self._gates:
                 gate.reset()
 
@@ -105,7 +106,6 @@ class Gate:
 
     def reset(self) -> None:
         self._payoff = Payoff(self._gates.mode)
-        self.free_calls = FREE_CALLS
         self._next_meeting_s = 0.0
         self._events: dict[torch.device, Any] = {}
         self._open()
@@ -181,9 +181,9 @@ class Gate:
         with gates.lock:
             if period is not self._period or self._meeting is not None:
                 return
-            # A call that is passed on must not use up two of the process's free calls.
-            payer = self if self._next_gate else gates
-            is_free, payer.free_calls = payer.free_calls > 0, payer.free_calls - period.calls
+            place = "first" if self._next_gate else "last"
+            is_free = gates.free_calls[place] > 0
+            gates.free_calls[place] -= period.calls
             stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=gates.needs_same_bits)
             if stays or gates.is_recording or time.monotonic() < self._next_meeting_s:
                 self._start_period()

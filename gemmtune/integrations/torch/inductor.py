@@ -20,7 +20,11 @@ from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try
 
 _C: Any = torch._C
 
-_NAMES = ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")
+# By function: the position of the first factor among its arguments.
+_FIRST_FACTORS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1}
+# About twice what a call costs the host. Products that gain this much have a gate of their own, so that a
+# model's few large ones stay tuned when its many small ones do not pay.
+_LARGE_GAIN_US = 50
 
 is_wrapped = False
 
@@ -31,26 +35,32 @@ def wrap_if_loaded(operator_gates: Mapping[str, Gate]) -> None:
     kernels = getattr(sys.modules.get("torch._inductor.select_algorithm"), "extern_kernels", None)
     if hasattr(kernels, "mm"):
         is_wrapped = True
-        for name in _NAMES:
+        for name in _FIRST_FACTORS:
             if getattr(kernels, name, None) is getattr(torch, name):  # else another library has replaced it
-                setattr(kernels, name, _wrapped(name, gates.add(next_gate=operator_gates[name])))
+                setattr(kernels, name, _wrapped(name, operator_gates[name]))
 
 
-def _wrapped(name: str, gate: Gate) -> Callable[..., Any]:
+def _wrapped(name: str, operator_gate: Gate) -> Callable[..., Any]:
     operator, read, overrides = getattr(torch, name), TUNABLE[name], override_keys(f"{name}.out")
     modes, is_profiling = _C._len_torch_dispatch_stack, _C._autograd._profiler_enabled
+    usual_gate, large_gain_gate = (gates.add(next_gate=operator_gate) for _ in range(2))
+    first, sizes_with_large_gain = _FIRST_FACTORS[name], set[int]()
 
     @wraps(operator)  # Inductor's cache keys hold the function's name
     def call(*args: Any, **kwargs: Any) -> Any:
-        began_s = monotonic()
+        began_s, a = monotonic(), args[first]
+        size = a.numel() * args[first + 1].shape[-1]  # far cheaper than finding the route
+        gate = large_gain_gate if size in sizes_with_large_gain else usual_gate
         # A profiler or a dispatch mode must still see the operator.
-        if gates.is_installed and gate.is_open and not modes() and not is_profiling():
+        if gate.is_open and gates.is_installed and not modes() and not is_profiling():
             try:
-                backend = "CUDA" if args[0].is_cuda else "CPU" if args[0].is_cpu else "other"
+                backend = "CUDA" if a.is_cuda else "CPU" if a.is_cpu else "other"
                 out, route, outcome = try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
             except Exception as error:
                 note_failure(error)
             else:
+                if route and route.gain_us >= _LARGE_GAIN_US:
+                    sizes_with_large_gain.add(size)
                 if route and out is not None:
                     for observe in observers:
                         observe(route, outcome)
