@@ -1,6 +1,7 @@
 """A PyTorch program that knows nothing of gemmtune. `benchmarks.programs` starts it in several ways.
 
 It reads a case's name on standard input and sets that up, or an empty line and times a sample of the case.
+The line LOAD has PyTorch load its plug-ins, for a process that was told not to at its start.
 """
 
 import gc
@@ -18,9 +19,12 @@ from benchmarks.model_cases import CASES, Case, build_model, build_step
 
 Step = Callable[[], Any]
 
+LOAD = "load"
+
 _TINY = not torch.cuda.is_available()  # toy models, to try the script
 _DEVICE = "cpu" if _TINY else "cuda"
-_SAMPLE_S = 0.1
+# A process has been idle when its turn comes, and its first step then meets cold caches.
+_SAMPLE_S = 0.25
 _WARM_UP_STEPS = 3
 
 
@@ -48,10 +52,6 @@ def _model(name: str, dtype: str) -> Any:
         for key, child in parent.named_children():
             if isinstance(child, torch.nn.Linear):
                 setattr(parent, key, RowScaledLinear(child.weight, most_tokens=256))
-    if "--enable" in sys.argv:
-        from gemmtune.integrations.torch import enable
-
-        enable(model)
     return model
 
 
@@ -72,7 +72,7 @@ def _generating() -> Step:
     # cuDNN's attention would build a plan for every new length, which takes longer than all the rest.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return partial(
-        model.generate, prompt, min_new_tokens=64, max_new_tokens=64, do_sample=False, pad_token_id=0
+        model.generate, prompt, min_new_tokens=16, max_new_tokens=16, do_sample=False, pad_token_id=0
     )
 
 
@@ -115,6 +115,14 @@ TRAINING = {
 HOST_BOUND = {"llama-1b generate": _generating, "small products": _small_products}
 
 
+def _load() -> None:
+    torch._import_device_backends()
+    if "--enable" in sys.argv:
+        from gemmtune.integrations.torch import enable
+
+        enable(_model("llama-1b", "bf16"))
+
+
 def _free_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
@@ -132,9 +140,12 @@ def _time_s(step: Step, repeats: int) -> float:
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not be taken for an answer
-    step, repeats, all_cores, cores = None, 1, os.sched_getaffinity(0), set()
+    step, time_s, all_cores, cores = None, 1.0, os.sched_getaffinity(0), set()
     for line in sys.stdin:
-        if name := line.strip():
+        if (name := line.strip()) == LOAD:
+            _load()
+            print(0, file=answers)
+        elif name:
             step = None
             os.sched_setaffinity(0, all_cores)
             # Cores differ in speed, so where the host is the limit all processes take their turns on one.
@@ -142,11 +153,12 @@ def main() -> None:
             _free_memory()
             torch.manual_seed(0)
             step = (UNDER_GRAPHS | TRAINING | HOST_BOUND)[name]()
-            repeats = max(1, round(_SAMPLE_S / min(_time_s(step, 1) for _ in range(_WARM_UP_STEPS))))
+            time_s = min(_time_s(step, 1) for _ in range(_WARM_UP_STEPS))
             print(0, file=answers)
         elif step:
             os.sched_setaffinity(0, cores)
-            print(_time_s(step, repeats), file=answers)
+            time_s = _time_s(step, max(1, round(_SAMPLE_S / time_s)))
+            print(time_s, file=answers)
 
 
 if __name__ == "__main__":

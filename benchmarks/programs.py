@@ -13,16 +13,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from benchmarks.program import HOST_BOUND, TRAINING, UNDER_GRAPHS
+from more_itertools import flatten
+
+from benchmarks.program import HOST_BOUND, LOAD, TRAINING, UNDER_GRAPHS
 
 _GEMMTUNE = (sys.executable, "-m", "gemmtune")
 _PROGRAM = (sys.executable, "-m", "benchmarks.program")
+_LATE_LOADING_PROGRAM = ("env", "TORCH_DEVICE_BACKEND_AUTOLOAD=0", *_PROGRAM)
 
 Process = subprocess.Popen[str]
+Ways = Mapping[str, Sequence[Process]]
+Figures = Iterator[tuple[str, dict[str, float]]]  # for each case
 
 
 @contextmanager
@@ -47,39 +53,60 @@ def _record_and_tune(cases: Sequence[str], db: Path, folder: Path) -> None:
     subprocess.run([*_GEMMTUNE, "tune", workload, "--db", db], check=False)
 
 
-def _race(ways: Mapping[str, Sequence[Process]], case: str, rounds: int) -> dict[str, float]:
-    everyone = [process for processes in ways.values() for process in processes]
-    _ask(everyone, case)
-    for process in everyone:  # they shared the GPU just now, so each also warms up alone
+def _race(ways: Ways, rounds: int, warm_ups: int = 1) -> dict[str, float]:
+    """Seconds a step, by way."""
+    everyone = list(flatten(ways.values()))
+    for process in everyone * warm_ups:  # they shared the GPU just now, so each also warms up alone
         _ask([process])
     times_s: dict[Process, list[float]] = {process: [] for process in everyone}
     for _ in range(rounds):
         for process in random.sample(everyone, len(everyone)):
             times_s[process] += _ask([process])
-    time_s = {way: geometric_mean(median(times_s[each]) for each in group) for way, group in ways.items()}
-    plain_s = time_s.pop("plain")
-    return {"plain_ms": round(plain_s * 1e3, 3)} | {
-        way: round(plain_s / each, 4) for way, each in time_s.items()
-    }
+    return {way: geometric_mean(median(times_s[each]) for each in group) for way, group in ways.items()}
 
 
-def _measure(
-    cases: Sequence[str], ways: Sequence[str], copies: int, rounds: int, db: Path, folder: Path
-) -> Iterator[tuple[str, dict[str, float]]]:
+def _figures(time_s: Mapping[str, float]) -> dict[str, float]:
+    speedups = {way: round(time_s["plain"] / each, 4) for way, each in time_s.items() if way != "plain"}
+    return {"plain_ms": round(time_s["plain"] * 1e3, 3)} | speedups
+
+
+@contextmanager
+def _ways(
+    names: Sequence[str], program: Sequence[str], copies: int, db: Path, folder: Path
+) -> Iterator[Ways]:
     commands = {
-        "plain": _PROGRAM,
-        "control": _PROGRAM,
-        "run": [*_GEMMTUNE, "run", "--db", db, "--", *_PROGRAM],
-        "empty": [*_GEMMTUNE, "run", "--db", folder / "empty.db", "--quiet", "--", *_PROGRAM],
-        "enable": [*_PROGRAM, "--enable"],
+        "plain": program,
+        "control": program,
+        "run": [*_GEMMTUNE, "run", "--db", db, "--", *program],
+        "empty": [*_GEMMTUNE, "run", "--db", folder / "empty.db", "--quiet", "--", *program],
+        "enable": [*program, "--enable"],
     }
     with ExitStack() as stack:
-        processes = {
+        yield {
             way: [stack.enter_context(_started(commands[way], GEMMTUNE_DB=str(db))) for _ in range(copies)]
-            for way in ("plain", "control", *ways)
+            for way in ("plain", "control", *names)
         }
+
+
+def _measure(cases: Sequence[str], names: Sequence[str], rounds: int, db: Path, folder: Path) -> Figures:
+    with _ways(names, _PROGRAM, 1, db, folder) if cases else nullcontext({}) as ways:
         for case in cases:
-            yield case, _race(processes, case, rounds)
+            _ask(list(flatten(ways.values())), case)
+            yield case, _figures(_race(ways, rounds))
+
+
+def _measure_host_bound(cases: Sequence[str], copies: int, rounds: int, db: Path, folder: Path) -> Figures:
+    """Untuned processes differ by more than gemmtune may cost, so each is also timed before it loads that."""
+    for case in cases:
+        names = ["run", "empty", *(["enable"] if "generate" in case else [])]
+        with _ways(names, _LATE_LOADING_PROGRAM, copies, db, folder) as ways:
+            everyone = list(flatten(ways.values()))
+            _ask(everyone, case)
+            before_s = _race(ways, rounds)
+            _ask(everyone, LOAD)
+            after_s = _race(ways, rounds, warm_ups=3)
+        print(f"{case}, before gemmtune is loaded: {_figures(before_s)}", file=sys.stderr)
+        yield case, _figures({way: after_s[way] * before_s["plain"] / before_s[way] for way in ways})
 
 
 def main(folder: Path) -> None:
@@ -88,7 +115,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--db", type=Path, default=folder / "programs.db", help="Keep or reuse the results.")
     parser.add_argument("--tuned", action="store_true", help="The database has all that is needed.")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--copies", type=int, default=3, help="Processes a way, where the host is the limit.")
+    parser.add_argument("--copies", type=int, default=2, help="Processes a way, where the host is the limit.")
     parser.add_argument("--out", type=Path, help="Write all figures as JSON.")
     arguments = parser.parse_args()
 
@@ -97,19 +124,17 @@ def main(folder: Path) -> None:
 
     if not arguments.tuned:
         _record_and_tune(chosen(UNDER_GRAPHS | TRAINING | HOST_BOUND), arguments.db, folder)
-    groups = (
-        (chosen(UNDER_GRAPHS), ["run"], 1),
-        (chosen(TRAINING), ["run", "empty"], 1),
-        # Two processes of one host-bound program differ by about 1%, so several stand for each way.
-        (chosen(HOST_BOUND), ["run", "empty", "enable"], arguments.copies),
-    )
+    shared = (arguments.rounds, arguments.db, folder)
     report = {}
-    for cases, ways, copies in (group for group in groups if group[0]):
-        for case, figures in _measure(cases, ways, copies, arguments.rounds, arguments.db, folder):
-            report[case] = figures
-            print(f"{case}: {figures}", flush=True)
-            if arguments.out:
-                arguments.out.write_text(json.dumps(report, indent=1))
+    for case, figures in chain(
+        _measure(chosen(UNDER_GRAPHS), ["run"], *shared),
+        _measure(chosen(TRAINING), ["run", "empty"], *shared),
+        _measure_host_bound(chosen(HOST_BOUND), arguments.copies, *shared),
+    ):
+        report[case] = figures
+        print(f"{case}: {figures}", flush=True)
+        if arguments.out:
+            arguments.out.write_text(json.dumps(report, indent=1))
 
 
 if __name__ == "__main__":
