@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -89,14 +89,16 @@ def _ways(
 
 
 def _measure(cases: Sequence[str], names: Sequence[str], rounds: int, db: Path, folder: Path) -> Figures:
-    with _ways(names, _PROGRAM, 1, db, folder) if cases else nullcontext({}) as ways:
+    if not cases:
+        return
+    with _ways(names, _PROGRAM, 1, db, folder) as ways:
         for case in cases:
             _ask(list(flatten(ways.values())), case)
             yield case, _figures(_race(ways, rounds))
 
 
 def _measure_host_bound(cases: Sequence[str], copies: int, rounds: int, db: Path, folder: Path) -> Figures:
-    """Untuned processes differ by more than gemmtune may cost, so each is also timed before it loads that."""
+    """Each process is timed before and after it loads gemmtune, as untuned ones differ among themselves."""
     for case in cases:
         names = ["run", "empty", *(["enable"] if "generate" in case else [])]
         with _ways(names, _LATE_LOADING_PROGRAM, copies, db, folder) as ways:

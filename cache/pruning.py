@@ -16,7 +16,7 @@ from gemmtune.cache.connection import Sql
 from gemmtune.cache.dialects import chunks, now_us, unindexed
 from gemmtune.cache.history import update_current
 from gemmtune.cache.labels import labelled
-from gemmtune.cache.problems import is_on, is_unused
+from gemmtune.cache.problems import is_on, is_unused, is_withdrawn
 from gemmtune.cache.schema import clients, job_items, jobs, labels, problems, results, targets, workers
 from gemmtune.cache.targets import Targets, lock_target
 from gemmtune.errors import NotFound, Refused
@@ -78,17 +78,16 @@ class Pruning:
         return Pruned(targets=tuple(shown), confirmation=confirmation, done=request.confirmation is not None)
 
     def _rule(self, request: PruneRequest) -> _Rule:
-        # Were a rollback removed, importing an older backup would bring its result back into use.
-        withdrawn = results.c.standing != "active"
+        # Withdrawn results stay, or importing an older backup would bring a rolled-back one into use again.
         if request.label:
             other = exists().where(labels.c.problem_id == problems.c.id, labels.c.name != request.label)
             # A job's problem keeps the label, so that it can be pruned once the job has ended.
             its_rows = (labels.c.name == request.label) & ~_IS_IN_OPEN_JOB
             [has_label] = labelled(self._sql, request.label)
-            return _Rule(has_label, true(), withdrawn, other | _IS_IN_OPEN_JOB, labels=its_rows)
+            return _Rule(has_label, true(), is_withdrawn, other | _IS_IN_OPEN_JOB, labels=its_rows)
         if request.history_days is not None:
             replaced = _replaced_before(now_us(-request.history_days * 86_400))
-            return _Rule(true(), replaced & ~_IS_SERVED, withdrawn, false(), labels=false())
+            return _Rule(true(), replaced & ~_IS_SERVED, is_withdrawn, false(), labels=false())
         quarantined = results.c.standing == "quarantined"
         return _Rule(true(), true(), quarantined, false(), labels=true(), whole_target=True)
 

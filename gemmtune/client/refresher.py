@@ -235,7 +235,7 @@ class Refresher:
         self.invalidate_prepared()
 
     def _await_pin(self) -> None:
-        """It has a thread of its own, since a silent service holds the other up for a minute at a time."""
+        """On a thread of its own, since a silent service can block the refreshing thread for a minute."""
         # Looking for the file is cheap, but reading a damaged one again is not.
         while self._unread_pin and not self._stop.wait(
             self._options.refresh_s if self._pinned else LOOK_FOR_PIN_EVERY_S

@@ -74,7 +74,7 @@ class _ThreadLife:
 
 
 def _disown(thread: int, owned: dict[_Key, StreamContext], unowned: dict[_Key, StreamContext]) -> None:
-    """Frees nothing: that waits for the device, and the thread's local state is already half gone."""
+    """Frees nothing, since freeing waits for the device and would hold up the thread's end."""
     for key, context in owned.copy().items():
         # What a graph points to stays until `release` or `close` says that the graph is gone.
         if key[0] == thread and not context.captured:

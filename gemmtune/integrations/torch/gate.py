@@ -44,7 +44,8 @@ class Gates:
             self._chosen = mode, is_pinned
             self.mode: Mode = "always" if self.is_recording and mode == "auto" else mode
             self.needs_same_bits = is_pinned or self.mode != "auto"
-            # Gates with a next gate have their own, or a call that passes two would use up two.
+            # A compiled call can pass two gates: first its own, and last the operator's. Each place has its
+            # own free calls, or such a call would use up two.
             self.free_calls = {"first": FREE_CALLS, "last": FREE_CALLS}
             for gate in self._gates:
                 gate.reset()
@@ -92,7 +93,7 @@ class Gates:
 
 
 class Gate:
-    """For one operator, or for the layers of `enable`. While it is closed, we see none of their calls.
+    """For an operator, its compiled calls, or the layers of `enable`. While closed, it sees none of them.
 
     Each has its own, since a training step's forward pass can be host-bound while its backward pass is not.
     """
