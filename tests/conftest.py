@@ -6,6 +6,7 @@ import pkgutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gemmtune.tuner.providers import DISABLING_VARIABLE
 from tests import support
 
 pytest_plugins = [module.name for module in pkgutil.iter_modules(support.__path__, "tests.support.")]
@@ -15,11 +16,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Other providers would slow down every search on a stand-in GPU. Their own tests let them in.
+os.environ[DISABLING_VARIABLE] = "repack,rocblas,triton"
+
 
 @pytest.fixture(autouse=True)
 def _away_from_the_users_data(tmp_path, monkeypatch):
     for name in list(os.environ):
-        if name.startswith("GEMMTUNE_") and not name.startswith("GEMMTUNE_TEST_"):
+        if name.startswith("GEMMTUNE_") and not name.startswith(("GEMMTUNE_TEST_", DISABLING_VARIABLE)):
             monkeypatch.delenv(name)
     # On a busy machine a client would otherwise start without its results. Tests of timeouts name their own.
     monkeypatch.setenv("GEMMTUNE_TIMEOUT_S", "60")

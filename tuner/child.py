@@ -7,7 +7,7 @@ from gemmtune.model import Problem, Target
 from gemmtune.tuner.child_process import connect_to_parent
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, Kind, open_runtime
-from gemmtune.tuner.providers import Providers
+from gemmtune.tuner.providers import Availability, Providers
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.timing import Stopwatch
 
@@ -25,6 +25,9 @@ class _CallHandler:
         runtime.make_current()
         self._stopwatch = Stopwatch(runtime)
         return self._providers.lt.target
+
+    def availability(self) -> Availability:
+        return self._providers.availability()
 
     def load_pytorch(self) -> str:
         """Returns its version. Raises DeviceUnavailable."""

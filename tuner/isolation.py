@@ -15,6 +15,7 @@ from gemmtune.tuner.child_memory import Growth, resident_bytes
 from gemmtune.tuner.child_process import start_child
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
+from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
 
@@ -46,6 +47,7 @@ class Child:
         self._killed = False
         try:
             self.target: Target = self.call("start", device.kind, device.index)
+            self.availability: Availability = self.call("availability")
         except BaseException as error:
             self.close()
             if isinstance(error, ChildLost):
@@ -109,7 +111,7 @@ class Supervisor:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._child = Child(device)
-        self.target = self._child.target
+        self.target, self.availability = self._child.target, self._child.availability
         self.aborted = False
 
     def child(self) -> Child:

@@ -1,17 +1,34 @@
 """The sources of kernels on a device. `Solution.provider` names the one that can rebuild a solution."""
 
+import os
 from collections.abc import Callable, Mapping
-from typing import cast
+from typing import NamedTuple
 
 from gemmtune.errors import Unfit, Untunable
-from gemmtune.model import Problem
+from gemmtune.model import Backend, Problem, ProviderBuild
 from gemmtune.model.solution import LT
-from gemmtune.tuner.backends.protocols import Library, Plan, Provider, Runtime, on_device
+from gemmtune.tuner.backends.protocols import Library, OtherProvider, Plan, Runtime, on_device
 from gemmtune.tuner.devices import Device, open_library
 
-# How to open each provider. All are opened together, because nothing can be opened later during a graph
-# capture, so opening must be quick. A provider that cannot work here raises, with the reason.
-PROVIDERS: dict[str, Callable[[Device, Runtime], Provider]] = {LT: open_library}
+DISABLING_VARIABLE = "GEMMTUNE_DISABLED_PROVIDERS"
+
+
+class Source(NamedTuple):
+    """`open` raises, with the reason, if the provider cannot work here."""
+
+    backends: tuple[Backend, ...]
+    open: Callable[[Library], OtherProvider]
+
+
+class Availability(NamedTuple):
+    """Of the providers beside `lt` that exist for a device's backend."""
+
+    builds: tuple[ProviderBuild, ...]
+    refusals: Mapping[str, str]  # by name: why it did not open
+
+
+# All are opened together, because nothing can be opened later during a graph capture. So it must be quick.
+PROVIDERS: dict[str, Source] = {}
 
 
 class Providers:
@@ -20,14 +37,15 @@ class Providers:
     def __init__(self, device: Device, runtime: Runtime, refusals: Mapping[str, str] | None = None) -> None:
         self.device, self._runtime = device, runtime
         self._refusals = dict(refusals or {})
-        self._opened = {LT: PROVIDERS[LT](device, runtime)}
-        self.lt = cast(Library, self._opened[LT])
-        for name in PROVIDERS.keys() - self._opened.keys() - self._refusals.keys():
-            try:
-                with on_device(runtime):
-                    self._opened[name] = PROVIDERS[name](device, runtime)
-            except Exception as error:  # whatever is wrong with an optional provider, the others still work
-                self._refusals[name] = f"it cannot be opened on {device}: {error}"
+        self.lt = open_library(device, runtime)
+        self.others: dict[str, OtherProvider] = {}
+        for name, source in PROVIDERS.items():
+            if self.lt.target.backend in source.backends and name not in self._refusals:
+                self._open(name, source)
+
+    def availability(self) -> Availability:
+        builds = (ProviderBuild(name=name, version=each.version) for name, each in self.others.items())
+        return Availability(tuple(builds), self._refusals)
 
     def open_another(self) -> "Providers":
         """New handles, for another stream. A provider that did not open here is not tried again."""
@@ -35,14 +53,25 @@ class Providers:
 
     def plan(self, name: str, problem: Problem) -> Plan:
         """Raises Unfit if that provider is not available, or cannot express the problem."""
-        if name not in self._opened:
-            why = self._refusals.get(name, "this release of gemmtune does not have it")
+        if name != LT and name not in self.others:
+            why = self._refusals.get(name, f"this release of gemmtune does not have it for {self.device}")
             raise Unfit("unavailable", f"the provider {name} is not available, because {why}")
         try:
-            return self._opened[name].plan(problem)
+            return self.others.get(name, self.lt).plan(problem)
         except Untunable as error:
             raise Unfit("unsupported", str(error)) from error
 
     def close(self) -> None:
-        while self._opened:
-            self._opened.popitem()[1].close()  # `lt` goes last, as the others may use it
+        while self.others:
+            self.others.popitem()[1].close()
+        self.lt.close()  # last, as the others may use it
+
+    def _open(self, name: str, source: Source) -> None:
+        if name in os.environ.get(DISABLING_VARIABLE, "").lower().replace(",", " ").split():
+            self._refusals[name] = f"{DISABLING_VARIABLE} names it"
+            return
+        try:
+            with on_device(self._runtime):
+                self.others[name] = source.open(self.lt)
+        except Exception as error:  # whatever is wrong with an optional provider, the others still work
+            self._refusals[name] = f"it cannot be opened on {self.device}: {error}"

@@ -16,6 +16,7 @@ from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.isolation import ChildLost, IsolatedRunner, Supervisor
+from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.search import Search
 
@@ -36,6 +37,10 @@ class Tuner:
     def target(self) -> Target:
         return self._supervisor.target
 
+    @property
+    def availability(self) -> Availability:
+        return self._supervisor.availability
+
     def tune(self, problem: Problem, settings: Settings, guidance: Guidance = _NO_GUIDANCE) -> Result:
         """Raises Untunable."""
         if problem.is_empty:
@@ -51,7 +56,9 @@ class Tuner:
             result = search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
             if pytorch_version:
                 result = self._race_pytorch(runner, result, pytorch_version)
-        return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
+        builds = tuple(each for each in self.availability.builds if settings.wants(each.name))
+        facts = {"providers": builds, "created_by": _signature(), "tuning_s": budget.elapsed_s}
+        return result.model_copy(update=facts)
 
     def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
         """Why a solution is not right for a problem when it is offered that workspace, if it is not.

@@ -20,8 +20,10 @@ FORMATS: tuple[str, ...] = ("1", "2")
 FIRST_FORMAT_WITH = {
     "Result.best": "1",
     "Result.check_version": "1",
+    "Result.providers": "1",
     "Result.pytorch": "1",
     "Result.pytorch_fast_accum": "1",
+    "Settings.providers": "1",
     "Solution.provider": "1",
     "JobRequest.quick_sweeps": "1",
     "JobRequest.label": "2",

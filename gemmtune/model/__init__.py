@@ -12,7 +12,7 @@ from gemmtune.model.misses import Miss, Wanted
 from gemmtune.model.problem import Problem
 from gemmtune.model.pruning import Pruned, PruneRequest
 from gemmtune.model.result import SMALL_WORKSPACE_BYTES, Baseline, Choice, Rejection, Result, Settings, Timing
-from gemmtune.model.solution import Config, Solution
+from gemmtune.model.solution import Config, ProviderBuild, Solution
 from gemmtune.model.stored import StoredResult
 from gemmtune.model.target import Backend, Target
 from gemmtune.model.tokens import Role, Token
@@ -42,6 +42,7 @@ __all__ = [
     "Miss",
     "Page",
     "Problem",
+    "ProviderBuild",
     "PruneRequest",
     "Pruned",
     "Rejection",

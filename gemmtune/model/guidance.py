@@ -23,4 +23,5 @@ class Guidance(Value):
     hints: tuple[Solution, ...] = Field(default=(), description="Best first; some are another library's.")
     incumbent: Solution | None = Field(default=None, description="The current winner, to be raced again.")
     alternatives: tuple[Solution, ...] = optional((), "Its picks for smaller workspaces, likewise.")
+    best: Solution | None = optional(None, "Its solution from another provider, likewise.")
     avoid: tuple[Solution, ...] = Field(default=(), description="Quarantined for this problem.")

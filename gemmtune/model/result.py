@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.problem import Problem
-from gemmtune.model.solution import LT, Solution
+from gemmtune.model.solution import LT, ProviderBuild, Solution
 from gemmtune.model.target import Target
 from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional, refuse
 
@@ -43,6 +43,12 @@ class Settings(Value):
     exhaustive: bool = False
     workspace_bytes: BigCount | None = Field(default=None, description="Default: as in PyTorch.")
     verify: bool = True
+    providers: tuple[Label, ...] | None = optional(
+        None, "Default: all that are available. `lt` always races."
+    )
+
+    def wants(self, provider: str) -> bool:
+        return provider == LT or self.providers is None or provider in self.providers
 
     def workspace_on(self, target: Target) -> int:
         if self.workspace_bytes is None or target.backend == "cpu":
@@ -118,6 +124,7 @@ class Result(Value):
         default=(), description="Checked if `verified`, like the winner."
     )
     best: Choice | None = optional(None, "Another provider's solution, where that is faster still.")
+    providers: tuple[ProviderBuild, ...] = optional((), "Those that took part in the search, beside `lt`.")
     pytorch: Baseline | None = optional(None, "Where the tuner had PyTorch for this GPU.")
     pytorch_fast_accum: Baseline | None = optional(None, "The same with `use_fast_accum`, for fp8.")
     runners_up: tuple[Timing, ...] = Field(default=(), description="All finalists, fastest first. Unchecked.")

@@ -8,6 +8,15 @@ from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional
 
 # The provider that every target has: hipBLASLt, cuBLASLt, or the CPU backend in their place.
 LT = "lt"
+REPACK, ROCBLAS, TRITON = "repack", "rocblas", "triton"
+PROVIDER_NAMES = (LT, REPACK, ROCBLAS, TRITON)
+
+
+class ProviderBuild(Value):
+    """A provider other than `lt`, whose build is part of the target. Another version has other kernels."""
+
+    name: Label
+    version: Label
 
 
 class Config(Value):

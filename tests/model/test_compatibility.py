@@ -136,6 +136,13 @@ def test_a_feature_stays_out_of_the_json_until_it_is_used():
 
 def test_every_feature_has_a_format_and_format_1_holds_only_what_its_release_can_ignore():
     assert set(FIRST_FORMAT_WITH) == FEATURES == features_of_format(FORMATS[-1])
-    ignored = {"Result.best", "Result.check_version", "Solution.provider", "JobRequest.quick_sweeps"}
+    ignored = {
+        "Result.best",
+        "Result.check_version",
+        "Solution.provider",
+        "Result.providers",
+        "Settings.providers",
+        "JobRequest.quick_sweeps",
+    }
     ignored |= {"Result.pytorch", "Result.pytorch_fast_accum"}
     assert features_of_format("1") == ignored

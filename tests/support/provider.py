@@ -8,7 +8,7 @@ import pytest
 
 from gemmtune.errors import DeviceUnavailable, LibraryError, Unfit, Untunable
 from gemmtune.model import Solution
-from gemmtune.tuner.providers import PROVIDERS
+from gemmtune.tuner.providers import PROVIDERS, Source
 
 EINSUM = Solution(provider="einsum", name="nk,mk->nm")
 
@@ -22,8 +22,8 @@ class Einsum:
     runtimes: list = field(default_factory=list)  # one for each attempt to open it
     unclosed: set = field(default_factory=set)
 
-    def open(self, device, runtime):
-        self.runtimes.append(runtime)
+    def open(self, library):
+        self.runtimes.append(library.runtime)
         if self.fault == "cannot_open":
             raise DeviceUnavailable("its compiler is not installed")
         return _Provider(self)
@@ -32,7 +32,7 @@ class Einsum:
 @pytest.fixture
 def einsum(monkeypatch):
     einsum = Einsum()
-    monkeypatch.setitem(PROVIDERS, EINSUM.provider, einsum.open)
+    monkeypatch.setitem(PROVIDERS, EINSUM.provider, Source(("cpu",), einsum.open))
     return einsum
 
 
@@ -46,6 +46,8 @@ class _Resource:
 
 
 class _Provider(_Resource):
+    version = "1"
+
     def plan(self, problem):
         if self.einsum.fault == "cannot_plan":
             raise Untunable("no_solution", f"{problem} is not a linear layer")

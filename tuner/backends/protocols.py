@@ -144,6 +144,14 @@ class Provider(Protocol):
     def close(self) -> None: ...
 
 
+class OtherProvider(Provider, Protocol):
+    """One beside `lt`. It is opened over the stream's own Library, which it may use and must not close."""
+
+    @property
+    def version(self) -> str:
+        """Changes whenever its kernels may have."""
+
+
 class Library(Provider, Protocol):
     """The provider `lt`: hipBLASLt, cuBLASLt, or NumPy on the CPU. Its build identifies the target."""
 
