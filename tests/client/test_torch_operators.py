@@ -29,7 +29,7 @@ if find_spec("torch"):
     from torch.testing import assert_close
 
     from gemmtune.integrations import torch as gt
-    from gemmtune.integrations.torch import clients, meeting, operators, tuned_calls
+    from gemmtune.integrations.torch import captures, meeting, operators, tuned_calls
     from gemmtune.integrations.torch.gate import gates
 
 
@@ -346,7 +346,7 @@ def test_on_rocm_nothing_is_opened_while_another_thread_captures(client_with, la
     gt.install(client_with(tuned()))
     with monkeypatch.context() as patch:
         patch.setattr(torch.version, "hip", "7.2")
-        patch.setattr(clients, "graphs_in_capture", {1})
+        patch.setattr(captures, "graphs_in_capture", [1])
         layer()
     assert (launched, gt.stats().rejections) == ([], {"no_workspace": 1})
     layer()
@@ -450,9 +450,9 @@ def test_an_operator_that_gains_nothing_is_left_alone_until_a_capture_begins(cli
     layer()
     assert (launched, gt.stats().calls, gt.stats().pauses) == ([], seen, 1)
     functional.linear(torch.ones(5, 12), torch.ones(7, 12), torch.ones(7))  # another operator
-    gates.begin_capture()
+    gates.begin_capture(graph := object())
     layer()
-    gates.end_capture()
+    gates.end_capture(graph)
     assert (launched, gt.stats().rejections) == (
         [TUNED],
         {"eager": 1},

@@ -17,7 +17,6 @@ from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.tuner.devices import seems_present
 
 silenced_warnings: set[str] = set()  # by topic
-graphs_in_capture: set[int] = set()  # by id, on any thread
 
 _log = logging.getLogger("gemmtune.client")
 _clients: dict[torch.device, Client | None] = {}
@@ -43,11 +42,6 @@ def client_for(device: torch.device | str | int) -> Client | None:
                 _clients[device] = _open(device)
     client = _clients.get(device)
     return None if client is None or client.dispatcher.closed else client
-
-
-def may_open_handles() -> bool:
-    """hipBLASLt ends the process if a handle is made while any thread captures a graph."""
-    return not (graphs_in_capture and torch.version.hip)
 
 
 def choose(source: Client | str | Path | None, options: dict[str, Any]) -> None:
@@ -125,7 +119,6 @@ def _after_fork() -> None:
     global _opening
     _opening = threading.Lock()
     _counts_without_client.clear()
-    graphs_in_capture.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)

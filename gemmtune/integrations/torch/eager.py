@@ -9,7 +9,16 @@ from torch import Tensor
 
 from gemmtune.client.shapes import Shape, merge_rows
 from gemmtune.integrations.torch.gate import gates, layers_gate
-from gemmtune.integrations.torch.products import Arithmetic, Layout, NoProblem, Product, describe
+from gemmtune.integrations.torch.products import (
+    ADDEND,
+    A,
+    Arithmetic,
+    B,
+    Layout,
+    NoProblem,
+    Product,
+    describe,
+)
 from gemmtune.integrations.torch.routes import LAUNCHING, route_of
 
 PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
@@ -50,8 +59,8 @@ def multiply(kind: str, a: Tensor, b: Tensor, bias: Tensor | None, gated: bool =
     if a.is_neg() or b.is_neg() or 0 in addresses:
         return None
     out = route.new_output()
-    d, vectors = out.data_ptr(), None if bias is None else {"bias": addresses[2]}
-    if route.prepared.launch(addresses[1], addresses[0], d, d, vectors, None, outcome):
+    d, vectors = out.data_ptr(), None if bias is None else {"bias": addresses[ADDEND]}
+    if route.prepared.launch(addresses[B], addresses[A], d, d, vectors, None, outcome):
         return out
     return multiply(kind, a, b, bias, gated)  # the launch failed, so decide again for the next choice
 

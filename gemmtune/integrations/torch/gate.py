@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from gemmtune.integrations.payoff import CALLS_PER_PROBE, Mode, Payoff, Period
+from gemmtune.integrations.torch.captures import graphs_in_capture
 from gemmtune.integrations.torch.meeting import WATCH_S, Bystanders, Meeting
 from gemmtune.integrations.torch.routes import Caller, Route
 
@@ -21,6 +22,16 @@ _RETRY_MEETING_S = 20.0
 _SHORTEST_SLEEP_S, _LONGEST_IDLE_S = 0.25, 60.0
 
 
+class FreeCalls:
+    def __init__(self) -> None:
+        self._left = FREE_CALLS
+
+    def spend(self, calls: int) -> bool:
+        """Whether any were left before these."""
+        were_left, self._left = self._left > 0, self._left - calls
+        return were_left
+
+
 class Gates:
     """What all gates of the process share."""
 
@@ -29,7 +40,6 @@ class Gates:
         self.is_recording = False  # then none pauses
         self.on_pause: Callable[[], None] = lambda: None
         self.lock = threading.RLock()
-        self.captures = 0
         self.is_suspended = False
         self._gates: list[Gate] = []
         self.reset("auto")
@@ -44,22 +54,22 @@ class Gates:
             self._chosen = mode, is_pinned
             self.mode: Mode = "always" if self.is_recording and mode == "auto" else mode
             self.needs_same_bits = is_pinned or self.mode != "auto"
-            # A compiled call can pass two gates: first its own, and last the operator's. Each place has its
-            # own free calls, or such a call would use up two.
-            self.free_calls = {"first": FREE_CALLS, "last": FREE_CALLS}
+            # A compiled call can pass its own gate and then the operator's. It must not use up two.
+            self.free_calls, self.free_compiled_calls = FreeCalls(), FreeCalls()
             for gate in self._gates:
                 gate.reset()
 
-    def begin_capture(self) -> None:
+    def begin_capture(self, graph: object) -> None:
         """Host time costs nothing in a graph's replays, so a capture is always seen."""
         with self.lock:
-            self.captures += 1
+            graphs_in_capture.append(id(graph))
             for gate in self._gates:
                 gate.end_pause()
 
-    def end_capture(self) -> None:
+    def end_capture(self, graph: object) -> None:
         with self.lock:
-            self.captures = max(0, self.captures - 1)
+            if id(graph) in graphs_in_capture:
+                graphs_in_capture.remove(id(graph))
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -81,7 +91,7 @@ class Gates:
 
     def after_fork(self) -> None:
         """The threads that would end the pauses are gone."""
-        self.lock, self.captures = threading.RLock(), 0
+        self.lock = threading.RLock()
         for gate in self._gates:
             gate.after_fork()
 
@@ -126,7 +136,7 @@ class Gate:
         self._callers[route.caller] = began_s
         if self._meeting is not None:
             self._try_to_pause(self._meeting, route.caller)
-        elif not period.calls % _PROBE_LAG_CALLS and not self._gates.captures:
+        elif not period.calls % _PROBE_LAG_CALLS and not graphs_in_capture:
             self._probe(period, route, began_s)
         return is_applying
 
@@ -182,9 +192,8 @@ class Gate:
         with gates.lock:
             if period is not self._period or self._meeting is not None:
                 return
-            place = "first" if self._next_gate else "last"
-            is_free = gates.free_calls[place] > 0
-            gates.free_calls[place] -= period.calls
+            free_calls = gates.free_compiled_calls if self._next_gate else gates.free_calls
+            is_free = free_calls.spend(period.calls)
             stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=gates.needs_same_bits)
             if stays or gates.is_recording or time.monotonic() < self._next_meeting_s:
                 self._start_period()
@@ -198,7 +207,7 @@ class Gate:
 
     def _try_to_pause(self, meeting: Meeting, caller: Caller) -> None:
         # Within a hook that packs a saved tensor, an outer product of this very thread has already started.
-        if self._gates.captures or (_has_saved_tensor_hooks() and not torch.is_grad_enabled()):
+        if graphs_in_capture or (_has_saved_tensor_hooks() and not torch.is_grad_enabled()):
             return
         if not meeting.attend(caller):
             with self._gates.lock:
@@ -218,7 +227,7 @@ class Gate:
 
     def _pause(self) -> None:
         with self._gates.lock:
-            if self._gates.captures or self._pause_ended is not None or not self._period.calls:
+            if graphs_in_capture or self._pause_ended is not None or not self._period.calls:
                 return
             self._pause_ended = threading.Event()
             self.switch()

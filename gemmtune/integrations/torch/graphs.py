@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from gemmtune.integrations.signal_handlers import reraise_from_handler
-from gemmtune.integrations.torch.clients import client_for, graphs_in_capture, may_open_handles
+from gemmtune.integrations.torch.captures import may_open_handles
+from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.gate import gates
 
 _log = logging.getLogger("gemmtune.client")
@@ -19,20 +20,15 @@ _Graph: Any = torch.cuda.CUDAGraph
 def watch_captures() -> None:
     begin, end = _Graph.capture_begin, _Graph.capture_end
 
-    def note_end(graph: Any) -> None:
-        graphs_in_capture.discard(id(graph))
-        gates.end_capture()
-
     @wraps(begin)
     def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
-        gates.begin_capture()
         if not gates.is_suspended and may_open_handles():
             _prepare_current_stream()
-        graphs_in_capture.add(id(graph))
+        gates.begin_capture(graph)
         try:
             begin(graph, *args, **kwargs)
         except BaseException:
-            note_end(graph)
+            gates.end_capture(graph)
             raise
 
     @wraps(end)
@@ -40,7 +36,7 @@ def watch_captures() -> None:
         try:
             end(graph)
         finally:
-            note_end(graph)
+            gates.end_capture(graph)
 
     _Graph.capture_begin, _Graph.capture_end = capture_begin, capture_end
 

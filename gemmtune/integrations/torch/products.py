@@ -63,6 +63,8 @@ class Arithmetic(NamedTuple):
 
 # The arguments of `describe`, with tensors in place of their layouts. Those at the end may be left out.
 Call = tuple[Any, ...]
+# The operands' positions in a call. What it computes comes first.
+A, B, ADDEND, OUT, SCALE_A, SCALE_B = range(1, 7)
 
 
 class Product(NamedTuple):

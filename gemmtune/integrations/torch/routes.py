@@ -15,14 +15,15 @@ from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, TUNED, UNTUNABLE
 from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.torch import clients
-from gemmtune.integrations.torch.products import Call, Layout, NoProblem, Product
+from gemmtune.integrations.torch.captures import may_open_handles
+from gemmtune.integrations.torch.products import ADDEND, A, B, Call, Layout, NoProblem, Product
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES, refusal
 from gemmtune.model import Result
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 
 MAX_ROUTES = 1 << 15
 LAUNCHING = (TUNED, BORROWED)
-# Of a call's operands, in their order. One is 0 if the tensor's storage was freed, as FSDP does.
+# Of a call's operands, at the same positions. One is 0 if the tensor's storage was freed, as FSDP does.
 Addresses = list[int]
 ABSENT = -1
 
@@ -92,7 +93,7 @@ class Route:
         result = self._result = prepared.result
         fast_accum = bool(self.product and self.product.fast_accum)
         gain_us = result.gain_over_pytorch_us(fast_accum=fast_accum) if result else None
-        self.gain_us, self.time_us = gain_us or 0.0, result.time_us if result else 0.0
+        self.gain_us, self.time_us = gain_us or 0.0, (result.best or result).time_us if result else 0.0
         if result is None:
             self._outcome = prepared.outcome
         elif fast_accum and result.has_fast_accum and result.pytorch_fast_accum is None:
@@ -106,7 +107,7 @@ class Route:
 
     def _bind(self) -> PreparedGemm | None:
         self.prepared, self.gain_us, self._outcome = None, 0.0, "no_workspace"
-        if not (self.capturing or clients.may_open_handles()):
+        if not (self.capturing or may_open_handles()):
             return None
         self._outcome = "no_client"
         self.client = clients.client_for(self.device)
@@ -126,8 +127,8 @@ class Route:
 
 def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> tuple[Route, Addresses]:
     """`gpu` is the current device's index, or -1 for the CPU. This is the hot path, so it calls little."""
-    a, b = call[1], call[2]
-    dtype, addresses = a.dtype, [a.data_ptr(), b.data_ptr()]
+    a, b = call[A], call[B]
+    dtype, addresses = a.dtype, [ABSENT, a.data_ptr(), b.data_ptr()]
     if gpu < 0:
         stream, capturing, compute = 0, False, None
     else:
@@ -135,10 +136,10 @@ def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> tuple[Ro
         compute = dtype in COMPUTE_TYPES and COMPUTE_TYPES[dtype]()
     key: tuple[Any, ...] = (
         get_ident(), gpu, stream, capturing, compute, describe, call[0],
-        a.shape, a.stride(), dtype, addresses[0] % KERNEL_ALIGNMENT_BYTES,
-        b.shape, b.stride(), b.dtype, addresses[1] % KERNEL_ALIGNMENT_BYTES, b.device,
+        a.shape, a.stride(), dtype, addresses[A] % KERNEL_ALIGNMENT_BYTES,
+        b.shape, b.stride(), b.dtype, addresses[B] % KERNEL_ALIGNMENT_BYTES, b.device,
     )  # fmt: skip
-    for x in call[3:]:
+    for x in call[ADDEND:]:
         if x is None:
             addresses.append(ABSENT)
             key += (None,)
@@ -147,7 +148,7 @@ def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> tuple[Ro
             key += (x.shape, x.stride(), x.dtype, address % KERNEL_ALIGNMENT_BYTES, x.device)
     if (route := _routes.get(key)) is None:
         try:
-            product: Product | str = describe(call[0], *map(Layout.of, call[1:]))
+            product: Product | str = describe(call[0], *map(Layout.of, call[A:]))
         except NoProblem as error:
             product = str(error)
         route = _keep(key, Route(product, a.device, stream, capturing))

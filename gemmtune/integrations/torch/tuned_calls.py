@@ -11,7 +11,20 @@ from torch._guards import CompileContext
 from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.gate import Gate
-from gemmtune.integrations.torch.products import Arithmetic, Call, Layout, NoProblem, Product, describe
+from gemmtune.integrations.torch.products import (
+    ADDEND,
+    OUT,
+    SCALE_A,
+    SCALE_B,
+    A,
+    Arithmetic,
+    B,
+    Call,
+    Layout,
+    NoProblem,
+    Product,
+    describe,
+)
 from gemmtune.integrations.torch.routes import ABSENT, LAUNCHING, Addresses, Route, route_of, untunable_route
 from gemmtune.integrations.torch.signatures import Reader
 
@@ -58,7 +71,7 @@ def try_tuned(
             return _UNCOUNTED  # PyTorch raises its error
         if product.spans_bytes and _output_overlaps_an_input(addresses, product):
             return None, route, "overlap"
-        if _HAS_NAMED_TENSORS and (call[1].has_names() or call[2].has_names()):
+        if _HAS_NAMED_TENSORS and (call[A].has_names() or call[B].has_names()):
             return None, route, "named_tensor"
         if (out := _launch(route, product, call, addresses, outcome)) is not None:
             return out, route, outcome
@@ -83,29 +96,30 @@ def _describe(arithmetic: Arithmetic, a: Layout, *others: Any) -> Product:
 
 def _launch(route: Route, product: Product, call: Call, addresses: Addresses, outcome: str) -> Tensor | None:
     """None if the library refused. Read column-major, a and b trade places, and so do their scales."""
-    a, b, operands = addresses[0], addresses[1], len(addresses)
-    if operands > 3 and addresses[3] != ABSENT:
-        out, d = call[4], addresses[3]
+    a, b, length = addresses[A], addresses[B], len(addresses)
+    if length > OUT and addresses[OUT] != ABSENT:
+        out, d = call[OUT], addresses[OUT]
     else:
         d = (out := route.new_output()).data_ptr()
     # A copy needs a name, or it would be freed before the launch.
     if product.packs[0]:
-        a = (_kept_a := call[1].contiguous()).data_ptr()
+        a = (_kept_a := call[A].contiguous()).data_ptr()
     if product.packs[1]:
-        b = (_kept_b := call[2].contiguous()).data_ptr()
+        b = (_kept_b := call[B].contiguous()).data_ptr()
     vectors = None
-    if operands > 2 and addresses[2] != ABSENT:
-        vectors = {"bias": addresses[2]}
+    if length > ADDEND and addresses[ADDEND] != ABSENT:
+        vectors = {"bias": addresses[ADDEND]}
         if product.copies_addend:
-            out.copy_(call[3])
-    if operands > 4:
-        vectors = {**(vectors or {}), "scale_a": addresses[5], "scale_b": addresses[4]}
+            out.copy_(call[ADDEND])
+    if length > SCALE_B:
+        vectors = {**(vectors or {}), "scale_a": addresses[SCALE_B], "scale_b": addresses[SCALE_A]}
     prepared = route.prepared
     return out if prepared and prepared.launch(b, a, d, d, vectors, product.scalars, outcome) else None
 
 
 def _output_overlaps_an_input(addresses: Addresses, product: Product) -> bool:
-    (a, b, addend, start), (a_bytes, b_bytes, addend_bytes, out_bytes) = addresses[:4], product.spans_bytes
+    a, b, addend, start = addresses[A], addresses[B], addresses[ADDEND], addresses[OUT]
+    a_bytes, b_bytes, addend_bytes, out_bytes = product.spans_bytes
     end = start + out_bytes
     return (
         start - a_bytes < a < end
