@@ -459,6 +459,17 @@ def test_an_operator_that_gains_nothing_is_left_alone_until_a_capture_begins(cli
     )  # on the CPU no call is a captured one
 
 
+def test_work_during_a_suspension_does_not_shorten_a_pause(monkeypatch):
+    now_s = time.process_time()
+    monkeypatch.setattr(time, "process_time", lambda: now_s)
+    before_s = gates.worked_s()
+    with gates.suspended():
+        now_s += 5
+        assert gates.worked_s() == before_s
+    now_s += 1
+    assert gates.worked_s() == pytest.approx(before_s + 1)
+
+
 def test_threads_meet_before_an_operator_is_switched_off(client_with, monkeypatch):
     monkeypatch.setattr(meeting, "_WAIT_S", 30)
     gt.install(client_with())

@@ -1,5 +1,6 @@
 """Taking gemmtune out of the path of eager calls and putting it back, as `Payoff` decides."""
 
+import math
 import os
 import threading
 import time
@@ -41,6 +42,8 @@ class Gates:
         self.on_pause: Callable[[], None] = lambda: None
         self.lock = threading.RLock()
         self.is_suspended = False
+        # The CPU seconds spent in suspension, and when the present one began. One value, for other threads.
+        self._suspended_cpu_s: tuple[float, float] = (0.0, math.inf)
         self._gates: list[Gate] = []
         self.reset("auto")
 
@@ -73,12 +76,26 @@ class Gates:
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Within the block all goes to PyTorch, captures too. No other thread may be multiplying."""
+        """Within the block all goes to PyTorch, captures too. No other thread may be multiplying.
+
+        The gates do not count its time, or a comparison would see more trials than the program will.
+        """
+        began_s, began_cpu_s = time.monotonic(), time.process_time()
+        earlier_cpu_s, _ = self._suspended_cpu_s
+        self._suspended_cpu_s = earlier_cpu_s, began_cpu_s
         self._suspend(True)
         try:
             yield
         finally:
             self._suspend(False)
+            self._suspended_cpu_s = earlier_cpu_s + time.process_time() - began_cpu_s, math.inf
+            for gate in self._gates:
+                gate.leave_out(time.monotonic() - began_s)
+
+    def worked_s(self) -> float:
+        """The process's CPU time, outside suspensions."""
+        earlier_cpu_s, began_cpu_s = self._suspended_cpu_s
+        return min(time.process_time(), began_cpu_s) - earlier_cpu_s
 
     @contextmanager
     def always_applying(self) -> Iterator[None]:
@@ -149,6 +166,11 @@ class Gate:
     def after_fork(self) -> None:
         self._pause_ended = None
         self._open()
+
+    def leave_out(self, length_s: float) -> None:
+        """Of the gap between the last probe and the next."""
+        if self._probed_s:
+            self._probed_s += length_s
 
     def switch(self) -> None:
         self.is_open = self._pause_ended is None and not self._gates.is_suspended
@@ -238,11 +260,11 @@ class Gate:
 
     def _wait_out(self, pause_s: float, ended: threading.Event) -> None:
         """Idle time hardly counts, or each request to a quiet server would begin with a trial."""
-        began_s, latest_s, left_s = time.process_time(), time.monotonic() + _LONGEST_IDLE_S, pause_s
+        began_s, latest_s, left_s = self._gates.worked_s(), time.monotonic() + _LONGEST_IDLE_S, pause_s
         while left_s > 0 and time.monotonic() < latest_s:
             if ended.wait(max(left_s, _SHORTEST_SLEEP_S)):
                 return
-            left_s = pause_s - (time.process_time() - began_s)
+            left_s = pause_s - (self._gates.worked_s() - began_s)
         self.end_pause()
 
 
