@@ -1,13 +1,15 @@
 """A PyTorch program that knows nothing of gemmtune. `benchmarks.programs` starts it in several ways.
 
-It reads a case's name on standard input and sets that up, or an empty line and times a sample of the case.
-The line LOAD has PyTorch load its plug-ins, for a process that was told not to at its start.
+Each line of its standard input is a JSON list: a method of `Program` and its arguments. It answers with a
+line of JSON, which is null after a failure.
 """
 
 import gc
+import json
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -16,10 +18,9 @@ import torch
 import transformers
 
 from benchmarks.model_cases import CASES, Case, build_model, build_step
+from benchmarks.switching import Race, race
 
 Step = Callable[[], Any]
-
-LOAD = "load"
 
 _TINY = not torch.cuda.is_available()  # toy models, to try the script
 _DEVICE = "cpu" if _TINY else "cuda"
@@ -71,9 +72,13 @@ def _generating() -> Step:
     model, prompt = _model("llama-1b", "bf16"), torch.randint(100, (4, 24), device=_DEVICE)
     # cuDNN's attention would build a plan for every new length, which takes longer than all the rest.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    return partial(
-        model.generate, prompt, min_new_tokens=16, max_new_tokens=16, do_sample=False, pad_token_id=0
-    )
+    if "--enable" in sys.argv:
+        from gemmtune.integrations.torch import enable
+
+        enable(model)
+    # The prompt and one decoding step. The shorter a step, the less the machine changes within a round.
+    lengths = {"min_new_tokens": 2, "max_new_tokens": 2}
+    return partial(model.generate, prompt, **lengths, do_sample=False, pad_token_id=0)
 
 
 def _training(*, compiled: bool, batch: int, tokens: int) -> Step:
@@ -115,14 +120,6 @@ TRAINING = {
 HOST_BOUND = {"llama-1b generate": _generating, "small products": _small_products}
 
 
-def _load() -> None:
-    torch._import_device_backends()
-    if "--enable" in sys.argv:
-        from gemmtune.integrations.torch import enable
-
-        enable(_model("llama-1b", "bf16"))
-
-
 def _free_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
@@ -137,28 +134,40 @@ def _time_s(step: Step, repeats: int) -> float:
     return (time.perf_counter() - began_s) / repeats
 
 
+class Program:
+    def __init__(self) -> None:
+        self._case, self._step_s = "", 0.0
+        self._step: Step | None = None
+
+    def set_up(self, case: str) -> float:
+        self._case, self._step = case, None
+        _free_memory()
+        torch.manual_seed(0)
+        self._step = step = (UNDER_GRAPHS | TRAINING | HOST_BOUND)[case]()
+        self._step_s = min(_time_s(step, 1) for _ in range(_WARM_UP_STEPS))
+        return self._step_s
+
+    def sample(self) -> float | None:
+        """Seconds a step."""
+        return self._step and _time_s(self._step, max(1, round(_SAMPLE_S / self._step_s)))
+
+    def race(self, length_s: float) -> Race | None:
+        if self._case in HOST_BOUND:  # cores differ in speed
+            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        return self._step and race(partial(_time_s, self._step, 1), length_s)
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not be taken for an answer
-    step, time_s, all_cores, cores = None, 1.0, os.sched_getaffinity(0), set()
-    for line in sys.stdin:
-        if (name := line.strip()) == LOAD:
-            _load()
-            print(0, file=answers)
-        elif name:
-            step = None
-            os.sched_setaffinity(0, all_cores)
-            # Cores differ in speed, so where the host is the limit all processes take their turns on one.
-            cores = {max(all_cores)} if name in HOST_BOUND else all_cores
-            _free_memory()
-            torch.manual_seed(0)
-            step = (UNDER_GRAPHS | TRAINING | HOST_BOUND)[name]()
-            time_s = min(_time_s(step, 1) for _ in range(_WARM_UP_STEPS))
-            print(0, file=answers)
-        elif step:
-            os.sched_setaffinity(0, cores)
-            time_s = _time_s(step, max(1, round(_SAMPLE_S / time_s)))
-            print(time_s, file=answers)
+    program = Program()
+    for method, *arguments in map(json.loads, sys.stdin):
+        try:
+            answer = getattr(program, method)(*arguments)
+        except Exception:  # one broken case must not cost the others
+            traceback.print_exc()
+            answer = None
+        print(json.dumps(answer), file=answers)
 
 
 if __name__ == "__main__":
