@@ -16,6 +16,7 @@ FOR_TESTS += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 
 .PHONY: run test lint rig test-tunableop hardware-report dev
 .PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
+.PHONY: test-rocblas rig-rocblas-sid rig-rocblas-experimental
 
 run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
@@ -41,13 +42,19 @@ rig-mi300x: rig-experimental
 rig-migraphx: rig-sid
 	tests/consumers/build_migraphx.sh .rig/migraphx .rig/sid
 
+rig-rocblas-sid rig-rocblas-experimental: rig-rocblas-%: rig-%
+	tests/rig/rocblas.sh .rig/rocblas-$* .rig/$*
+
 rig-tunableop: rig-mi300x
 	tests/consumers/build_tunableop.sh .rig/tunableop .rig/experimental
+
+test-rocblas: dev rig rig-rocblas-sid rig-rocblas-experimental  ## Two real rocBLAS builds on the rig; downloads 600 MB
+	GEMMTUNE_TEST_REQUIRE=rig,rocblas $(BIN)/python -m pytest tests/rocblas tests/consumers/test_migraphx.py $(ARGS)
 
 test-tunableop: dev rig-tunableop  ## PyTorch's own TunableOp code loads an export; downloads PyTorch for CUDA, over 5 GB
 	GEMMTUNE_TEST_REQUIRE=rig,tunableop $(BIN)/python -m pytest tests/consumers/test_tunableop.py $(ARGS)
 
-hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis, psutil and PyTorch for the GPU
+hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis, psutil, Transformers and PyTorch for the GPU
 	$(PYTHON) -m benchmarks.hardware_report
 
 dev: $(VENV)/.dev

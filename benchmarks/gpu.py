@@ -1,179 +1,193 @@
-"""PyTorch's default, nvmath-python's autotuner, gemmtune and the exhaustive best, on one GPU in one run.
+"""PyTorch's default, nvmath-python, Inductor, the Lt library's winner and gemmtune, on one GPU in one run.
 
-python -m benchmarks.gpu recorded | held-out | NAME... [--exhaustive] [--json FILE]
+python -m benchmarks.gpu recorded | held-out | awkward | awkward-held-out | NAME... [--twice] [--json FILE]
+
+`benchmarks.inductor_peer` does Inductor's slow compilation ahead.
 """
 
 import argparse
 import json
-import time
-from contextlib import ExitStack, closing
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from statistics import geometric_mean, median
-from typing import Any
 
 import torch
 
-from benchmarks.problems import HELD_OUT, parse_name, recorded_best
-from benchmarks.retime import Call, Retimer
+from benchmarks.gpu_table import Row, print_header, print_row, print_summary
+from benchmarks.inductor_peer import inductor_pick
+from benchmarks.nvmath_peer import nvmath_pick
+from benchmarks.problems import names_in, parse_name, recorded_best
+from benchmarks.retime import Call, Retimer, capture_stream
+from benchmarks.roofline import Roofline
+from benchmarks.stored import client_with, deviation
 from gemmtune.errors import Untunable
-from gemmtune.model import Problem, Settings
+from gemmtune.model import Problem, Result, Settings, Solution
+from gemmtune.model.solution import LT
 from gemmtune.tuner.backends.protocols import Library
-from gemmtune.tuner.devices import find_devices, open_library
+from gemmtune.tuner.devices import Device, find_devices, open_library
 from gemmtune.tuner.tuner import Tuner
 
-Row = dict[str, Any]
-_COLUMNS = {
-    "pytorch_us": "PyTorch µs",
-    "nvmath": "nvmath",
-    "gemmtune": "gemmtune",
-    "best": "exhaustive",
-    "reported": "reported",
-    "retimed": "re-timed",
-    "roofline": "roofline",
-    "nvmath_s": "nvmath s",
-    "tuning_s": "tuning s",
-    "checking_s": "checking s",
-    "candidates": "candidates",
-}
+_PEERS = ("pytorch", "inductor", "lt")  # gemmtune aims to match the best of these on every problem
+_MOST_DISTANCE = 0.02  # from PyTorch's output, over its norm
+_ROUNDS = 31
 
 
-class Roofline:
-    """Ceilings measured here: a large copy, and the best of some large products of each type."""
+class Bench:
+    def __init__(self, tuner: Tuner, library: Library, options: argparse.Namespace) -> None:
+        self._tuner, self._library, self._options = tuner, library, options
+        self._roofline = Roofline(library)
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
-        self._flops_per_us: dict[str, float] = {}
-        source = torch.randn(1 << 28, device="cuda")
-        copy = source.clone()
-        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
-        for _ in range(10):
-            copy.copy_(source)
-        stop.record()
-        stop.synchronize()
-        self._bytes_per_us = 10 * 2 * source.nbytes / (start.elapsed_time(stop) * 1000)
+    def measure(self, name: str) -> Row:
+        """Whatever fails, the row has the figures that were known by then."""
+        row: Row = {"problem": name, "faults": []}
+        with _noting_failure(row, "stopped"):
+            result = self._tuner.tune(parse_name(name), Settings(budget_s=self._options.budget))
+            winner = result.best or result
+            row |= {"provider": winner.solution.provider, "reported": winner.default_time_us / winner.time_us}
+            row |= {"tuning_s": result.tuning_s, "checking_s": result.checking_s}
+            row |= {"candidates": result.candidates_timed, "result": result.model_dump(mode="json")}
+            self._retime(result, row)
+        return row
 
-    def floor_us(self, problem: Problem) -> float:
-        if problem.a_type not in self._flops_per_us:
-            large = Problem.linear(4096, 8192, 4224, problem.a_type)
-            with closing(Retimer(self._library, large)) as retimer:
-                time_us = retimer.times_us({0: retimer.pytorch}, rounds=3)[0]
-            self._flops_per_us[problem.a_type] = large.flops / time_us
-        return max(
-            problem.flops / self._flops_per_us[problem.a_type], problem.traffic_bytes / self._bytes_per_us
-        )
+    def _retime(self, result: Result, row: Row) -> None:
+        problem = result.problem
+        with ExitStack() as cleanup:
+            retimer = cleanup.enter_context(closing(Retimer(self._library, problem)))
+            client = cleanup.enter_context(client_with(result, self._tuner.device))
 
+            def gemmtune(weight: torch.Tensor) -> None:
+                client.run(problem, weight, retimer.activation, retimer.out, **retimer.scales)
 
-def nvmath_pick(retimer: Retimer, problem: Problem, plans: ExitStack) -> tuple[Call, float]:
-    """What `Matmul.autotune` chooses for the same tensors, and how long it takes."""
-    from nvmath.bindings import cublasLt
-    from nvmath.linalg.advanced import Matmul
+            ours: dict[str, Call] = {"pytorch": retimer.pytorch, "gemmtune": gemmtune}
+            row["distance_from_pytorch"] = retimer.distance_from_pytorch(gemmtune)
+            times_us = retimer.times_us(ours | self._other_picks(retimer, result, row, cleanup), _ROUNDS)
+            row |= _speedups(times_us)
+            unspaced_us = retimer.times_us(ours, rounds=7, spaced=False)
+            row["back_to_back"] = unspaced_us["pytorch"] / unspaced_us["gemmtune"]
+            if why := deviation(client, result, capture_stream()):
+                row["faults"].append(why)
+            with _noting_failure(row, "gemmtune"):
+                _require_right(retimer, gemmtune)  # again, as a split K keeps state between launches
+        row["roofline"] = self._roofline.floor_us(problem) / times_us["gemmtune"]
 
-    left, right = retimer.operands(retimer.weights[0])
-    scales = {"a": 1, "b": 1} if problem.scale_a != "none" else None
-    options = {"memory_limit": 32 << 20} | ({"result_type": 14} if scales else {})  # CUDA_R_16BF
-    began_s = time.perf_counter()
-    plan = plans.enter_context(Matmul(left, right, options=options, quantization_scales=scales))
-    plan.plan()
-    plan.autotune()
-    tuning_s, algo = time.perf_counter() - began_s, plan.algorithms[0].as_numpy()
-    out, workspace = retimer.out.data_ptr(), torch.empty(32 << 20, dtype=torch.uint8, device="cuda")
+    def _other_picks(self, retimer: Retimer, result: Result, row: Row, cleanup: ExitStack) -> dict[str, Call]:
+        """Those that can be had, captured and trusted."""
 
-    def launch(weight: torch.Tensor) -> None:
-        # The call that `execute` makes, less the allocations that a graph cannot hold.
-        stream = torch.cuda.current_stream().cuda_stream
-        cublasLt.matmul(
-            plan.handle, plan.mm_desc.ptr, plan.alpha_ptr, left.data_ptr(), plan.a_layout.ptr,
-            weight.data_ptr(), plan.b_layout.ptr, plan.beta_ptr, out, plan.c_layout.ptr, out,
-            plan.d_layout.ptr, algo.ctypes.data, workspace.data_ptr(), workspace.nbytes, stream,
-        )  # fmt: skip
+        def nvmath() -> Call:
+            call, row["nvmath_s"] = nvmath_pick(retimer, cleanup)
+            return call
 
-    launch(retimer.weights[0])
-    return launch, tuning_s
+        target, options = self._tuner.target, self._options
+        makers: dict[str, Callable[[], Call]] = {
+            "default": lambda: retimer.call(None, result.settings.workspace_on(target)),
+            "lt": lambda: retimer.call(result.solution),
+        }
+        if target.backend == "cublaslt" and not options.no_nvmath:
+            makers["nvmath"] = nvmath
+        if not options.no_inductor:
+            makers["inductor"] = lambda: inductor_pick(retimer)
+        if options.exhaustive:
+            makers["best"] = lambda: _fastest(retimer, self._exhaustive_best(result.problem, row))
+        elif "H100" in target.device_name and (recorded := recorded_best().get(row["problem"])):
+            makers["best"] = lambda: _fastest(retimer, recorded)
+        calls = {}
+        for pick, make in makers.items():
+            with _noting_failure(row, pick):
+                calls[pick] = _require_right(retimer, make())
+        return calls
 
-
-def measure(
-    name: str, tuner: Tuner, library: Library, roofline: Roofline, options: argparse.Namespace
-) -> Row:
-    problem = parse_name(name)
-    result = tuner.tune(problem, Settings(budget_s=options.budget))
-    row: Row = {"problem": name, "reported": result.speedup, "tuning_s": result.tuning_s}
-    row |= {"checking_s": result.checking_s, "candidates": result.candidates_timed}
-    on_h100 = "H100" in tuner.target.device_name
-    best = recorded_best().get(name, []) if on_h100 else []
-    if options.exhaustive:
-        exhaustive = tuner.tune(problem, Settings(exhaustive=True))
-        best = [timing.solution for timing in exhaustive.runners_up[:16]]
-        row |= {"exhaustive_s": exhaustive.tuning_s, "exhaustive_candidates": exhaustive.candidates_timed}
-    with closing(Retimer(library, problem)) as retimer, ExitStack() as plans:
-        calls: dict[str, Call] = {"pytorch": retimer.pytorch, "gemmtune": retimer.call(result.solution)}
-        calls["default"] = retimer.call(None, result.settings.workspace_on(tuner.target))
-        if tuner.target.backend == "cublaslt" and not options.no_nvmath:
-            try:
-                calls["nvmath"], row["nvmath_s"] = nvmath_pick(retimer, problem, plans)
-            except Exception as error:  # the other columns are still worth having
-                print(f"nvmath-python gave no usable pick for {name}: {error!r}")
-        if best:  # chosen on some rounds and reported on others
-            heats = retimer.times_us({solution: retimer.call(solution) for solution in best}, rounds=8)
-            calls["best"] = retimer.call(min(heats, key=heats.__getitem__))
-        times = retimer.times_us(calls, rounds=31)
-        row["distance_from_pytorch"] = retimer.distance_from_pytorch(calls["gemmtune"])
-    row |= {pick: times["pytorch"] / times[pick] for pick in calls}
-    row |= {"pytorch_us": times["pytorch"], "retimed": times["default"] / times["gemmtune"]}
-    return row | {
-        "roofline": roofline.floor_us(problem) / times["gemmtune"],
-        "result": result.model_dump(mode="json"),
-    }
+    def _exhaustive_best(self, problem: Problem, row: Row) -> list[Solution]:
+        result = self._tuner.tune(problem, Settings(exhaustive=True, providers=(LT,)))
+        row |= {"exhaustive_s": result.tuning_s, "exhaustive_candidates": result.candidates_timed}
+        return [timing.solution for timing in result.runners_up[:16]]
 
 
-def _print_mean(label: str, ratios: list[float]) -> None:
-    print(f"{label}: geometric mean {geometric_mean(ratios):.3f}, worst {min(ratios):.3f}")
+@contextmanager
+def _noting_failure(row: Row, label: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the other columns and rows are still worth having
+        if not isinstance(error, Untunable):
+            traceback.print_exc(limit=-4)
+        row["faults"].append(f"{label}: {error!r}"[:200])
 
 
-def summarize(rows: list[Row]) -> None:
-    for pick in ("nvmath", "gemmtune", "best"):
-        if speedups := [row[pick] for row in rows if pick in row]:
-            _print_mean(f"{_COLUMNS[pick]} over PyTorch", speedups)
-    if shares := [row["gemmtune"] / row["best"] for row in rows if "best" in row]:
-        _print_mean("share of the exhaustive best", shares)
-    seconds = [row["tuning_s"] for row in rows]
-    print(f"tuning time: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
-    drift = median(abs(row["reported"] / row["retimed"] - 1) for row in rows)
-    print(f"reported against re-timed: median {drift:.2%}")
-    print(f"largest distance from PyTorch's output: {max(row['distance_from_pytorch'] for row in rows):.1e}")
+def _require_right(retimer: Retimer, call: Call) -> Call:
+    distance = retimer.distance_from_pytorch(call)
+    if not distance <= _MOST_DISTANCE:  # also for NaN
+        raise ValueError(f"its output differs from PyTorch's by {distance:.1e}")
+    return call
 
 
-def main() -> None:
+def _fastest(retimer: Retimer, solutions: Iterable[Solution]) -> Call:
+    """It is chosen on these rounds and reported on others, so that luck does not flatter it."""
+    heats_us = retimer.times_us({solution: retimer.call(solution) for solution in solutions}, rounds=8)
+    return retimer.call(min(heats_us, key=heats_us.__getitem__))
+
+
+def _speedups(times_us: dict[str, float]) -> Row:
+    figures = {pick: times_us["pytorch"] / each for pick, each in times_us.items()}
+    if "default" in times_us:
+        figures["retimed"] = times_us["default"] / times_us["gemmtune"]
+    over_peers = min(times_us[peer] for peer in _PEERS if peer in times_us) / times_us["gemmtune"]
+    return figures | {"pytorch_us": times_us["pytorch"], "over_peers": over_peers}
+
+
+def _compile_kernels(device: Device, names: Iterable[str], budget_s: float) -> None:
+    """With a tuner of its own, or the measured searches would also find the library's kernels loaded."""
+    with Tuner(device) as tuner:
+        for name in dict.fromkeys(names):
+            with _noting_failure({"faults": []}, name):
+                result = tuner.tune(parse_name(name), Settings(budget_s=budget_s, verify=False))
+                print(f"first search for {name}: {result.tuning_s:.1f} s", flush=True)
+
+
+def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", help="recorded, held-out, or names such as bf16_TN_4096_32_14336")
+    parser.add_argument("groups", nargs="+", help="Groups, or names such as bf16_TN_4096_32_14336.")
     parser.add_argument("--budget", type=float, default=Settings().budget_s)
-    parser.add_argument("--exhaustive", action="store_true", help="compare with gemmtune's exhaustive search")
+    parser.add_argument(
+        "--twice",
+        type=float,
+        nargs="?",
+        const=0.5,
+        metavar="BUDGET",
+        help="First search every problem briefly, so that tuning times are with kernels already compiled.",
+    )
+    parser.add_argument("--exhaustive", action="store_true", help="Also search the Lt library exhaustively.")
     parser.add_argument("--no-nvmath", action="store_true")
-    parser.add_argument("--json", type=Path, help="append a line for each problem")
-    options = parser.parse_args()
-    groups = {"recorded": list(recorded_best()), "held-out": HELD_OUT}
+    parser.add_argument("--no-inductor", action="store_true")
+    parser.add_argument("--json", type=Path, help="Append a line for each problem.")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = _parse_options()
+    groups = {group: names_in(group) for group in options.groups}
     (device,) = find_devices("gpu:0")
+    if options.twice:
+        _compile_kernels(device, (name for names in groups.values() for name in names), options.twice)
+    rows: dict[str, Row] = {}  # a problem that is in two groups is measured once
     with Tuner(device) as tuner, closing(open_library(device)) as library:
-        print(f"{tuner.target}; PyTorch {torch.__version__}")
-        tuner.tune(Problem.linear(40, 1000, 1000, "bf16"), Settings(budget_s=0.2))  # loads the library
-        roofline = Roofline(library)
-        for group in options.names:
-            print(f"\n| Problem | {' | '.join(_COLUMNS.values())} |\n{'|---' * (len(_COLUMNS) + 1)}|")
-            rows = []
-            for name in groups.get(group, [group]):
-                try:
-                    rows.append(row := measure(name, tuner, library, roofline, options))
-                except Untunable as reason:
-                    print(f"| {name} | {reason} |")
-                    continue
-                cells = (f"{row[column]:.4g}" if column in row else "" for column in _COLUMNS)
-                print(f"| {name} | {' | '.join(cells)} |", flush=True)
-                if options.json:
-                    with options.json.open("a") as file:
-                        print(json.dumps(row), file=file)
-            if rows:
-                summarize(rows)
+        print(f"{tuner.target}; PyTorch {torch.__version__}; {tuner.availability}", flush=True)
+        with _noting_failure({"faults": []}, "loading the library"):
+            tuner.tune(Problem.linear(40, 1000, 1000, "bf16"), Settings(budget_s=0.2))
+        bench = Bench(tuner, library, options)
+        for group, names in groups.items():
+            print_header(group)
+            for name in names:
+                if name not in rows:
+                    rows[name] = bench.measure(name)
+                    if options.json:
+                        with options.json.open("a") as file:
+                            print(json.dumps(rows[name]), file=file)
+                print_row(rows[name])
+                torch.cuda.empty_cache()  # each graph had a memory pool of its own
+            print_summary([rows[name] for name in names])
+    return int(any(row["faults"] for row in rows.values()))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -17,6 +17,7 @@ transformers.AttentionInterface.register(_ATTENTION, sdpa_attention_forward)
 _LLAMA = {"head_dim": 128, "max_position_embeddings": 8192, "rms_norm_eps": 1e-5}
 _BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
 _TINY = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 8}
+_TINY_IF_GIVEN = {"vocab_size": 100, "num_key_value_heads": 2}
 _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "llama-8b": (
         "LlamaForCausalLM",
@@ -34,6 +35,12 @@ _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         {**_LLAMA, "hidden_size": 8192, "intermediate_size": 28672 // 8, "num_hidden_layers": 80}
         | {"num_attention_heads": 64 // 8, "num_key_value_heads": 8 // 8, "vocab_size": 128256 // 8},
     ),
+    "smollm2-135m": (
+        "LlamaForCausalLM",
+        {**_LLAMA, "head_dim": 64, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+        | {"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152},
+    ),
+    "gpt2": ("GPT2LMHeadModel", {"vocab_size": 50257}),
     "vit-base": (
         "ViTForImageClassification",
         {**_BASE, "image_size": 224, "patch_size": 16, "num_labels": 1000},
@@ -61,6 +68,10 @@ CASES = (
     Case("bert-base", "f16", 1, 128),
     Case("bert-base", "f16", 8, 384),
     Case("bert-base", "f32", 1, 128),
+    Case("gpt2", "f16", 8),
+    Case("gpt2", "f16", 64),
+    Case("smollm2-135m", "bf16", 1),
+    Case("smollm2-135m", "bf16", 32),
     Case("llama-70b-tp8", "bf16", 24),
     Case("llama-70b-tp8", "bf16", 64),
     Case("llama-8b", "bf16", 1),
@@ -76,14 +87,9 @@ class _FullCache:
 
     def __init__(self, model: Any, batch: int) -> None:
         config = model.config
-        shape = (
-            config.num_hidden_layers,
-            2,
-            batch,
-            config.num_key_value_heads,
-            CONTEXT_TOKENS,
-            config.head_dim,
-        )
+        heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+        head_size = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+        shape = (config.num_hidden_layers, 2, batch, heads, CONTEXT_TOKENS, head_size)
         self._layers = torch.randn(shape, dtype=model.dtype, device=model.device)
 
     def update(self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: Any) -> tuple[torch.Tensor, ...]:
@@ -96,7 +102,7 @@ def build_model(name: str, dtype: str, device: str, *, tiny: bool) -> Any:
     kind, sizes = _MODELS[name]
     model_class = getattr(transformers, kind)
     if tiny:
-        sizes = sizes | _TINY | ({"vocab_size": 100} if "vocab_size" in sizes else {})
+        sizes = sizes | _TINY | {name: size for name, size in _TINY_IF_GIVEN.items() if name in sizes}
     config = model_class.config_class(**sizes, attn_implementation=_ATTENTION)
     torch.manual_seed(0)
     with torch.device(device):
@@ -112,7 +118,7 @@ def build_step(case: Case, model: Any) -> Callable[[], torch.Tensor]:
         inputs = {
             "input_ids": torch.randint(model.config.vocab_size, (case.batch, case.tokens), device=device)
         }
-    if case.model.startswith("llama"):
+    if model.can_generate():
         inputs |= {"use_cache": False, "logits_to_keep": 1}
         if case.tokens == 1:
             inputs["past_key_values"] = _FullCache(model, case.batch)

@@ -208,8 +208,9 @@ def _ratio(ours: Iterable[float], theirs: Iterable[float]) -> float:
 
 
 def _summary(result: Result, calls: int) -> dict[str, Any]:
-    timing = result.model_dump(include={"time_us", "speedup", "is_default"})
-    return {"problem": str(result.problem), "calls": calls, "solution": str(result.solution), **timing}
+    winner = result.best or result
+    timing = winner.model_dump(include={"time_us", "default_time_us", "is_default"})
+    return {"problem": str(result.problem), "calls": calls, "solution": str(winner.solution), **timing}
 
 
 def _line(figures: Mapping[str, Any]) -> str:

@@ -22,7 +22,38 @@ _HELD_OUT = """
 
     bf16_TN_14336_8192_4096 bf16_NN_4096_8192_14336 bf16_NT_4096_14336_8192 bf16_NT_768_3072_12608
 """
-HELD_OUT = _HELD_OUT.split()
+# Unaligned sizes and outputs of few tiles, for which the library has no good kernel.
+_AWKWARD = """
+    f16_TN_50257_64_768 bf16_TN_32003_8_4096 bf16_TN_28996_256_1024 bf16_TN_1280_576_3420
+    bf16_TN_2048_128_2731 bf16_NN_999_64_2048 bf16_TN_256_48_7168 bf16_TN_128_8_2048 bf16_TN_32_16_2880
+    bf16_TN_512_24_4096
+"""
+# More of that kind, which nothing was developed against.
+_AWKWARD_HELD_OUT = (
+    "f16_TN_51865_5_1024",  # Whisper medium's head, for five beams
+    "bf16_TN_92553_16_2048",  # InternVL2-2B's head
+    "f16_TN_50265_4096_768",  # RoBERTa's head, for 8 x 512 tokens
+    "bf16_TN_21843_32_768",  # ViT's classifier for ImageNet-21k
+    "bf16_TN_2730_257_1024",  # EVA-02 large's projection up, for one image
+    "bf16_TN_1024_1028_2730",  # its projection down, for four
+    "bf16_NN_768_512_50257",  # GPT-2's head: the gradient of its input
+    "bf16_NT_1280_3420_2304",  # Qwen2.5-VL's vision MLP: the gradient of a weight
+    "bf16_TN_8_64_4096",  # Mixtral's router
+    "bf16_TN_60_200_2048",  # Qwen1.5-MoE's router
+    "bf16_TN_16_40_5120",  # a LoRA adapter of rank 16
+    "bf16_NT_4096_8_2048",  # one of rank 8: the gradient of its weight
+)
+
+
+def names_in(group: str) -> Sequence[str]:
+    """The problems of a group. Any other text is the name of one problem."""
+    groups: dict[str, Sequence[str]] = {
+        "recorded": list(recorded_best()),
+        "held-out": _HELD_OUT.split(),
+        "awkward": _AWKWARD.split(),
+        "awkward-held-out": _AWKWARD_HELD_OUT,
+    }
+    return groups.get(group, [group])
 
 
 def parse_name(name: str) -> Problem:

@@ -1,15 +1,17 @@
 """An 8B model's four linear layers at the serving engines' 51 graph sizes, then the sizes in between.
 
-python -m benchmarks.tokens [--samples N] [--db FILE] [--out FILE]
+python -m benchmarks.tokens [--cold] [--only-tuning] [--samples N] [--db FILE] [--out FILE]
 """
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from statistics import geometric_mean
@@ -83,15 +85,27 @@ def main(folder: Path) -> None:
     parser.add_argument("--seed", type=int, default=0, help="Chooses those sizes.")
     parser.add_argument("--db", type=Path, default=folder / "tokens.db", help="Keep or reuse the results.")
     parser.add_argument("--out", type=Path, help="Write all figures as JSON.")
+    parser.add_argument("--cold", action="store_true", help="Start with no compiled kernels on disk.")
+    parser.add_argument("--only-tuning", action="store_true", help="Leave out the sizes in between.")
     arguments = parser.parse_args()
 
+    if arguments.cold:
+        os.environ["GEMMTUNE_KERNEL_CACHE"] = str(folder / "kernels")
+        os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
     results, sweep_s = sweep(arguments.db, arguments.tokens)
-    mean = geometric_mean(result.speedup for result in results)
-    print(f"{len(results)} problems in {sweep_s:.1f} s; mean speed-up as reported {mean:.3f}", flush=True)
+    winners = [result.best or result for result in results]
+    mean = geometric_mean(winner.default_time_us / winner.time_us for winner in winners)
+    print(f"{len(results)} problems in {sweep_s:.1f} s; mean speed-up as reported {mean:.3f}")
+    print(f"won by: {dict(Counter(winner.solution.provider for winner in winners))}", flush=True)
+    report: dict[str, Any] = {"problems": len(results), "sweep_s": sweep_s}
+    if arguments.out:
+        arguments.out.write_text(json.dumps(report, indent=1))
+    if arguments.only_tuning:
+        return
 
     between = untuned_between(results)
     random.Random(arguments.seed).shuffle(between)
-    report: dict[str, Any] = {"problems": len(results), "sweep_s": sweep_s, "between": len(between)}
+    report["between"] = len(between)
     # Through a file, so that asking about thousands of sizes reports no misses.
     with Client(arguments.db, borrow=True) as fetcher:
         fetcher.save(folder / "snapshot.jsonl")
