@@ -99,7 +99,7 @@ class Comparisons:
         for chunk in chunks(
             each for each in pairs if change(each.first.time_us, each.second.time_us) != "same"
         ):
-            spreads = {row.seq: from_json(row.brief).get("spread", 0) for row in self._briefs(chunk)}
+            spreads = {row.seq: _spread(row.brief) for row in self._briefs(chunk)}
             for pair in chunk:
                 noise = (spreads.get(winner.seq, 0) for winner in pair)
                 changes[pair] = change(pair.first.time_us, pair.second.time_us, *noise)
@@ -134,7 +134,17 @@ def _peer(target_id: str) -> ColumnElement[bool]:
     return (_OTHER.c.key == problems.c.key) & (unindexed(_OTHER.c.target_id) == target_id) & checked
 
 
+def _spread(brief: str) -> float:
+    """Of `Result.winner`, without the cost of validating the result."""
+    result = from_json(brief)
+    return float((result.get("best") or result).get("spread", 0))
+
+
 def _compared(result: Result) -> ComparedWinner:
+    winner = result.winner
     return ComparedWinner(
-        result_id=result_id(result), time_us=result.time_us, default_time_us=result.default_time_us
+        result_id=result_id(result),
+        provider=winner.solution.provider,
+        time_us=winner.time_us,
+        default_time_us=winner.default_time_us,
     )

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +23,13 @@ Row: TypeAlias = Any
 _DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 _READ_ONLY_STANDBY = "25006"
 _NOT_WRITABLE = "the file is read-only for this user"
+
+# `Sql.read`, or `reading(connection)` inside a transaction.
+Read = Callable[[Executable], Sequence[Row]]
+
+
+def reading(connection: Connection) -> Read:
+    return lambda statement: connection.execute(statement).all()
 
 
 class Sql:

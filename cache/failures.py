@@ -16,6 +16,7 @@ from gemmtune.cache.problems import has_key
 from gemmtune.cache.schema import problems, targets
 from gemmtune.cache.targets import parse_target
 from gemmtune.model import Settings, Target
+from gemmtune.model.solution import LT
 from gemmtune.units import format_bytes
 
 
@@ -46,4 +47,5 @@ def recall(sql: Sql, target_id: str, keys: Iterable[str], settings: Settings) ->
 def _naming(settings: Settings, target: Target) -> str:
     search = "exhaustive" if settings.exhaustive else f"budget {settings.budget_s:g} s"
     unchecked = "" if settings.verify else ", unchecked"
-    return f" [{search}, workspace {format_bytes(settings.workspace_on(target))}{unchecked}]"
+    providers = "" if settings.providers is None else f", providers {' '.join(settings.providers) or LT}"
+    return f" [{search}, workspace {format_bytes(settings.workspace_on(target))}{unchecked}{providers}]"

@@ -18,6 +18,7 @@ from gemmtune.model import Guidance, Problem, Solution, Target
 from gemmtune.model.compatibility import parse_each
 from gemmtune.model.history import quarantined_solutions
 from gemmtune.model.neighbours import NEAREST_EACH_SIDE
+from gemmtune.model.solution import LT
 
 _EACH_KIND = 4
 _SIZES = problems.c["m", "n", "k", "batch"]
@@ -30,17 +31,21 @@ def gather(sql: Sql, target: Target, problem: Problem) -> Guidance:
     )
     avoid = _distinct(quarantined_solutions(map(HistoryRow, history)))
     current = [row.brief for row in history if row.current]
-    incumbent = next(_solutions(current), None)
+    winners = list(_solutions(current))
+    incumbent = next((each for each in winners if each.provider == LT), None)
+    best = next((each for each in winners if each.provider != LT), None)
     choices = (choice for brief in current for choice in json.loads(brief).get("alternatives", ()))
     alternatives, _ = parse_each(Solution, (choice["solution"] for choice in choices))
-    known = [*avoid, *filter(None, [incumbent])]
+    known = [*avoid, *winners]
     hints = _distinct(
         solution
         for source in (_family, _other_targets, _guessed, _similar_sizes)
         for solution in source(sql, target, problem)
         if not any(map(solution.matches, known))
     )
-    return Guidance(hints=hints, incumbent=incumbent, alternatives=tuple(alternatives), avoid=avoid)
+    return Guidance(
+        hints=hints, incumbent=incumbent, alternatives=tuple(alternatives), best=best, avoid=avoid
+    )
 
 
 def _distinct(solutions: Iterable[Solution]) -> tuple[Solution, ...]:
@@ -113,5 +118,6 @@ def _guessed(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
 
 
 def _solutions(bodies: Iterable[str]) -> Iterator[Solution]:
-    """From the JSON of results or guesses."""
-    return iter(parse_each(Solution, (json.loads(body)["solution"] for body in bodies))[0])
+    """From the JSON of results or guesses. A result with a `best` gives both of its winners."""
+    winners = (each for data in map(json.loads, bodies) for each in (data, data.get("best")) if each)
+    return iter(parse_each(Solution, (winner["solution"] for winner in winners))[0])

@@ -1,17 +1,20 @@
 """Reading jobs. Their progress is counted from their items and tasks, so it cannot drift from the truth."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, case, exists, func, select
 
-from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.connection import Read, Row, Sql
 from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.targets import count_live_workers, task_is_held
 from gemmtune.cache.task_planning import item_is_open, parse_settings
-from gemmtune.model import Job, JobItem, Problem
+from gemmtune.cache.workers import live_providers
+from gemmtune.model import Job, JobItem, Problem, Settings
 from gemmtune.model.compatibility import parse, parse_if_understood
 from gemmtune.model.jobs import JobOrigin
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.units import from_us
 
 _of_job = job_items.c.job_id == jobs.c.id
@@ -47,7 +50,26 @@ select_jobs: Select[Any] = select(jobs).add_columns(
 )
 
 
-def parse_job(row: Row) -> Job:
+def parse_jobs(read: Read, rows: Sequence[Row]) -> list[Job]:
+    """From rows of `select_jobs`. Workers are read only for an open job that names a provider."""
+    devices_of = cache(partial(live_providers, read))
+
+    def blocked(row: Row) -> str | None:
+        settings = parse_settings(row.settings)
+        may_be_blocked = row.state == "open" and settings.named_beyond()
+        return _why_blocked(settings, devices_of(row.target_id)) if may_be_blocked else None
+
+    return [_parse_job(row, blocked(row)) for row in rows]
+
+
+def _why_blocked(settings: Settings, devices: Sequence[DeviceProviders]) -> str | None:
+    reasons = {device.why_lacking(settings) for device in devices}
+    if not reasons or None in reasons:
+        return None
+    return f"no live worker can do it: {'; '.join(sorted(filter(None, reasons)))}"
+
+
+def _parse_job(row: Row, blocked: str | None) -> Job:
     return Job(
         **dict(parse(JobOrigin, row.origin)) if row.origin else {},
         id=row.id,
@@ -65,6 +87,7 @@ def parse_job(row: Row) -> Job:
         failed=row.failed,
         error=row.error,
         live_workers=row.live_workers,
+        blocked=blocked,
         created_by=row.created_by,
         created_at=from_us(row.created_at_us),
         finished_at=None if row.finished_at_us is None else from_us(row.finished_at_us),

@@ -8,20 +8,22 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, select
 
 from gemmtune.cache import failures, job_history, labels, misses, task_planning
-from gemmtune.cache.connection import Row, Sql
+from gemmtune.cache.connection import Row, Sql, reading
 from gemmtune.cache.demand import counted_rows, raise_calls, tunable_demands
 from gemmtune.cache.dialects import chunks, now_us
-from gemmtune.cache.job_queries import job_state, parse_job, read_items, select_jobs
+from gemmtune.cache.job_queries import job_state, parse_jobs, read_items, select_jobs
 from gemmtune.cache.limits import count_rows
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
 from gemmtune.cache.problems import check_untuned_room, ensure_problems
 from gemmtune.cache.schema import job_items, jobs, results, tasks
 from gemmtune.cache.targets import lock_target
 from gemmtune.cache.task_planning import JobSettings
+from gemmtune.cache.workers import live_providers
 from gemmtune.errors import NotFound, QueueFull, Refused
 from gemmtune.model import Demand, Job, JobItem, JobState, Miss, Page, Problem, Result, Settings, Target
 from gemmtune.model.compatibility import parse_each
 from gemmtune.model.jobs import JobOrigin
+from gemmtune.model.providers import check_provider_names
 from gemmtune.model.schedule import Effort, Schedule, is_cached
 from gemmtune.model.stored import result_id
 
@@ -54,6 +56,7 @@ class Jobs:
         if abs(priority) > 1000:
             raise Refused("the priority must be between -1000 and 1000", "priority")
         effort = Effort(settings or _USUAL, force=force, quick_sweeps=quick_sweeps)
+        check_provider_names(effort.settings)
         merged = tunable_demands(demands)
         title = str(next(iter(merged.values())).problem) if len(merged) == 1 else f"{len(merged)} problems"
         origin = JobOrigin(label=label, source=source, remarks=tuple(remarks))
@@ -61,7 +64,7 @@ class Jobs:
         with self._sql.write() as connection:
             target = lock_target(connection, target)
             if submission and (repeated := connection.execute(_of_submission(submission)).first()):
-                return parse_job(repeated)
+                return parse_jobs(reading(connection), [repeated])[0]
             counts = counted_rows(connection, target.id, merged)
             raise_calls(connection, target.id, counts)
             check_untuned_room(connection)
@@ -69,7 +72,9 @@ class Jobs:
             if origin.label:
                 labels.attach(connection, origin.label, [row.id for row in rows])
             stored = _current_results(connection, rows)
-            schedule = Schedule(target, [*merged.values()], [stored.get(row.key) for row in rows], effort)
+            current = [stored.get(row.key) for row in rows]
+            devices = live_providers(reading(connection), target.id)
+            schedule = Schedule(target, [*merged.values()], current, effort, devices)
             cached = {
                 result.problem.key: result_id(stored[result.problem.key]) for _, result in schedule.cached
             }
@@ -123,7 +128,7 @@ class Jobs:
 
     def get_many(self, job_ids: Iterable[str]) -> list[Job]:
         """Those that exist, in no particular order."""
-        return [parse_job(row) for row in self._read(jobs.c.id, job_ids)]
+        return parse_jobs(self._sql.read, self._read(jobs.c.id, job_ids))
 
     def finished(self, job_ids: Iterable[str]) -> list[str]:
         """Which of these jobs have ended or been pruned; cheap enough to poll."""
@@ -158,7 +163,7 @@ class Jobs:
             query = query.where(jobs.c.seq < decode_cursor(cursor, "jobs", [int])[0])
         rows = self._sql.read(query)
         following = encode_cursor("jobs", [rows[limit - 1].seq]) if len(rows) > limit else None
-        return Page[Job](items=tuple(map(parse_job, rows[:limit])), next=following)
+        return Page[Job](items=tuple(parse_jobs(self._sql.read, rows[:limit])), next=following)
 
     def cancel(self, job_id: str) -> Job:
         target_id = self.get(job_id).target
@@ -182,7 +187,8 @@ class Jobs:
     def _known_answers(
         self, target_id: str, lookups: dict[str, str], settings: Settings
     ) -> dict[str, Job | Miss]:
-        shared = {row.lookup: parse_job(row) for row in self._read(jobs.c.lookup, lookups.values())}
+        rows = self._read(jobs.c.lookup, lookups.values())
+        shared = {row.lookup: job for row, job in zip(rows, parse_jobs(self._sql.read, rows), strict=True)}
         answers: dict[str, Job | Miss] = {
             key: shared[each] for key, each in lookups.items() if each in shared
         }
@@ -199,6 +205,8 @@ class Jobs:
     ) -> dict[str, Job]:
         """Each problem's job, by key; none for a problem that has been tuned meanwhile."""
         job_ids, job_rows, item_rows = {}, [], []
+        # Only a job that somebody submits tunes a problem again for the sake of a provider.
+        enough = settings.with_providers(None)
         with self._sql.write() as connection:
             target = lock_target(connection, target)
             states = ensure_problems(connection, target.id, new.items())
@@ -213,7 +221,7 @@ class Jobs:
             for key, problem in new.items():
                 if lookups[key] in shared:
                     job_ids[key] = shared[lookups[key]]
-                elif key not in stored or not is_cached(stored[key], settings):
+                elif key not in stored or not is_cached(stored[key], enough):
                     job = _job_row(target.id, str(problem), settings, created_by, lookup=lookups[key])
                     job_ids[key] = job["id"]
                     job_rows.append(job)
@@ -254,7 +262,8 @@ def _of_submission(submission: str) -> Select[Any]:
 def _locked_jobs(connection: Connection, job_ids: Iterable[str]) -> dict[str, Job]:
     """By id. Read them before the target's lock is let go, since a prune may remove them right after."""
     queries = (select_jobs.where(jobs.c.id.in_(chunk)) for chunk in chunks(job_ids))
-    return {row.id: parse_job(row) for query in queries for row in connection.execute(query)}
+    rows = [row for query in queries for row in connection.execute(query)]
+    return {job.id: job for job in parse_jobs(reading(connection), rows)}
 
 
 def _current_results(connection: Connection, rows: Iterable[Row]) -> dict[str, Result]:

@@ -10,16 +10,17 @@ from gemmtune.cache import failures, hints, task_planning
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us
 from gemmtune.cache.history import append, parse_stored, read_histories, select_stored
-from gemmtune.cache.schema import problems, results, tasks, workers
+from gemmtune.cache.schema import job_items, jobs, problems, results, tasks, workers
 from gemmtune.cache.targets import lock_if_known, task_is_held
 from gemmtune.cache.workers import Workers
 from gemmtune.errors import LeaseLost, NotUnderstood, Refused
-from gemmtune.model import Assignment, Problem, Result, Settings, StoredResult, Target, Worker
+from gemmtune.model import Assignment, Problem, ProviderBuild, Result, Settings, StoredResult, Target, Worker
 from gemmtune.model.compatibility import parse
 from gemmtune.model.features import FEATURES, Features, as_json_text, of_class
 from gemmtune.model.history import eligible
 from gemmtune.model.jobs import LEASE_S
 from gemmtune.model.retry import MAX_ATTEMPTS, final_reason, is_worth_retrying
+from gemmtune.model.solution import LT, PROVIDER_NAMES
 from gemmtune.model.stored import result_id
 from gemmtune.model.value import INT64_MAX
 
@@ -30,8 +31,8 @@ _ABANDONED = "its worker stopped answering"
 _LOST = "this work was cancelled or given to another worker; claim another"
 
 
-class _NewerTask(Exception):
-    """A newer release queued this problem. Raising it undoes the claim, so no attempt is used up."""
+class _NotForThisWorker(Exception):
+    """As for a problem that a newer release queued. Raising it undoes the claim, so no attempt is used up."""
 
 
 class Queue:
@@ -43,15 +44,17 @@ class Queue:
     def claim(
         self, worker: Worker, *, lease_s: float = LEASE_S, features: Features = FEATURES
     ) -> Assignment | None:
-        """Only a problem that a worker with these features understands; others wait for a newer worker."""
+        """Only a problem that a worker with these features understands, and has the named providers for."""
         Workers(self._sql).register(worker)
         self.fail_abandoned()
-        suitable = [tasks.c.target_id == worker.target.id, *_free_of(FEATURES - features)]
+        # A worker that does not know this setting has only `lt`, and gets no work that names another.
+        unknown = FEATURES - features - {"Settings.providers"}
+        suitable = [tasks.c.target_id == worker.target.id, *_free_of(unknown), _is_wanted_from(worker)]
         while True:
             try:
                 return self._claim(worker, lease_s, suitable)
-            except _NewerTask as newer:
-                suitable.append(tasks.c.problem_id != newer.args[0])
+            except _NotForThisWorker as passed_over:
+                suitable.append(tasks.c.problem_id != passed_over.args[0])
 
     def _claim(
         self, worker: Worker, lease_s: float, suitable: Sequence[ColumnElement[bool]]
@@ -84,14 +87,15 @@ class Queue:
             try:
                 problem = parse(Problem, body.scalar_one())
             except NotUnderstood:
-                raise _NewerTask(task.problem_id) from None
+                raise _NotForThisWorker(task.problem_id) from None
+            settings = _fit_to_worker(connection, task, worker)
         return Assignment(
             lease=lease,
             lease_s=lease_s,
             attempt=task.attempts,
             problem=problem,
             target=worker.target.id,
-            settings=task_planning.parse_settings(task.settings),
+            settings=settings,
             **dict(hints.gather(self._sql, worker.target, problem)),
         )
 
@@ -115,7 +119,7 @@ class Queue:
                 if why := _why_unusable(connection, task, stored):
                     _fail(connection, target, task, why, permanent=True)
                 else:
-                    _succeed(connection, target, task, stored.id)
+                    _succeed(connection, target, task, stored)
                 return stored
         except LeaseLost:
             # A worker that never saw the reply delivers again.
@@ -162,10 +166,44 @@ def _free_of(features: Features) -> Iterator[ColumnElement[bool]]:
         yield ~tasks.c.settings.contains(as_json_text(feature), autoescape=True)
 
 
+def _builds_of(worker: Worker) -> Sequence[ProviderBuild]:
+    return worker.providers.builds if worker.providers else ()
+
+
+def _is_wanted_from(worker: Worker) -> ColumnElement[bool]:
+    """A condition on a task: one of its jobs names no provider that the worker lacks."""
+    lacking = set(PROVIDER_NAMES) - {LT, *(build.name for build in _builds_of(worker))}
+    return exists().where(
+        job_items.c.problem_id == tasks.c.problem_id,
+        task_planning.item_is_open,
+        jobs.c.id == job_items.c.job_id,
+        *(~jobs.c.settings.contains(f'"{name}"') for name in sorted(lacking)),
+    )
+
+
+def _fit_to_worker(connection: Connection, task: Row, worker: Worker) -> Settings:
+    """Plan a claimed task for only the jobs whose providers this worker has.
+
+    A job that waits for a provider then holds up no other job, and no lookup, that shares its problem.
+    """
+    items = task_planning.open_items(connection, [task.problem_id])
+    if not (possible := task_planning.possible_with(_builds_of(worker), items)):
+        raise _NotForThisWorker(task.problem_id)
+    settings = task_planning.parse_settings(task.settings)
+    if len(possible) < len(items) or settings.named_beyond(_builds_of(worker)):
+        settings = task_planning.enough_for(worker.target, possible)
+        its_task = tasks.c.problem_id == task.problem_id
+        connection.execute(tasks.update().where(its_task).values(settings=settings.model_dump_json()))
+    return settings
+
+
 def _why_unusable(connection: Connection, task: Row, stored: StoredResult) -> str | None:
     """Why lookups would not serve this result. If its task counted as done, they would queue it for ever."""
-    if task_planning.parse_settings(task.settings).verify and not stored.verified:
+    settings = task_planning.parse_settings(task.settings)
+    if settings.verify and not stored.verified:
         return "the worker did not check its winner"
+    if left_out := settings.named_beyond(stored.providers):
+        return f"the worker did not race the provider {left_out[0]}"
     history = read_histories(connection, [task.problem_id])[task.problem_id]
     if stored.id not in (each.row.id for each in eligible(history)):
         return "the winner is a solution that is in quarantine"
@@ -178,11 +216,12 @@ def _hand_back(connection: Connection, target: Target, task: Row, **changes: obj
     task_planning.plan(connection, target, [task.problem_id])
 
 
-def _succeed(connection: Connection, target: Target, task: Row, stored_id: str) -> None:
+def _succeed(connection: Connection, target: Target, task: Row, stored: StoredResult) -> None:
     """Close the items that asked for no more than this run gave; the others get a run of their own."""
     items = task_planning.open_items(connection, [task.problem_id])
+    items = task_planning.possible_with(stored.providers, items)
     answered = task_planning.covered_by(task_planning.parse_settings(task.settings), items, target)
-    task_planning.close_items(connection, answered, attempts=task.attempts, state="done", result_id=stored_id)
+    task_planning.close_items(connection, answered, attempts=task.attempts, state="done", result_id=stored.id)
     _hand_back(connection, target, task, attempts=0, error=None)
 
 

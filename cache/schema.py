@@ -74,7 +74,7 @@ problems = Table(
     Column("flops", Double, nullable=False),
     Column("calls", BigInteger, nullable=False, default=0),
     Column("misses", BigInteger, nullable=False, default=0),
-    # The current result, and copies of the fields by which it is listed.
+    # The current result, and copies of the columns by which it is listed.
     Column("result_seq", BigInteger),
     Column("speedup", Double),
     Column("time_us", Double),
@@ -105,6 +105,7 @@ results = Table(
     Column("standing", Text, nullable=False),
     Column("reason", UserText, nullable=False),
     Column("decided_at_us", BigInteger),
+    # These three describe `Result.winner`, and `workspace_bytes` the Lt winner.
     Column("speedup", Double, nullable=False),
     Column("time_us", Double, nullable=False),
     Column("is_default", Boolean, nullable=False),
@@ -208,6 +209,7 @@ workers = Table(
     Column("host", Text, nullable=False),
     Column("device", Text, nullable=False),
     Column("seen_at_us", BigInteger, nullable=False),
+    Column("providers", Text),  # NULL for a worker that has only `lt`, and says nothing of others
     Index("workers_by_target", "target_id", "seen_at_us"),
 )
 

@@ -6,10 +6,12 @@ from functools import lru_cache
 
 from sqlalchemy import Connection, bindparam, case, exists, literal_column, select
 
-from gemmtune.cache.connection import Row
+from gemmtune.cache.connection import Row, reading
 from gemmtune.cache.dialects import chunks, now_us, upsert
+from gemmtune.cache.migrations import is_format_1
 from gemmtune.cache.schema import job_items, jobs, problems, tasks
-from gemmtune.model import Settings, StoredResult, Target
+from gemmtune.cache.workers import live_providers
+from gemmtune.model import ProviderBuild, Settings, StoredResult, Target
 from gemmtune.model.compatibility import parse
 from gemmtune.model.schedule import is_cached, sweep_settings
 from gemmtune.model.value import optional
@@ -60,6 +62,11 @@ def open_items(connection: Connection, problem_ids: Sequence[int]) -> Sequence[R
 
 def covered_by(settings: Settings, items: Sequence[Row], target: Target) -> list[Row]:
     return [item for item in items if settings.covers(_wanted_by(item), target)]
+
+
+def possible_with(builds: Sequence[ProviderBuild], items: Sequence[Row]) -> list[Row]:
+    """The items that name no provider beyond these."""
+    return [item for item in items if not _wanted_by(item).named_beyond(builds)]
 
 
 def asking_for(settings: Settings, items: Sequence[Row], target: Target) -> list[Row]:
@@ -129,7 +136,10 @@ def satisfy_with_outside_result(
 ) -> None:
     """Close the waiting items that a result from outside the queue, as from `gemmtune tune`, answers."""
     waiting = [item for item in open_items(connection, [problem_id]) if not item.force]
-    if satisfied := [item for item in waiting if is_cached(stored, _wanted_by(item))]:
+    devices = (
+        live_providers(reading(connection), target.id) if waiting and not is_format_1(connection) else []
+    )
+    if satisfied := [item for item in waiting if is_cached(stored, _wanted_by(item), devices)]:
         close_items(connection, satisfied, state="cached", result_id=stored.id)
         plan(connection, target, [problem_id])
 
@@ -143,20 +153,26 @@ def _update_items(connection: Connection, items: Sequence[Row], **values: object
         )
 
 
-def _task(target: Target, items: Sequence[Row]) -> dict[str, object]:
+def enough_for(target: Target, items: Sequence[Row]) -> Settings:
+    """The settings of the next run for these items of one problem."""
     # An open item has an error only through `run_alone`. The oldest of those goes first.
     alone = sorted((item for item in items if item.error is not None), key=lambda item: item.seq)
     wanted = [_wanted_by(item) for item in alone[:1] or items]
-    enough = Settings(
+    named = {name for each in wanted for name in each.providers or ()}
+    return Settings(
         budget_s=max(each.budget_s for each in wanted),
         exhaustive=any(each.exhaustive for each in wanted),
         workspace_bytes=max(wanted, key=lambda each: each.workspace_on(target)).workspace_bytes,
         verify=any(each.verify for each in wanted),
+        providers=None if any(each.providers is None for each in wanted) else tuple(named),
     )
+
+
+def _task(target: Target, items: Sequence[Row]) -> dict[str, object]:
     return {
         "problem_id": items[0].problem_id,
         "target_id": target.id,
         "priority": max(item.priority for item in items),
         "misses": items[0].misses,
-        "settings": enough.model_dump_json(),
+        "settings": enough_for(target, items).model_dump_json(),
     }

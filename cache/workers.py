@@ -3,11 +3,13 @@
 from sqlalchemy import Connection, select
 
 from gemmtune.cache import limits
-from gemmtune.cache.connection import Sql
+from gemmtune.cache.connection import Read, Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.schema import problems, targets, tasks, workers
 from gemmtune.cache.targets import lock_target, parse_target, task_is_held, worker_is_live
 from gemmtune.model import Worker, WorkerStatus
+from gemmtune.model.compatibility import parse
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.units import from_us
 
 # A silent worker stays in the list for this long, so that its loss is noticed.
@@ -25,6 +27,7 @@ class Workers:
             "host": worker.host,
             "device": worker.device,
             "seen_at_us": now_us(),
+            "providers": worker.providers and worker.providers.model_dump_json(),
         }
         # Every claim comes through here, so a known worker must not wait for the target's lock.
         known = (workers.c.id == worker.id) & (workers.c.target_id == worker.target.id)
@@ -50,6 +53,7 @@ class Workers:
                 host=row.host,
                 device=row.device,
                 target=parse_target(row.body),
+                providers=row.providers and parse(DeviceProviders, row.providers),
                 live=row.live,
                 seen_at=from_us(row.seen_at_us),
                 working_on=working_on.get(row.id),
@@ -62,6 +66,12 @@ class Workers:
         if self._sql.read(select(workers.c.id).where(silent).limit(1)):
             with self._sql.write() as connection:
                 _forget_silent(connection)
+
+
+def live_providers(read: Read, target_id: str) -> list[DeviceProviders]:
+    """What the target's live workers have. Workers that are alike count once."""
+    query = select(workers.c.providers).where(workers.c.target_id == target_id, worker_is_live).distinct()
+    return [parse(DeviceProviders, row.providers or "{}") for row in read(query)]
 
 
 def _forget_silent(connection: Connection) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from gemmtune.model.solution import LT
 from gemmtune.units import figure, format_bytes, ratio
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ _FAULTS = ("wrong_result", "crashed", "hung")
 
 def verdict(result: Result) -> str:
     if best := result.best:
-        speedup = ratio(best.default_time_us / best.time_us)
+        speedup = ratio(best.speedup)
         return f"A kernel from {best.solution.provider} runs at {speedup} the speed of the library's default."
     if result.is_default:
         return "No kernel beat the library's default by more than the noise, so the default stays."
@@ -31,14 +32,46 @@ def state(result: StoredResult) -> str:
 
 
 def role(result: Result, solution: Solution) -> str:
-    """Whether a finalist is the winner, the default or both. Empty if it is neither."""
+    """Whether a finalist is the winner, the default or both. Empty if it is neither.
+
+    Beside another provider's winner, the library's own is the fallback.
+    """
+    if result.best and solution.matches(result.best.solution):
+        return "winner"
     if solution.matches(result.solution):
-        return "winner and default" if result.is_default else "winner"
+        return lt_role(result)
     return "default" if result.default_solution and solution.matches(result.default_solution) else ""
 
 
+def lt_role(result: Result) -> str:
+    return ("fallback" if result.best else "winner") + (" and default" if result.is_default else "")
+
+
+def short_name(solution: Solution) -> str:
+    """The provider comes first, so that it is still there when a long name is clipped."""
+    return str(solution) if solution.provider == LT else f"{solution.provider}: {solution}"
+
+
 def kernel_name(solution: Solution) -> str:
-    return str(solution) if solution.index is None else f"{solution} {solution.name}".rstrip()
+    name = short_name(solution)
+    return name if solution.index is None else f"{name} {solution.name}".rstrip()
+
+
+def winner_name(result: Result) -> str:
+    return short_name(result.winner.solution) if result.beats_default else "default"
+
+
+def gain(result: Result) -> str:
+    """The winner's speed-up, and whose kernel it is unless it is the library's."""
+    by = f" with {result.best.solution.provider}" if result.best else ""
+    return ratio(result.winner.speedup) + by
+
+
+def provider_change(first: str, second: str) -> str:
+    """Whose kernels two winners are. Empty if both are the library's, as is usual."""
+    if first == second:
+        return "" if first == LT else first
+    return f"{first}/{second}"
 
 
 def rejections_by_reason(result: Result) -> dict[str, list[Rejection]]:
@@ -56,8 +89,8 @@ def moment(time: datetime) -> str:
 def fact_groups(result: StoredResult) -> dict[str, Facts]:
     """Titled groups of labelled facts, without those that the result leaves blank."""
     groups = {
-        "Winner": _winner(result),
-        **({"Faster still": _best(result.best)} if result.best else {}),
+        "Winner": _best(result, result.best) if result.best else _lt_winner(result),
+        **({"Fallback": _fallback(result)} if result.best else {}),
         **({"PyTorch's own call": _pytorch(result, result.pytorch)} if result.pytorch else {}),
         "Tuning": _tuning(result),
         "Problem": _problem(result),
@@ -66,19 +99,34 @@ def fact_groups(result: StoredResult) -> dict[str, Facts]:
     return {title: {label: fact for label, fact in facts.items() if fact} for title, facts in groups.items()}
 
 
-def _best(best: Choice) -> Facts:
+def _best(result: Result, best: Choice) -> Facts:
+    provider = best.solution.provider
+    version = next((build.version for build in result.providers if build.name == provider), "")
     return {
-        "Provider": best.solution.provider,
-        "Kernel": kernel_name(best.solution),
-        "Time": f"{figure(best.time_us)} µs",
-        "Speed-up": f"{ratio(best.default_time_us / best.time_us)} over the library's default",
-        "Workspace": format_bytes(best.solution.workspace_bytes),
+        "Provider": f"{provider} {version}".rstrip(),
+        "Kernel": kernel_name(best.solution).removeprefix(f"{provider}: "),
+        **_time(best),
+        **_qualities(best, verified=result.verified),
     }
+
+
+def _fallback(result: Result) -> Facts:
+    return {
+        "Provider": f"{LT} ({result.target.backend})",
+        "Kernel": "",
+        **_time(result),
+        **_lt_winner(result),
+    }
+
+
+def _time(pick: Result | Choice) -> Facts:
+    against = "it is the default" if pick.is_default else f"{ratio(pick.speedup)} the default's speed"
+    return {"Time": f"{figure(pick.time_us)} µs; {against}"}
 
 
 def _pytorch(result: Result, baseline: Baseline) -> Facts:
     def outcome(raced: Baseline) -> str:
-        speedup = ratio(raced.time_us / (result.best or result).time_us)
+        speedup = ratio(raced.time_us / result.winner.time_us)
         winner = f"the winner runs at {speedup} its speed" if raced.is_beaten else "not beaten, so it stays"
         return f"{figure(raced.time_us)} µs; {winner}"
 
@@ -90,32 +138,37 @@ def _pytorch(result: Result, baseline: Baseline) -> Facts:
     }
 
 
-def _winner(result: Result) -> Facts:
+def _lt_winner(result: Result) -> Facts:
     solution, default = result.solution, result.default_solution
     return {
         "Kernel": kernel_name(solution),
         "Configuration": ", ".join(f"{name} {value}" for name, value in solution.config or ()),
-        "Workspace": format_bytes(solution.workspace_bytes),
-        "Reduction": "split-K in low precision or with atomics" if solution.lossy_reduction else "",
-        "Measured error": _error(result),
-        "Spread": f"{result.spread:.1%} (interquartile range over median)",
+        **_qualities(result, verified=result.verified),
         "Default kernel": kernel_name(default) if default and not result.is_default else "",
     }
 
 
-def _error(result: Result) -> str:
-    if not result.verified:
-        return "not checked"
-    if result.error is None:
+def _qualities(pick: Result | Choice, *, verified: bool) -> Facts:
+    return {
+        "Workspace": format_bytes(pick.solution.workspace_bytes),
+        "Reduction": "split-K in low precision or with atomics" if pick.solution.lossy_reduction else "",
+        "Measured error": _error(pick) if verified else "not checked",
+        "Spread": f"{pick.spread:.1%} (interquartile range over median)",
+    }
+
+
+def _error(pick: Result | Choice) -> str:
+    if pick.error is None:
         return "checked, but not recorded"
-    allowed = "" if result.tolerance is None else f"; {result.tolerance:.2g} allowed"
-    return f"{result.error:.2g} of the output's RMS{allowed}"
+    allowed = "" if pick.tolerance is None else f"; {pick.tolerance:.2g} allowed"
+    return f"{pick.error:.2g} of the output's RMS{allowed}"
 
 
 def _tuning(result: StoredResult) -> Facts:
     settings = result.settings
     checking = f", of which {result.checking_s:.2f} s checking" if result.checking_s else ""
     return {
+        "Providers": ", ".join([LT, *(f"{build.name} {build.version}" for build in result.providers)]),
         "Candidates": f"{result.candidates_timed:,} timed, {len(result.rejections):,} rejected",
         "Took": f"{result.tuning_s:.2f} s{checking}",
         "Budget": "exhaustive" if settings.exhaustive else f"{settings.budget_s:g} s",

@@ -17,6 +17,6 @@ def compare(database: Database, request: ComparisonRequest) -> TargetComparison:
 def retune(
     database: Database, target: Target, request: RetuneRequest, settings: Settings, created_by: str
 ) -> list[Job]:
-    effort = Effort(settings, force=request.force, quick_sweeps=settings == Settings())
+    effort = Effort(settings, force=request.force, quick_sweeps=settings.is_usual_effort)
     submit = partial(database.jobs.submit, target, priority=request.priority, created_by=created_by)
     return submit_retune(database, target, effort, submit, request.source, request.label)

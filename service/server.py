@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from gemmtune.cache import Database
 from gemmtune.errors import DatabaseUnavailable, GemmtuneError
 from gemmtune.logs import configure_logging
+from gemmtune.model.providers import check_provider_names
 from gemmtune.model.target import ID_PREFIX
 from gemmtune.service.access import is_loopback
 from gemmtune.service.app import create_app
@@ -56,6 +57,7 @@ class Listening:
 
 def run_service(startup: Startup, settings: ServiceSettings, on_ready: Callable[[Listening], None]) -> None:
     """Serve until a signal, finish the requests under way, and return. Off loopback, tokens are required."""
+    check_provider_names(settings.tuning)
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(startup.host, startup.port))
         host, port = listener.getsockname()[:2]
@@ -109,7 +111,7 @@ def _workers(service: ServiceState, device: str, *, on_loopback: bool) -> Iterat
         logger.info("no GPU here, so no worker; --device cpu would start one")
         yield
         return
-    with WorkerPool(service.queue, service.database.workers, devices) as pool:
+    with WorkerPool(service.queue, service.database.workers, devices, service.settings.tuning) as pool:
         service.on_queued = pool.wake
         # A worker's first claim also registers its target, but a request may come before that.
         with suppress(DatabaseUnavailable):

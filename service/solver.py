@@ -10,6 +10,7 @@ from gemmtune.errors import DatabaseUnavailable, DatabaseUnusable
 from gemmtune.model import Job, Miss, Problem, Result, Target
 from gemmtune.model.features import Features
 from gemmtune.model.neighbours import borrow
+from gemmtune.model.providers import check_provider_names
 from gemmtune.model.wire import Answer, SolveOptions
 from gemmtune.service.access import Identity
 from gemmtune.service.errors import HttpError
@@ -60,6 +61,10 @@ class Solver:
         self._options = options
         self._caller = caller
         self._known = known
+        self._tuning = service.settings.tuning
+        if options.providers is not None:
+            self._tuning = self._tuning.with_providers(options.providers)
+            check_provider_names(self._tuning)
 
     async def solve(self, inquiries: Sequence[Inquiry], hung_up: Callable[[], Awaitable[object]]) -> None:
         missed = await self._service.read(partial(self._look_up, inquiries))
@@ -113,7 +118,7 @@ class Solver:
         outcomes = self._database.jobs.request(
             self._target,
             [each.problem for each in missed],
-            self._service.settings.tuning,
+            self._tuning,
             created_by=self._caller.name,
         )
         self._service.on_queued()
@@ -161,6 +166,8 @@ def _job_ids(inquiries: Sequence[Inquiry]) -> list[str]:
 
 
 def _describe_wait(job: Job) -> str:
+    if job.blocked:
+        return f"the job waits, as {job.blocked}"
     if job.live_workers:
         return f"being tuned; ask again, send wait_s, or watch /v1/jobs/{job.id}"
     return (

@@ -1,6 +1,6 @@
 """Made-up values for tests that need no device."""
 
-from gemmtune.model import Choice, Problem, Result, Solution, Target
+from gemmtune.model import Choice, Problem, ProviderBuild, Result, Solution, Target
 from gemmtune.model.result_lines import parse_result_line
 
 MI300X = Target(
@@ -22,6 +22,8 @@ H100 = Target(
 )
 LAYER = Problem.linear(tokens=128, in_features=4096, out_features=6144, dtype="bf16")
 GENERATED = Solution(provider="future", name="split_k")
+TRITON_BUILD = ProviderBuild(name="triton", version="3.6.0")
+TILED = Solution(provider="triton", name="128x64x64 split=1 stages=4 warps=4 loads=tma triton=3.6.0")
 
 
 def make_result(problem=LAYER, target=MI300X, **changes):
@@ -33,6 +35,13 @@ def make_result(problem=LAYER, target=MI300X, **changes):
         "verified": True,
     }
     return Result(problem=problem, target=target, **{**fields, **changes})
+
+
+def won_by_triton(problem=LAYER, target=MI300X, **changes):
+    """A result whose Lt winner is the default, and whose `best` is 2.5 times as fast."""
+    best = make_best(TILED).model_copy(update={"time_us": 20})
+    fields = {"is_default": True, "time_us": 50, "best": best, "providers": (TRITON_BUILD,)}
+    return make_result(problem, target, **{**fields, **changes})
 
 
 def results_in(snapshot):

@@ -13,10 +13,12 @@ def test_another_providers_faster_kernel_is_named_with_its_provider():
         workspace_limit_bytes=0, solution=faster, is_default=False, time_us=25.0, default_time_us=50.0
     )
     result = stored(is_default=True, best=best)
-    facts = evidence.fact_groups(result)["Faster still"]
+    groups = evidence.fact_groups(result)
+    facts = groups["Winner"]
+    assert groups["Fallback"]["Time"] == "40.0 µs; it is the default"
     assert (facts["Provider"], facts["Kernel"]) == ("triton", "split_k_4")
     assert "triton" in evidence.verdict(result)
-    assert "Faster still" not in evidence.fact_groups(stored())
+    assert "Fallback" not in evidence.fact_groups(stored())
 
 
 def test_the_winners_kernel_is_the_winner_under_any_index():

@@ -4,13 +4,18 @@ Nothing may run or be exported without this: hipBLASLt launches any index that i
 build's. Nothing is launched here.
 """
 
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from gemmtune.errors import LibraryError, Unfit, Untunable
-from gemmtune.model import Result, Solution, Target
+from gemmtune.model import Problem, Result, Solution, Target
 from gemmtune.tuner.backends.protocols import Kernel, Library, Plan
+
+if TYPE_CHECKING:  # a provider may itself confirm the library's solutions
+    from gemmtune.tuner.providers import Providers
 
 
 class Validity(NamedTuple):
@@ -66,11 +71,26 @@ def examine(library: Library, result: Result) -> Validity:
     """Whether a result's Lt winner can run here, within the workspace that it was tuned for."""
     if why := staleness(result, library.target):
         return Validity("stale", "stale", why)
+    return _validity(library.plan, result, result.solution)
+
+
+def examine_best(providers: "Providers", result: Result) -> Validity | None:
+    """The same for the result's `best`, if it has one. Where that is invalid, clients run the Lt winner."""
+    if result.best is None:
+        return None
+    if why := staleness(result, providers.lt.target):
+        return Validity("stale", "stale", why)
+    solution = result.best.solution
+    return _validity(partial(providers.plan, solution.provider), result, solution)
+
+
+def _validity(plan_for: Callable[[Problem], Plan], result: Result, solution: Solution) -> Validity:
     try:
-        with closing(library.plan(result.problem)) as plan:
-            confirm(plan, result.solution, result.settings.workspace_on(library.target))
+        with closing(plan_for(result.problem)) as plan:
+            confirm(plan, solution, result.settings.workspace_on(result.target))
     except Unfit as error:
-        return Validity("invalid", error.reason, str(error))
+        if error.reason != "uncompiled":  # a client compiles it before it is needed
+            return Validity("invalid", error.reason, str(error))
     except (Untunable, LibraryError) as error:
         return Validity("invalid", "unsupported", str(error))
     return Validity("valid")

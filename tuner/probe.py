@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Literal, cast
 
+from more_itertools import unique_everseen
 from pydantic import Field
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError
 from gemmtune.model import Problem, Settings, Target, Value
 from gemmtune.tuner.backends.loading import loaded_copy
-from gemmtune.tuner.devices import Device, Kind, count_devices, find_devices, open_library
+from gemmtune.tuner.devices import Device, Kind, count_devices, find_devices, open_library, open_runtime
+from gemmtune.tuner.providers import Providers
 
 # Probing this in place of a kind tells which device `--device auto` would take.
 AUTO = "auto"
@@ -72,8 +74,21 @@ def _try_kind(kind: Kind) -> Iterator[Finding]:
     for index in range(count):
         findings.append(_try_device(Device(kind, index)))
         yield findings[-1]
+    working = ((Device(kind, index), each.target) for index, each in enumerate(findings) if each.target)
+    for device, _ in unique_everseen(working, key=lambda pair: pair[1]):
+        yield from _try_providers(device)
     if kind == "hip":
         yield from _explain_amd_targets(finding.target for finding in findings if finding.target)
+
+
+def _try_providers(device: Device) -> Iterator[Finding]:
+    """Those beside `lt` that exist for this kind of device. Tuning works without any of them."""
+    with closing(Providers(device, open_runtime(device))) as providers:
+        availability = providers.availability()
+    for build in availability.builds:
+        yield Finding(check=build.name, status="ok", detail=f"provider, version {build.version}, on {device}")
+    for name, why in availability.refusals.items():
+        yield Finding(check=name, status="missing", detail=f"this provider is not available, because {why}")
 
 
 def _explain_amd_targets(targets: Iterable[Target]) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
+from gemmtune.evidence import provider_change
 from gemmtune.model.comparison import TargetComparison
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.units import counted, figure, ratio
@@ -51,10 +52,11 @@ def _print_comparison(comparison: TargetComparison) -> None:
             "B us": figure(each.second.time_us),
             "A/B": ratio(each.first.time_us / each.second.time_us),
             "B is": each.change,
+            "provider": provider_change(each.first.provider, each.second.provider),
         }
         for each in comparison.problems
     )
-    print_table(rows, right=("calls", "A us", "B us", "A/B"))
+    print_table(rows, right=("calls", "A us", "B us", "A/B"), clip="provider")
     if comparison.speedup and comparison.default_speedup:
         say(
             f"Of {counted(comparison.shared, 'problem')} on both, B is faster in {comparison.faster:,}, "

@@ -159,7 +159,7 @@ def _show_submitted(store: JobStore, jobs: Sequence[Job], wait: bool, as_json: b
     if wait:
         jobs = [_watch(store, job) for job in jobs]
     elif jobs:
-        _warn_if_no_worker(jobs[-1])
+        _warn_if_waiting(jobs[-1])
     _print_jobs(jobs, as_json)
     if wait and any(job.state != "done" for job in jobs):
         raise Exit(1)
@@ -171,8 +171,8 @@ def _watch(jobs: JobStore, job: Job) -> Job:
     def show(now: Job) -> None:
         nonlocal previous
         bar.update(task, completed=now.done + now.failed)
-        if previous is None or previous.live_workers:
-            _warn_if_no_worker(now)
+        if previous is None or _why_waiting(previous) != _why_waiting(now):
+            _warn_if_waiting(now)
         if not sys.stderr.isatty() and (previous is None or _progress(previous) != _progress(now)):
             note(f"Job {now.id}: {_progress(now)}")
         previous = now
@@ -185,9 +185,21 @@ def _watch(jobs: JobStore, job: Job) -> Job:
     return report.job
 
 
-def _warn_if_no_worker(job: Job) -> None:
+def _warn_if_waiting(job: Job) -> None:
+    if why := _why_waiting(job):
+        warn(why)
+
+
+def _why_waiting(job: Job) -> str | None:
     if not (job.live_workers or job.is_finished):
-        warn(f"target {job.target} has no live worker; the job waits until `gemmtune worker` starts on one")
+        return f"target {job.target} has no live worker; the job waits until `gemmtune worker` starts on one"
+    return job.blocked and f"the job waits, as {job.blocked}"
+
+
+def _state(job: Job) -> str:
+    if job.blocked:
+        return f"{job.state} (no provider)"
+    return job.state if job.live_workers or job.is_finished else f"{job.state} (no worker)"
 
 
 def _progress(job: Job) -> str:
@@ -202,7 +214,7 @@ def _print_jobs(jobs: Sequence[Job], as_json: bool) -> None:
     rows = (
         {
             "job": job.id,
-            "state": job.state if job.live_workers or job.is_finished else f"{job.state} (no worker)",
+            "state": _state(job),
             "progress": _progress(job),
             "problems": f"{job.title} ({job.label})" if job.label else job.title,
             "target": job.target,

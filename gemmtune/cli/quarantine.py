@@ -10,6 +10,7 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
+from gemmtune.evidence import winner_name
 from gemmtune.model import StoredResult
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.units import ratio
@@ -70,7 +71,11 @@ def _print_outcome(outcome: str, changed: StoredResult, current: StoredResult | 
     if current is None:
         say("The problem has no result now, so clients run the default until it is tuned again.")
     else:
-        solution = "the default" if current.is_default else f"{current.solution}, {ratio(current.speedup)}"
+        solution = (
+            f"{winner_name(current)}, {ratio(current.winner.speedup)}"
+            if current.beats_default
+            else "the default"
+        )
         say(f"Its current result is {current.id} ({solution}).")
 
 

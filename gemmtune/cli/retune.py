@@ -13,6 +13,7 @@ from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.run_display import run_with_progress
 from gemmtune.cli.tables import print_table
+from gemmtune.evidence import provider_change
 from gemmtune.units import figure, ratio
 from gemmtune.worker.retuning import Comparison, Retune, RetuneReport
 
@@ -43,6 +44,8 @@ def retune(
 
     The most used go first, and the report says which got faster or slower. The old results stay.
     `gemmtune jobs retune` leaves the same work to the new target's workers.
+    With no other target, or with --from naming this one, it tunes again the results here that are older
+    than a provider or its version.
     """
     effort = effort_options.effort(total_budget_s)
     with store_options.open() as store, device_options.open_tuners() as tuners:
@@ -57,7 +60,14 @@ def retune(
 
 
 def _print_line(comparison: Comparison) -> None:
-    print_json(comparison.new, old_time_us=comparison.old.time_us, change=comparison.change)
+    """Like `time_us`, the two released fields describe the Lt winners."""
+    print_json(
+        comparison.new,
+        old_time_us=comparison.old.time_us,
+        change=comparison.lt_change,
+        old_winner_time_us=comparison.old.winner.time_us,
+        winner_change=comparison.change,
+    )
 
 
 def _print_reports(reports: Iterable[RetuneReport]) -> None:
@@ -66,16 +76,19 @@ def _print_reports(reports: Iterable[RetuneReport]) -> None:
             {
                 "problem": each.new.problem,
                 "calls": f"{each.old.calls:,}",
-                "old us": figure(each.old.time_us),
-                "new us": figure(each.new.time_us),
-                "old/new": ratio(each.old.time_us / each.new.time_us),
+                "old us": figure(each.old.winner.time_us),
+                "new us": figure(each.new.winner.time_us),
+                "old/new": ratio(each.old.winner.time_us / each.new.winner.time_us),
                 "change": each.change,
+                "provider": provider_change(
+                    each.old.winner.solution.provider, each.new.winner.solution.provider
+                ),
             }
             for each in report.comparisons
         )
         counts = report.counts
         say(f"{report.target}  [{report.target.id}]", "bold")
-        print_table(rows, right=("calls", "old us", "new us", "old/new"))
+        print_table(rows, right=("calls", "old us", "new us", "old/new"), clip="provider")
         say(
             f"{counts['faster']:,} faster, {counts['slower']:,} slower, {counts['same']:,} the same; "
             f"weighted by time, {ratio(report.speedup)} as fast as before."

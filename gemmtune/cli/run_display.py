@@ -6,10 +6,11 @@ from collections.abc import Callable
 from rich.progress import Progress
 from typer import Exit
 
+from gemmtune import evidence
 from gemmtune.cli.output import fail, note, printable
 from gemmtune.cli.progress import progress_bar, warn_untuned
 from gemmtune.model import Demand
-from gemmtune.units import counted, ratio
+from gemmtune.units import counted
 from gemmtune.worker.outcome import Failed, Solved
 from gemmtune.worker.run import Run
 
@@ -59,7 +60,7 @@ class _Display:
             return
         result = outcome.result
         if self._prints_lines:
-            gain = "the default is best" if result.is_default else ratio(result.speedup)
+            gain = evidence.gain(result) if result.beats_default else "the default is best"
             where = f" on {result.target.device_name}" if len(self._run.targets) > 1 else ""
             line = f"[{done}/{self._total}] {result.problem}{where}: {gain} ({result.tuning_s:.1f} s)"
             note(line + self._time_left())

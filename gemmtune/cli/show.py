@@ -70,7 +70,8 @@ def _having_shape(store: Store, shape: str, filter_options: ShapeFilterOptions) 
 
 def _print_evidence(result: StoredResult, history: Sequence[StoredResult]) -> None:
     say(f"{result.problem} ({evidence.state(result)}{'' if result.verified else ', unchecked'})", "bold")
-    say(f"{figure(result.time_us)} us, against the default's {figure(result.default_time_us)} us.")
+    winner = result.winner
+    say(f"{figure(winner.time_us)} us, against the default's {figure(winner.default_time_us)} us.")
     for line in filter(None, (evidence.verdict(result), result.reason, *result.notes)):
         say(line)
     for title, facts in evidence.fact_groups(result).items():
@@ -99,7 +100,7 @@ def _section(title: str, rows: Sequence[Row]) -> None:
 def _print_rejections(reason: str, rejections: Sequence[Rejection]) -> None:
     _heading(f"Rejected: {reason}")
     for rejection in rejections[:_REJECTIONS_PER_REASON]:
-        say(rejection.solution)
+        say(evidence.short_name(rejection.solution))
         if rejection.detail:
             say(f"  {rejection.detail}", "dim")
     if len(rejections) > _REJECTIONS_PER_REASON:
@@ -130,7 +131,7 @@ def _history_row(entry: StoredResult) -> Row:
         "id": short_id(entry),
         "when": evidence.moment(entry.created_at),
         "state": evidence.state(entry),
-        "tuned us": figure(entry.time_us),
-        "speed-up": ratio(entry.speedup),
-        "kernel": "default" if entry.is_default else entry.solution,
+        "tuned us": figure(entry.winner.time_us),
+        "speed-up": ratio(entry.winner.speedup),
+        "kernel": evidence.winner_name(entry),
     }

@@ -1,5 +1,6 @@
 """Tables that fit 80 columns in a terminal, and keep each row on one whole line in a pipe."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import geometric_mean
 
@@ -8,6 +9,7 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from gemmtune.cli.output import console, printable, say
+from gemmtune.evidence import winner_name
 from gemmtune.model import Result, StoredResult, Target
 from gemmtune.units import counted, figure, ratio, tflops
 
@@ -25,19 +27,29 @@ def short_id(result: StoredResult) -> str:
     return result.id[:_SHORT_ID_CHARS]
 
 
-def print_table(rows: Iterable[Row], *, right: Collection[str] = (), clip: str | None = None) -> None:
-    """Rows map headings to cells. In a narrow terminal, the column `clip` is shortened or left out."""
+def print_table(
+    rows: Iterable[Row], *, right: Collection[str] = (), clip: str | None = None, spare: str | None = None
+) -> None:
+    """Rows map headings to cells. In a narrow terminal, the column `clip` is shortened or left out.
+
+    The column `spare` goes first, if that saves `clip`. A `clip` with only empty cells is always left out.
+    """
     cells = [{heading: printable(cell) for heading, cell in row.items()} for row in rows]
     if not cells:
         return
     widths = {
         heading: max(cell_len(heading), *(cell_len(row[heading]) for row in cells)) for heading in cells[0]
     }
+    if clip and clip in widths and not any(row[clip] for row in cells):
+        del widths[clip]
     if clip and clip in widths:
         room = console().width - sum(
             width + _GAP_COLUMNS for heading, width in widths.items() if heading != clip
         )
-        if room >= min(widths[clip], _NARROWEST_CLIPPED_COLUMNS):
+        least = min(widths[clip], _NARROWEST_CLIPPED_COLUMNS)
+        if spare and room < least <= room + widths[spare] + _GAP_COLUMNS:
+            room += widths.pop(spare) + _GAP_COLUMNS
+        if room >= least:
             widths[clip] = min(widths[clip], room)
         else:
             del widths[clip]
@@ -82,11 +94,13 @@ def print_results(
         if number:
             say()
         print_target(target)
-        rows = (
+        rows = [
             {**({"id": ids[i]} if ids else {}), **_row(results[i], remarks[i] if remarks else "")}
             for i in indices
-        )
-        print_table(rows, right=_FIGURES, clip="solution")
+        ]
+        # A narrow terminal gives up the speed first if the solutions say whose kernels won.
+        spare = "TFLOP/s" if any(results[i].best for i in indices) else None
+        print_table(rows, right=_FIGURES, clip="solution", spare=spare)
         if len(indices) > 1:
             say(_total([results[i] for i in indices]), "dim")
 
@@ -100,20 +114,23 @@ def _print(table: Table) -> None:
 
 def _row(result: Result, remark: str) -> dict[str, object]:
     marks = [mark for mark in (remark, "" if result.verified else "unchecked") if mark]
+    winner = result.winner
     figures = (
-        figure(result.default_time_us),
-        figure(result.time_us),
-        ratio(result.speedup),
-        figure(tflops(result.problem.flops, result.time_us)),
+        figure(winner.default_time_us),
+        figure(winner.time_us),
+        ratio(winner.speedup),
+        figure(tflops(result.problem.flops, winner.time_us)),
     )
     return {
         "problem": f"{result.problem} ({', '.join(marks)})" if marks else result.problem,
         **dict(zip(_FIGURES, figures, strict=True)),
-        "solution": "default" if result.is_default else result.solution,
+        "solution": winner_name(result),
     }
 
 
 def _total(results: Sequence[Result]) -> str:
-    wins = sum(not result.is_default for result in results)
-    mean = geometric_mean(result.speedup for result in results)
-    return f"{counted(len(results), 'problem')}, {wins} faster than the default; geometric mean {ratio(mean)}"
+    wins = f"{sum(result.beats_default for result in results)} faster than the default"
+    if others := Counter(result.best.solution.provider for result in results if result.best):
+        wins += f" ({', '.join(f'{count:,} with {name}' for name, count in others.most_common())})"
+    mean = geometric_mean(result.winner.speedup for result in results)
+    return f"{counted(len(results), 'problem')}, {wins}; geometric mean {ratio(mean)}"

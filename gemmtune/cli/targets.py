@@ -91,6 +91,7 @@ def _print_clients(clients: Sequence[ClientStatus], as_json: bool) -> None:
                 "misses": f"{each.misses:,}",
                 "rejections and errors": "; ".join(
                     [f"{calls:,} {reason}" for reason, calls in each.rejections.items()]
+                    + [f"{calls:,} fell back ({reason})" for reason, calls in each.fallbacks.items()]
                     + ([each.error] if each.error else [])
                 ),
             }

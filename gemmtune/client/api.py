@@ -36,6 +36,7 @@ from gemmtune.model import (
 from gemmtune.model.compatibility import Model, is_understood, restrict_value
 from gemmtune.model.features import NO_FEATURES, Features, may_use_unknown, parse_features
 from gemmtune.model.listing import MAX_PAGE, Item
+from gemmtune.model.providers import holds_providers, require_only_lt
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.model.wire import MAX_BATCH, MAX_JOB_PROBLEMS, Answer, Items
 from gemmtune.units import counted
@@ -129,6 +130,15 @@ class _Routes(Routes):
         """Some routes of an older service would ignore the label, and answer with every result."""
         if label is not None and "StoredResult.labels" not in _features(self._http):
             raise Refused(f"the service at {self._http.url} is too old for labels; upgrade it first", "label")
+
+    def _post_worker(self, path: str, worker: Worker) -> bytes:
+        """An older service refuses a worker that lists its providers. Asking first would slow every claim."""
+        try:
+            return self._http.send("POST", path, worker).content
+        except Refused:
+            if worker.providers is None or holds_providers(_features(self._http)):
+                raise
+        return self._http.send("POST", path, worker.model_copy(update={"providers": None})).content
 
     def _whole(self, body: Model) -> Model:
         """For an import, which must lose nothing."""
@@ -287,6 +297,9 @@ class _Jobs(_Routes):
             raise Refused(
                 f"a job takes {MAX_JOB_PROBLEMS:,} problems at most; split the workload", "problems"
             )
+        if settings and settings.providers is not None and not holds_providers(_features(self._http)):
+            require_only_lt(settings, self._http.url)
+            settings = settings.with_providers(None)
         request = wire.JobRequest.of(
             list(demands),
             target=target_id,
@@ -324,8 +337,8 @@ class _Queue(_Routes):
     """The service decides how long a lease lasts, and says so in the assignment."""
 
     def claim(self, worker: Worker) -> Assignment | None:
-        response = self._http.send("POST", "/v1/leases", worker)
-        return self._http.parse(Assignment, response.content) if response.content else None
+        content = self._post_worker("/v1/leases", worker)
+        return self._http.parse(Assignment, content) if content else None
 
     def renew(self, lease: str) -> None:
         self._http.send("POST", f"/v1/leases/{segment(lease)}/renew")
@@ -345,7 +358,7 @@ class _Queue(_Routes):
 
 class _Workers(_Routes):
     def register(self, worker: Worker) -> None:
-        self._http.send("POST", "/v1/workers", worker)
+        self._post_worker("/v1/workers", worker)
 
     def leave(self, worker_id: str) -> None:
         self._http.send("DELETE", f"/v1/workers/{segment(worker_id)}")

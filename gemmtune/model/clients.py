@@ -6,12 +6,14 @@ from typing import Annotated, Self
 from more_itertools import take
 from pydantic import AwareDatetime, Field
 
-from gemmtune.model.value import INT64_MAX, BigCount, Count, Label, Value
+from gemmtune.model.value import INT64_MAX, BigCount, Count, Label, Value, optional
 
 # A client reports at least this often, even with nothing to count.
 # One that has missed three reports no longer counts as live.
 HEARTBEAT_S = 300
 MAX_REASONS = 16
+
+CallsByReason = Annotated[dict[Label, BigCount], Field(max_length=MAX_REASONS)]
 
 
 class ClientReport(Value):
@@ -29,21 +31,30 @@ class ClientReport(Value):
     hits: BigCount = 0
     misses: BigCount = 0
     misses_reported: BigCount = Field(default=0, description="Those that were counted as lookups already.")
-    rejections: Annotated[dict[Label, BigCount], Field(max_length=MAX_REASONS)] = Field(
+    rejections: CallsByReason = Field(
         default={}, description="Calls that ran the default in place of a stored solution, by reason."
+    )
+    fallbacks: CallsByReason = optional(
+        {}, "Hits that could not run another provider's solution, by provider and reason."
     )
 
     def added_to(self, earlier: "ClientReport | None") -> Self:
         """This state, with the calls of both reports."""
         if earlier is None:
             return self
-        rejections = take(MAX_REASONS, (Counter(earlier.rejections) + Counter(self.rejections)).items())
         sums = {
             name: min(getattr(self, name) + getattr(earlier, name), INT64_MAX)
             for name in ("hits", "misses", "misses_reported")
         }
-        by_reason = {reason: min(calls, INT64_MAX) for reason, calls in rejections}
-        return self.model_copy(update={**sums, "rejections": by_reason})
+        by_reason = {
+            name: _added(getattr(earlier, name), getattr(self, name)) for name in ("rejections", "fallbacks")
+        }
+        return self.model_copy(update=sums | by_reason)
+
+
+def _added(earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
+    sums = take(MAX_REASONS, (Counter(earlier) + Counter(later)).items())
+    return {reason: min(calls, INT64_MAX) for reason, calls in sums}
 
 
 class ClientStatus(ClientReport):

@@ -23,7 +23,10 @@ def change(old_us: float, new_us: float, *spreads: float) -> Change:
 
 
 class ComparedWinner(Value):
+    """A result's fastest solution, of whichever provider."""
+
     result_id: str
+    provider: str
     time_us: float
     default_time_us: float
 

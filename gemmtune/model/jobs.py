@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field
 from gemmtune.model.guidance import Guidance
 from gemmtune.model.labels import LabelName
 from gemmtune.model.problem import Problem
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.model.result import Settings
 from gemmtune.model.target import Target
 from gemmtune.model.value import Label, Text, Value, optional
@@ -42,6 +43,7 @@ class Job(JobOrigin):
     failed: int
     error: str | None = Field(description="Why the first failed problem failed.")
     live_workers: int = Field(description="On its target. With none, it waits until one starts.")
+    blocked: str | None = optional(None, "Why none of those can work on it: each lacks a named provider.")
     created_by: str
     created_at: AwareDatetime
     finished_at: AwareDatetime | None
@@ -69,6 +71,7 @@ class Worker(Value):
     host: Label = ""
     device: Label = ""
     target: Target
+    providers: DeviceProviders | None = optional(None, "Those beside `lt`. Default: it has none.")
 
 
 class WorkerStatus(Worker):

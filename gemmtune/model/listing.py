@@ -23,7 +23,10 @@ class Page(Value, Generic[Item]):
 
 
 class ResultFilter(Value):
-    """Which current results to list. A field that is left out matches everything."""
+    """Which current results to list. A field that is left out matches everything.
+
+    Speed-ups, times and `is_default` are those of a result's `best` where it has one, also in `sort`.
+    """
 
     target: Label | None = Field(default=None, description="A target's id, or a unique prefix.")
     backend: Backend | None = None

@@ -1,9 +1,10 @@
 """What tuning found, and the evidence for it."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
 from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.problem import Problem
@@ -36,6 +37,26 @@ RejectionReason = Literal[
 _FAULTS = ("wrong_result", "launch_failed", "crashed", "hung")
 
 
+def _split_names(given: Any) -> Any:
+    """An option or a form gives one text, such as `LT, triton` or `all`."""
+    if not isinstance(given, str):
+        return given
+    names = given.lower().replace(",", " ").split()
+    return None if names in ([], ["all"]) else names
+
+
+def _tidy_names(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """One spelling, so that equal requests share a job."""
+    return names and tuple(sorted({name.strip().lower() for name in names}))
+
+
+ProviderNames = Annotated[
+    Annotated[tuple[Label, ...], Field(max_length=100)] | None,
+    BeforeValidator(_split_names),
+    AfterValidator(_tidy_names),
+]
+
+
 class Settings(Value):
     """How hard to look."""
 
@@ -43,12 +64,23 @@ class Settings(Value):
     exhaustive: bool = False
     workspace_bytes: BigCount | None = Field(default=None, description="Default: as in PyTorch.")
     verify: bool = True
-    providers: tuple[Label, ...] | None = optional(
-        None, "Default: all that are available. `lt` always races."
-    )
+    providers: ProviderNames = optional(None, "Default: all that are available. `lt` always races.")
 
     def wants(self, provider: str) -> bool:
         return provider == LT or self.providers is None or provider in self.providers
+
+    def named_beyond(self, builds: Iterable[ProviderBuild] = ()) -> list[str]:
+        """The providers that are asked for by name, other than `lt` and these."""
+        present = {LT, *(build.name for build in builds)}
+        return [name for name in self.providers or () if name not in present]
+
+    def with_providers(self, names: tuple[str, ...] | None) -> Self:
+        return self.model_copy(update={"providers": names})
+
+    @property
+    def is_usual_effort(self) -> bool:
+        """Whether all but the providers is as by default."""
+        return self.with_providers(None) == Settings()
 
     def workspace_on(self, target: Target) -> int:
         if self.workspace_bytes is None or target.backend == "cpu":
@@ -56,10 +88,14 @@ class Settings(Value):
         return self.workspace_bytes
 
     def covers(self, wanted: "Settings", target: Target) -> bool:
-        """Whether a search made with these settings makes one with `wanted` needless."""
+        """Whether a search made with these settings makes one with `wanted` needless.
+
+        That is on a device with every provider that `wanted` names. Only a result says which did race.
+        """
         searched = self.exhaustive or (not wanted.exhaustive and self.budget_s >= wanted.budget_s)
         roomy = self.workspace_on(target) >= wanted.workspace_on(target)
-        return searched and roomy and (self.verify or not wanted.verify)
+        broad = self.providers is None if wanted.providers is None else all(map(self.wants, wanted.providers))
+        return searched and roomy and broad and (self.verify or not wanted.verify)
 
 
 class Timing(Value):
@@ -87,6 +123,10 @@ class Choice(Value):
     spread: NonNegative = 0.0
     error: NonNegative | None = None
     tolerance: NonNegative | None = None
+
+    @property
+    def speedup(self) -> float:
+        return self.default_time_us / self.time_us
 
 
 class Baseline(Value):
@@ -140,6 +180,11 @@ class Result(Value):
     borrowed_from_n: Count | None = Field(default=None, description="Set on a neighbour's; never stored.")
 
     @property
+    def winner(self) -> "Choice | Result":
+        """What a client with every provider runs. Its times are the ones to show, sort by and add up."""
+        return self.best or self
+
+    @property
     def offered(self) -> tuple[Solution, ...]:
         """Every solution that a client may run from this result."""
         choices = (*self.alternatives, *filter(None, [self.best]))
@@ -160,7 +205,7 @@ class Result(Value):
 
         If PyTorch was not raced, it is taken to be as fast as the library's default.
         """
-        winner = self.best or self
+        winner = self.winner
         fast_accum &= self.has_fast_accum
         if raced := self.pytorch_fast_accum if fast_accum else self.pytorch:
             # The race was against the full winner. A pick for a smaller workspace can be the slower one.

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from gemmtune.model.checks import needs_new_check
 from gemmtune.model.dtypes import ITEM_BYTES
 from gemmtune.model.problem import Problem
+from gemmtune.model.providers import DeviceProviders, misses_a_provider
 from gemmtune.model.result import Result, Settings
 from gemmtune.model.target import Target
 from gemmtune.model.workload import Demand, weight
@@ -51,9 +52,11 @@ def sweep_settings(settings: Settings) -> Settings:
     return settings.model_copy(update={"budget_s": min(settings.budget_s, SWEEP_BUDGET_S)})
 
 
-def is_cached(result: Result, wanted: Settings) -> bool:
-    """Whether a stored result makes tuning with these settings needless."""
-    searched = result.settings.model_copy(update={"verify": result.verified})
+def is_cached(result: Result, wanted: Settings, devices: Sequence[DeviceProviders] = ()) -> bool:
+    """Whether a stored result makes tuning with these settings, on one of these devices, needless."""
+    if misses_a_provider(result, wanted, devices):
+        return False
+    searched = result.settings.model_copy(update={"verify": result.verified, "providers": None})
     fits = result.within(wanted.workspace_on(result.target)) is not None
     return fits and searched.covers(wanted, result.target) and not (wanted.verify and needs_new_check(result))
 
@@ -61,12 +64,18 @@ def is_cached(result: Result, wanted: Settings) -> bool:
 class Schedule:
     """One target's problems, split into `cached` and `waiting`, both in the order given.
 
-    `stored` has each demand's current result, if any. `unfinished` and `planned_s`, the sum of the likely
-    budgets, count the waiting problems and those being tuned.
+    `stored` has each demand's current result, if any, and `devices` are those that will do the work.
+    `unfinished` and `planned_s`, the sum of the likely budgets, count the waiting problems and those being
+    tuned.
     """
 
     def __init__(
-        self, target: Target, demands: Sequence[Demand], stored: Sequence[Result | None], effort: Effort
+        self,
+        target: Target,
+        demands: Sequence[Demand],
+        stored: Sequence[Result | None],
+        effort: Effort,
+        devices: Sequence[DeviceProviders] = (),
     ) -> None:
         self.target = target
         self.cached: list[tuple[Demand, Result]] = []
@@ -77,12 +86,13 @@ class Schedule:
         self._tuned_n: dict[str, list[int]] = defaultdict(list)
 
         usable = [
-            each if each and not effort.force and is_cached(each, self._quick) else None for each in stored
+            each if each and not effort.force and is_cached(each, self._quick, devices) else None
+            for each in stored
         ]
         for neighbour in filter(None, usable):
             self._note_tuned(neighbour.problem)
         for demand, result in zip(demands, usable, strict=True):
-            if result and is_cached(result, self.settings_for(demand.problem)):
+            if result and is_cached(result, self.settings_for(demand.problem), devices):
                 self.cached.append((demand, result.within(self._full.workspace_on(target)) or result))
             else:
                 self.waiting.append(demand)

@@ -148,7 +148,7 @@ class QueueStore(Protocol):
     """The methods that take a lease raise LeaseLost once its work was cancelled or taken over."""
 
     def claim(self, worker: Worker) -> Assignment | None:
-        """The most urgent problem for the worker's target that nobody holds; also a sign of life."""
+        """The most urgent problem that nobody holds and that the worker can tune; also a sign of life."""
 
     def renew(self, lease: str) -> None: ...
 

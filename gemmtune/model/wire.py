@@ -10,7 +10,7 @@ from gemmtune.model.labels import LabelName
 from gemmtune.model.listing import MAX_PAGE, Item
 from gemmtune.model.misses import MissReason
 from gemmtune.model.problem import Problem
-from gemmtune.model.result import Result, Settings
+from gemmtune.model.result import ProviderNames, Result, Settings
 from gemmtune.model.stored import StoredResult
 from gemmtune.model.target import Target
 from gemmtune.model.value import BigCount, Label, Text, Value, optional, refuse
@@ -78,6 +78,7 @@ class SolveOptions(Targeted):
     wait_s: WaitSeconds = 0
     tune: bool = Field(default=True, description="Queue a miss for tuning. Needs the role `submit`.")
     neighbour: bool = Field(default=False, description="For an untuned n, accept a neighbouring n's winner.")
+    providers: ProviderNames = optional(None, "Those to race for a miss. Default: the service's.")
 
 
 class SolveRequest(SolveOptions):

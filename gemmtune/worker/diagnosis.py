@@ -1,7 +1,7 @@
 """What `gemmtune doctor` finds: this machine's devices and packages, its store, and its results there."""
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from gemmtune.model.store import Store
 from gemmtune.model.target import nearest_target
 from gemmtune.tuner.devices import GPU_KINDS
 from gemmtune.tuner.probe import AUTO, Finding, probe
+from gemmtune.tuner.providers import PROVIDERS
 from gemmtune.units import counted
 
 OpenStore = Callable[[], AbstractContextManager[Store]]
@@ -42,8 +43,18 @@ def diagnose(open_store: OpenStore, store_kind: str, timeout_s: float) -> Diagno
     with ThreadPoolExecutor() as pool:
         for found in pool.map(lambda kind: probe(kind, timeout_s), (*GPU_KINDS, "cpu", AUTO)):
             findings += found
+    findings += _providers_without_a_device({finding.check for finding in findings})
     targets = list(dict.fromkeys(finding.target for finding in findings if finding.target))
     return Diagnosis((*findings, *_check_packages(), *_check_store(open_store, store_kind, targets)))
+
+
+def _providers_without_a_device(tried: Container[str]) -> Iterator[Finding]:
+    for name, source in PROVIDERS.items():
+        if name not in tried:
+            detail = (
+                f"this provider is not available, because no device here has {' or '.join(source.backends)}"
+            )
+            yield Finding(check=name, status="missing", detail=detail)
 
 
 def _check_packages() -> Iterator[Finding]:

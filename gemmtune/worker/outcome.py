@@ -27,7 +27,7 @@ class Failed:
 def gain(solved: Iterable[Solved]) -> float:
     """The workload's time with the defaults over its time with the winners."""
     return weighted_speedup(
-        (each.demand.calls, each.result.default_time_us, each.result.time_us) for each in solved
+        (each.demand.calls, each.result.winner.default_time_us, each.result.winner.time_us) for each in solved
     )
 
 

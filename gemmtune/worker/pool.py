@@ -7,21 +7,33 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Self
 
-from gemmtune.model import Target, Worker
+from gemmtune.model import Settings, Target, Worker
 from gemmtune.model.store import QueueStore, WorkerStore
 from gemmtune.tuner.devices import Device
+from gemmtune.tuner.tuner import Tuner
 from gemmtune.worker.local_tuners import local_tuners
+from gemmtune.worker.protocols import providers_of
 from gemmtune.worker.queue_worker import QueueWorker
 
 
 class WorkerPool:
-    """Works in the background inside a `with` block. Leaving it hands back what is being tuned."""
+    """Works in the background inside a `with` block. Leaving it hands back what is being tuned.
 
-    def __init__(self, queue: QueueStore, workers: WorkerStore, devices: Sequence[Device]) -> None:
+    It refuses to start unless every device has the providers that `usual` names.
+    """
+
+    def __init__(
+        self,
+        queue: QueueStore,
+        workers: WorkerStore,
+        devices: Sequence[Device],
+        usual: Settings | None = None,
+    ) -> None:
         self.targets: list[Target] = []
         self._queue = queue
         self._workers = workers
         self._devices = devices
+        self._usual = usual or Settings()
         self._members: list[QueueWorker] = []
         self._running: list[Future[None]] = []
         self._cleanup = ExitStack()
@@ -29,10 +41,12 @@ class WorkerPool:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             tuners = stack.enter_context(local_tuners(self._devices))
+            for tuner in tuners:
+                providers_of(tuner).require(self._usual, tuner.device)
             self.targets = list(dict.fromkeys(tuner.target for tuner in tuners))
             pool = stack.enter_context(ThreadPoolExecutor(len(tuners)))
             for tuner in tuners:
-                member = QueueWorker(self._queue, self._workers, tuner, _identify(tuner.device, tuner.target))
+                member = QueueWorker(self._queue, self._workers, tuner, _identify(tuner))
                 stack.callback(member.stop)
                 self._members.append(member)
                 self._running.append(pool.submit(member.work))
@@ -54,7 +68,13 @@ class WorkerPool:
             running.result()
 
 
-def _identify(device: Device, target: Target) -> Worker:
-    host = socket.gethostname()
+def _identify(tuner: Tuner) -> Worker:
+    host, device, providers = socket.gethostname(), tuner.device, providers_of(tuner)
     # Containers share host names and process ids, so those alone would not be unique.
-    return Worker(id=f"{host}-{device}-{secrets.token_hex(4)}", host=host, device=str(device), target=target)
+    return Worker(
+        id=f"{host}-{device}-{secrets.token_hex(4)}",
+        host=host,
+        device=str(device),
+        target=tuner.target,
+        providers=providers if providers.builds or providers.refusals else None,
+    )

@@ -9,6 +9,8 @@ from gemmtune.model import (
     Settings,
     Target,
 )
+from gemmtune.model.providers import DeviceProviders
+from gemmtune.tuner.providers import Availability
 
 
 class DeviceTuner(Protocol):
@@ -17,7 +19,14 @@ class DeviceTuner(Protocol):
     @property
     def target(self) -> Target: ...
 
+    @property
+    def availability(self) -> Availability: ...
+
     def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result: ...
 
     def abort(self) -> None:
         """From another thread: make a `tune` that is under way raise Untunable."""
+
+
+def providers_of(tuner: DeviceTuner) -> DeviceProviders:
+    return DeviceProviders.of(tuner.availability.builds, tuner.availability.refusals)

@@ -121,9 +121,10 @@ class QueueWorker:
         except Refused as error:
             self._fail(assignment, error)
         else:
-            self._event(
-                "tuned", problem=str(result.problem), speedup=result.speedup, tuning_s=result.tuning_s
-            )
+            best = result.best
+            faster = {"provider": best.solution.provider, "best_speedup": best.speedup} if best else {}
+            fields = {"speedup": result.speedup, **faster, "tuning_s": result.tuning_s}
+            self._event("tuned", logging.INFO, problem=str(result.problem), **fields)
 
     def _hand_back(self, assignment: Assignment) -> None:
         self._queue.release(assignment.lease)

@@ -1,19 +1,19 @@
 """Tuners on a Ray cluster: one actor on each GPU, each keeping its tuner process warm.
 
 Ray places the actors, and restarts one that is lost on whichever GPU comes free. The problem that it
-was tuning does not wait for that: it goes to the next idle actor with the same target.
+was tuning does not wait for that: it goes to the next idle actor with the same target and providers.
 """
 
 import logging
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import ray
@@ -22,6 +22,7 @@ from ray.exceptions import RayError, RayTaskError
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable
 from gemmtune.model import Guidance, Problem, Result, Settings, Target
 from gemmtune.tuner.devices import Device, find_devices
+from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.tuner import Tuner
 
 _CONNECT_S = 5
@@ -36,6 +37,16 @@ log = logging.getLogger(__name__)
 Handle = Any
 
 
+class _Abilities(NamedTuple):
+    target: Target
+    availability: Availability
+
+    @property
+    def kind(self) -> Hashable:
+        """Equal for actors that can stand in for each other."""
+        return self.target, self.availability.builds
+
+
 @contextmanager
 def ray_tuners(address: str, device: str) -> Iterator[list["_RayTuner"]]:
     """One for each free GPU of a running cluster, or for each node if the device is the CPU."""
@@ -44,10 +55,10 @@ def ray_tuners(address: str, device: str) -> Iterator[list["_RayTuner"]]:
         raise GemmtuneError("with --ray the cluster chooses the GPUs: --device can be auto, all or cpu")
     try:
         _connect(address)
-        pools: dict[Target, _Pool] = {}
+        pools: dict[Hashable, _Pool] = {}
         tuners = []
-        for actor, target in _await_ready(_place_actors(on_cpu=spelling == "cpu")):
-            pool = pools.setdefault(target, _Pool(target))
+        for actor, abilities in _await_ready(_place_actors(on_cpu=spelling == "cpu")):
+            pool = pools.setdefault(abilities.kind, _Pool(abilities))
             pool.add_idle(actor)
             tuners.append(_RayTuner(pool))
         yield tuners
@@ -60,8 +71,8 @@ class _Actor:
         self._on_cpu = on_cpu
         self._tuner: Tuner | None = None
 
-    def target(self) -> Target:
-        return self._opened().target
+    def abilities(self) -> _Abilities:
+        return _Abilities(self._opened().target, self._opened().availability)
 
     def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result:
         return self._opened().tune(problem, settings, guidance)
@@ -90,10 +101,10 @@ def _own_gpu() -> Device:
 
 
 class _Pool:
-    """The actors of one target."""
+    """The actors of one kind."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, abilities: _Abilities) -> None:
+        self.abilities = abilities
         self._idle: SimpleQueue[Handle] = SimpleQueue()
         self._live: set[Handle] = set()
 
@@ -103,7 +114,7 @@ class _Pool:
 
     def await_restart(self, actor: Handle) -> None:
         self._live.discard(actor)
-        ready = actor.target.options(max_task_retries=-1).remote().future()
+        ready = actor.abilities.options(max_task_retries=-1).remote().future()
         ready.add_done_callback(partial(self._add_restarted, actor))
 
     def take_idle(self, aborted: Event) -> Handle:
@@ -114,11 +125,11 @@ class _Pool:
                 return self._idle.get(timeout=_POLL_S)
             if self._live:
                 had_actors_at = time.monotonic()
-        raise DeviceUnavailable(f"Ray has had no node with {self.target} for {_PLACEMENT_S} s")
+        raise DeviceUnavailable(f"Ray has had no node with {self.abilities.target} for {_PLACEMENT_S} s")
 
-    def _add_restarted(self, actor: Handle, ready: Future[Target]) -> None:
-        # It may have come back on another kind of GPU.
-        if ready.exception() is None and ready.result() == self.target:
+    def _add_restarted(self, actor: Handle, ready: Future[_Abilities]) -> None:
+        # It may have come back on another kind of GPU, or on a node with other providers.
+        if ready.exception() is None and ready.result().kind == self.abilities.kind:
             self.add_idle(actor)
 
 
@@ -126,7 +137,7 @@ class _RayTuner:
     """Tunes on whichever actor of a pool is idle."""
 
     def __init__(self, pool: _Pool) -> None:
-        self.target = pool.target
+        self.target, self.availability = pool.abilities
         self._pool = pool
         self._aborted = Event()
 
@@ -193,9 +204,9 @@ def _place_actors(*, on_cpu: bool) -> list[Handle]:
     ]
 
 
-def _await_ready(actors: Sequence[Handle]) -> list[tuple[Handle, Target]]:
-    starting = {actor.target.remote(): actor for actor in actors}
-    ready: list[tuple[Handle, Target]] = []
+def _await_ready(actors: Sequence[Handle]) -> list[tuple[Handle, _Abilities]]:
+    starting = {actor.abilities.remote(): actor for actor in actors}
+    ready: list[tuple[Handle, _Abilities]] = []
     why = "it has no free GPU or node"
     if starting and not ray.wait([*starting], timeout=_LATE_ACTORS_S)[0]:
         log.warning(

@@ -1,12 +1,14 @@
 """What a retune carries over from an old target, and handing that to the workers of a new one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from more_itertools import chunked, peekable
 
-from gemmtune.errors import GemmtuneError, NotFound, QueueFull
-from gemmtune.model import Demand, Job, StoredResult, Target, TargetSummary
+from gemmtune.errors import GemmtuneError, NotFound, QueueFull, Refused
+from gemmtune.model import Demand, Job, Settings, StoredResult, Target, TargetSummary
+from gemmtune.model.providers import DeviceProviders, misses_a_provider
 from gemmtune.model.schedule import Effort
 from gemmtune.model.store import Store
 from gemmtune.model.target import match_target
@@ -16,7 +18,32 @@ from gemmtune.units import counted
 PROBLEMS_A_JOB = 2000
 
 
-def choose_old_target(stored: Sequence[TargetSummary], here: Sequence[Target], name: str | None) -> Target:
+def choose_old_results(
+    store: Store,
+    here: Mapping[Target, Sequence[DeviceProviders]],
+    settings: Settings,
+    name: str | None,
+    label: str | None,
+) -> tuple[Target, Iterator[StoredResult]]:
+    """The old target, and its results with the most called first.
+
+    A new provider, or a new version of one, leaves the target as it was. So if a target here is named, or
+    no other has results, those of its own results that miss a provider are the old ones.
+    """
+    stored = store.targets.summaries()
+    try:
+        old_target = _choose_old_target(stored, list(here), name)
+    except GemmtuneError:
+        with suppress(NotFound, Refused):
+            own = match_target([each.target for each in stored if each.results], name)
+            results = _old_results(store, own, label) if own in here else ()
+            if outdated := [each for each in results if misses_a_provider(each, settings, here[own])]:
+                return own, iter(outdated)
+        raise
+    return old_target, _old_results(store, old_target, label)
+
+
+def _choose_old_target(stored: Sequence[TargetSummary], here: Sequence[Target], name: str | None) -> Target:
     """Without a name, another target with the same device is preferred: that is an older library."""
     others = [summary.target for summary in stored if summary.results and summary.target not in here]
     if not others:
@@ -29,8 +56,7 @@ def choose_old_target(stored: Sequence[TargetSummary], here: Sequence[Target], n
         raise GemmtuneError(f"the old target (--from): {error}") from error
 
 
-def old_results(store: Store, old_target: Target, label: str | None) -> Iterator[StoredResult]:
-    """The most called first."""
+def _old_results(store: Store, old_target: Target, label: str | None) -> Iterator[StoredResult]:
     results = peekable(store.results.current(old_target.id, allow_unverified=True, label=label))
     if label and not results:
         raise NotFound(f"no result of {old_target.id} has the label {label!r}, so there is nothing to retune")
@@ -56,10 +82,12 @@ def submit_retune(
     label: str | None,
 ) -> list[Job]:
     """`submit` takes what `JobStore.submit` takes after the target."""
-    old_target = choose_old_target(store.targets.summaries(), [target], old_name)
+    live = (worker for worker in store.workers.all() if worker.live and worker.target == target)
+    here = {target: [worker.providers or DeviceProviders() for worker in live]}
+    _, old = choose_old_results(store, here, effort.settings, old_name, label)
     options = {"force": effort.force, "quick_sweeps": effort.quick_sweeps, "label": label}
     jobs: list[Job] = []
-    for results in chunked(old_results(store, old_target, label), PROBLEMS_A_JOB):
+    for results in chunked(old, PROBLEMS_A_JOB):
         carry_labels(store, target, results)  # first, since the caller may be stopped once the job is there
         demands = [Demand(problem=each.problem, calls=each.calls) for each in results]
         try:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from gemmtune.model import Demand, Result, StoredResult, Target
+from more_itertools import map_reduce
+
+from gemmtune.model import Choice, Demand, Result, StoredResult, Target
 from gemmtune.model.comparison import change
 from gemmtune.model.schedule import Effort
 from gemmtune.model.store import Store
 from gemmtune.model.workload import weighted_speedup
 from gemmtune.worker.outcome import Solved
-from gemmtune.worker.protocols import DeviceTuner
-from gemmtune.worker.retune_jobs import carry_labels, choose_old_target, old_results
+from gemmtune.worker.protocols import DeviceTuner, providers_of
+from gemmtune.worker.retune_jobs import carry_labels, choose_old_results
 from gemmtune.worker.run import Run
 
 
@@ -26,7 +28,16 @@ class Comparison:
     @property
     def change(self) -> str:
         """`faster`, `slower` or `same`."""
-        return change(self.old.time_us, self.new.time_us, self.old.spread, self.new.spread)
+        return _change(self.old.winner, self.new.winner)
+
+    @property
+    def lt_change(self) -> str:
+        """The same for the Lt winners alone."""
+        return _change(self.old, self.new)
+
+
+def _change(old: Result | Choice, new: Result | Choice) -> str:
+    return change(old.time_us, new.time_us, old.spread, new.spread)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +55,7 @@ class RetuneReport:
     def speedup(self) -> float:
         """The workload's old time over its new time."""
         return weighted_speedup(
-            (each.old.calls, each.old.time_us, each.new.time_us) for each in self.comparisons
+            (each.old.calls, each.old.winner.time_us, each.new.winner.time_us) for each in self.comparisons
         )
 
 
@@ -59,9 +70,9 @@ class Retune:
         old_name: str | None = None,
         label: str | None = None,
     ) -> None:
-        here = [tuner.target for tuner in tuners]
-        self.old_target = choose_old_target(store.targets.summaries(), here, old_name)
-        self._old = {each.problem.key: each for each in old_results(store, self.old_target, label)}
+        here = map_reduce(tuners, lambda tuner: tuner.target, providers_of)
+        self.old_target, old = choose_old_results(store, here, effort.settings, old_name, label)
+        self._old = {each.problem.key: each for each in old}
         demands = [Demand(problem=each.problem, calls=each.calls) for each in self._old.values()]
         self.run = Run(store, tuners, demands, effort)
         for target in self.run.targets:

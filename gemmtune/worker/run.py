@@ -1,27 +1,33 @@
 """One workload tuned on several devices at once, each result committed as it finishes."""
 
+import logging
 import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
 from statistics import median
 from threading import Condition
 from typing import Protocol
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable, WrongIncumbent
 from gemmtune.model import Demand, Problem, Settings, Solution, Target
+from gemmtune.model.providers import holds_providers, require_only_lt
 from gemmtune.model.retry import final_reason, is_permanent, is_worth_retrying, next_rest_s
 from gemmtune.model.schedule import Effort, Schedule
+from gemmtune.model.solution import LT
 from gemmtune.model.store import Store
 from gemmtune.worker.local_tuners import abort_and_wait
 from gemmtune.worker.outages import OUTAGE_S, Answer, retry_during_outage
 from gemmtune.worker.outcome import Failed, Solved
-from gemmtune.worker.protocols import DeviceTuner
+from gemmtune.worker.protocols import DeviceTuner, providers_of
 
 _RECENT_PROBLEMS = 15
 # With this share of a budget left, the whole is spent: a shortened search would not count as cached later.
 _NEARLY_ALL = 0.95
+
+log = logging.getLogger(__name__)
 
 
 class Watcher(Protocol):
@@ -36,7 +42,7 @@ class Run:
     """Each problem is tuned once for each distinct target; tuners with equal targets share the work.
 
     `guesses` holds other tools' winners by backend and problem key. A store that is down is waited for,
-    `outage_s` at most.
+    `outage_s` at most. Raises Refused if a tuner lacks a provider that the settings name.
     """
 
     def __init__(
@@ -51,7 +57,7 @@ class Run:
     ) -> None:
         self._store = store
         self._tuners = tuners
-        self._effort = effort
+        self._effort = replace(effort, settings=_feasible(effort.settings, store, tuners))
         self._guesses = guesses or {}
         self._outage_s = outage_s
         self._watcher: Watcher | None = None
@@ -128,7 +134,8 @@ class Run:
         self._store.demand.record(target.id, demands)
         problems = [demand.problem for demand in demands]
         stored = self._store.results.lookup(target.id, problems, allow_unverified=True)
-        return Schedule(target, demands, stored, self._effort)
+        devices = [providers_of(tuner) for tuner in self._tuners if tuner.target == target]
+        return Schedule(target, demands, stored, self._effort, devices)
 
     def _work(self, tuner: DeviceTuner) -> None:
         rest_s = 0.0
@@ -258,3 +265,15 @@ class Run:
 
     def _ask_store(self, call: Callable[[], Answer]) -> Answer:
         return retry_during_outage(call, give_up=lambda waited_s: waited_s > self._outage_s or self._stopping)
+
+
+def _feasible(settings: Settings, store: Store, tuners: Sequence[DeviceTuner]) -> Settings:
+    for tuner in tuners:
+        providers_of(tuner).require(settings, tuner.target.device_name)
+    builds = (build for tuner in tuners for build in tuner.availability.builds)
+    if not any(settings.wants(build.name) for build in builds) or holds_providers(store.features):
+        return settings
+    require_only_lt(settings, store.location)
+    # Other providers' gains would be shown and then lost, and no result would ever count as cached.
+    log.warning("only the provider lt races, because %s is too old to keep the others", store.location)
+    return settings.with_providers((LT,))

@@ -3,12 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gemmtune.errors import NotFound
 from gemmtune.model import StoredResult, Target
 from gemmtune.model.store import ResultStore
-from gemmtune.tuner.backends.protocols import Library
-from gemmtune.tuner.confirmation import Validity, examine
+from gemmtune.tuner.confirmation import Validity, examine, examine_best
+from gemmtune.tuner.providers import Providers
+
+
+class Examined(NamedTuple):
+    """`validity` is that of the Lt winner, and `best` that of another provider's, if there is one."""
+
+    result: StoredResult
+    validity: Validity
+    best: Validity | None
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether clients here run the Lt winner, though another provider's is stored."""
+        return self.validity.status == "valid" and self.best is not None and self.best.status == "invalid"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,11 +30,11 @@ class VerifyReport:
     """`here` is the target of the library that examined the results."""
 
     here: Target
-    examined: tuple[tuple[StoredResult, Validity], ...]
+    examined: tuple[Examined, ...]
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(validity.status for _, validity in self.examined)
+        return Counter(each.validity.status for each in self.examined)
 
     @property
     def needs_retune(self) -> bool:
@@ -32,14 +46,15 @@ class VerifyReport:
         return self.needs_retune or self.counts["invalid"] > 0
 
     def _problem_keys(self, status: str) -> set[str]:
-        return {result.problem.key for result, validity in self.examined if validity.status == status}
+        return {result.problem.key for result, validity, _ in self.examined if validity.status == status}
 
 
-def verify_results(results: ResultStore, targets: Iterable[Target], library: Library) -> VerifyReport:
+def verify_results(results: ResultStore, targets: Iterable[Target], providers: Providers) -> VerifyReport:
     """Examine these targets' current results. Having none is an error, so that it cannot pass for success."""
+    library = providers.lt
     library.runtime.make_current()
     examined = tuple(
-        (result, examine(library, result))
+        Examined(result, examine(library, result), examine_best(providers, result))
         for target in targets
         for result in results.current(target.id, allow_unverified=True)
     )

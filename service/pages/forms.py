@@ -58,7 +58,7 @@ def validated(model: type[Model], fields: Mapping[str, object]) -> Model:
 
 
 def tuning_settings(typed: Typed, usual: Settings) -> Settings:
-    return validated(Settings, {**dict(usual), **filled_in(typed, ["budget_s"])})
+    return validated(Settings, {**dict(usual), **filled_in(typed, ["budget_s", "providers"])})
 
 
 def complaint(error: Exception) -> tuple[int, str]:

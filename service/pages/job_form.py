@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gemmtune.errors import Refused
 from gemmtune.formats.readers import ReadOptions, Unreadable, Workload, parse_shape
-from gemmtune.model import Job, Settings, explain
+from gemmtune.model import Job, explain
 from gemmtune.model.jobs import JobOrigin
 from gemmtune.model.schedule import by_importance
 from gemmtune.service.heavy_work import HeavyWork
@@ -17,7 +17,7 @@ from gemmtune.units import counted
 
 _READING_FIELDS = ("dtype", "trans", "tokens", "tp", "table")
 # `form_id` is new each time that the form is shown.
-JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", *_READING_FIELDS)
+JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", "providers", *_READING_FIELDS)
 
 _BETWEEN_SHAPES = re.compile(r"(?<=\d)[,;\s]+(?=\d)")
 # Typed shapes are checked in the service's own process.
@@ -43,7 +43,7 @@ def submit_form(heavy: HeavyWork, typed: Typed, upload: Upload | None, caller: s
             target,
             by_importance(workload.demands),
             settings,
-            quick_sweeps="budget_s" not in typed and settings == Settings(),
+            quick_sweeps="budget_s" not in typed and settings.is_usual_effort,
             label=label,
             source=source,
             remarks=remarks,

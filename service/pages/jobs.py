@@ -73,7 +73,7 @@ def _jobs_page(
         previous=cursor and service.database.browsing.jobs_before(cursor, _JOBS_A_PAGE),
         targets=tuning_choices(summaries, service.default_target),
         by_id={each.target.id: each.target for each in summaries},
-        budget_s=service.settings.tuning.budget_s,
+        usual=service.settings.tuning,
         form_id=secrets.token_hex(16),
         typed=typed,
         error=error,

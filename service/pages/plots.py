@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gemmtune.evidence import role
+from gemmtune.evidence import gain, lt_role, role
 from gemmtune.model import Problem, Result, StoredResult
 from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
-from gemmtune.units import counted, figure, ratio, tflops
+from gemmtune.units import counted, figure, tflops
 
 _MOST_FINALISTS = 12
 _MOST_SAMPLES = 60
@@ -83,7 +83,7 @@ def roofline(shown: Sequence[StoredResult]) -> Plot:
         dots += [_result_dot(result, points[result.id], look) for result in group]
         legend.append(Key(f"{precision}, best measured {figure(peak)} TFLOP/s", look))
     legend.append(Key(f"best measured {figure(best_tb_per_s * 1000)} GB/s", "plain dashed", is_line=True))
-    if any(result.is_default for result in shown):
+    if not all(result.beats_default for result in shown):
         legend.append(Key("default kept", "plain hollow"))
     caption = (
         f"The ceilings are the best measured among the {counted(len(shown), 'result')} plotted, "
@@ -95,7 +95,7 @@ def roofline(shown: Sequence[StoredResult]) -> Plot:
 def token_plot(layer: Sequence[StoredResult]) -> Plot | None:
     """Results of one target and one `Problem.family`. None unless they differ in n."""
     ordered = sorted(layer, key=lambda result: result.problem.n)
-    points = [(result.problem.n, result.speedup) for result in ordered]
+    points = [(result.problem.n, result.winner.speedup) for result in ordered]
     counts = {n for n, _ in points}
     if len(counts) < 2:
         return None
@@ -125,10 +125,11 @@ def candidates_plot(result: Result) -> Plot | None:
         for rank, time_us in enumerate(times_us)
         if time_us <= _SLOWEST_OVER_DEFAULT * max(result.default_time_us, times_us[0])
     ]
-    y = linear_axis("Time (µs)", [*(dot.at[1] for dot in dots), result.time_us, result.default_time_us])
-    marked = [("winner", result.time_us, "winner"), ("default", result.default_time_us, "default dashed")]
-    if result.is_default:
-        marked = [("winner and default", result.time_us, "winner")]
+    marked = _roles(result)
+    y = linear_axis("Time (µs)", [*(dot.at[1] for dot in dots), *(time_us for _, time_us, _ in marked)])
+    marked = [
+        (name, time_us, f"{look} dashed" if look == "default" else look) for name, time_us, look in marked
+    ]
     lines = [Line((x.low, time_us), (x.high, time_us), look) for _, time_us, look in marked]
     legend = [Key(f"{name}, {figure(time_us)} µs", look, is_line=True) for name, time_us, look in marked]
     legend.append(Key("candidate", "plain small"))
@@ -159,8 +160,7 @@ def finalists_plot(result: Result) -> Plot | None:
         ]
     x = linear_axis("Time (µs)", [*(dot.at[0] for dot in dots), *(timing.time_us for _, timing in ranked)])
     y = Axis("Finalist", 0.4 - len(ranked), 0.6, tuple(ticks))
-    legend = [Key("winner and default" if result.is_default else "winner", "winner")]
-    legend += [] if result.is_default else [Key("default", "default")]
+    legend = [Key(name, look) for name, _, look in _roles(result)]
     legend.append(Key("other finalist", "plain"))
     caption = "Each dot is one round of the race, and each bar a median."
     return Plot(
@@ -177,12 +177,20 @@ def layers(results: Sequence[StoredResult]) -> list[list[StoredResult]]:
 
 
 def speed_tflops(result: Result) -> float:
-    return tflops(result.problem.flops, result.time_us)
+    return tflops(result.problem.flops, result.winner.time_us)
 
 
 def layer_name(family: str) -> str:
     """A family without its key version, with `n` where the token count goes."""
     return family.partition(" ")[2].replace("x*x", " x n x ")
+
+
+def _roles(result: Result) -> list[tuple[str, float, str]]:
+    """The name, time and look of each solution that a plot marks."""
+    roles = [(lt_role(result), result.time_us, "fallback" if result.best else "winner")]
+    if result.best:
+        roles.insert(0, (f"winner ({result.best.solution.provider})", result.best.time_us, "winner"))
+    return roles if result.is_default else [*roles, ("default", result.default_time_us, "default")]
 
 
 def _intensity(problem: Problem) -> float:
@@ -195,5 +203,5 @@ def _precision(problem: Problem) -> str:
 
 
 def _result_dot(result: StoredResult, at: Point, look: str) -> Dot:
-    tip = f"{result.problem}: {figure(speed_tflops(result))} TFLOP/s, {ratio(result.speedup)}"
-    return Dot(at, f"{look} hollow" if result.is_default else look, tip, result.id)
+    tip = f"{result.problem}: {figure(speed_tflops(result))} TFLOP/s, {gain(result)}"
+    return Dot(at, look if result.beats_default else f"{look} hollow", tip, result.id)

@@ -61,8 +61,8 @@ def _with_totals_of(results: Iterable[StoredResult], summary: TargetSummary) -> 
     """A store keeps totals only for whole targets."""
     timings, faster = [], 0
     for result in results:
-        timings.append((result.calls, result.default_time_us, result.time_us))
-        faster += not result.is_default
+        timings.append((result.calls, result.winner.default_time_us, result.winner.time_us))
+        faster += result.beats_default
     mean = geometric_mean(before_us / after_us for _, before_us, after_us in timings)
     gains = {"mean_speedup": mean, "weighted_speedup": weighted_speedup(timings)}
     return summary.model_copy(update={"results": len(timings), "faster": faster, **gains})

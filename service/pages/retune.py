@@ -22,7 +22,7 @@ from gemmtune.service.routing import Caller, Served
 from gemmtune.service.state import ServiceState
 
 _REQUEST_FIELDS = ("source", "target", "label", "force")
-_FIELDS = (*_REQUEST_FIELDS, "budget_s")
+_FIELDS = (*_REQUEST_FIELDS, "budget_s", "providers")
 
 router = page_router("submit")
 
@@ -57,7 +57,7 @@ def _form_page(
         sources=target_choices(each.target for each in summaries if each.results),
         targets=tuning_choices(summaries, service.default_target),
         labels=label_choices(service.database),
-        budget_s=service.settings.tuning.budget_s,
+        usual=service.settings.tuning,
         typed=typed,
         error=error,
     )

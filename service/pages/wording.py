@@ -14,6 +14,7 @@ FIELDS = {
     "limit": "Rows a page",
     "min_speedup": "Min. speed-up",
     "n": "n (tokens)",
+    "providers": "Providers",
     "search": "Device, version or id",
     "second": "Second target",
     "shapes": "Shapes, as MxNxK",

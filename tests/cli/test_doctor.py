@@ -2,7 +2,8 @@ import pytest
 
 from gemmtune.cache import Database
 from gemmtune.model import Target
-from gemmtune.tuner.probe import Finding, probe
+from gemmtune.tuner.probe import Finding, _try_kind, probe
+from gemmtune.tuner.providers import PROVIDERS, Source
 from gemmtune.worker import diagnosis
 from tests.factories import LAYER, MI300X, make_result
 
@@ -80,6 +81,19 @@ def test_the_diagnosis_names_the_nearest_target_and_fails_for_nothing_missing(on
     report = diagnosis.diagnose(Database, "database", timeout_s=1)
     assert not report.failed
     assert (report.findings[-1].status, near.id in report.findings[-1].detail) == ("missing", True)
+
+
+def test_each_provider_has_a_line_with_its_version_or_why_it_is_missing(cli, einsum, monkeypatch):
+    monkeypatch.setattr(diagnosis, "probe", lambda kind, _: list(_try_kind(kind)) if kind == "cpu" else [])
+    monkeypatch.setitem(PROVIDERS, "amd only", Source(("hipblaslt",), einsum.open))
+    working = by_check(cli("doctor", "--json"))
+    einsum.fault = "cannot_open"
+    broken = by_check(cli("doctor", "--json"))
+
+    assert (working["einsum"]["status"], "version 1" in working["einsum"]["detail"]) == ("ok", True)
+    assert "no device here has hipblaslt" in working["amd only"]["detail"]
+    assert broken["einsum"]["status"] == "missing"
+    assert "its compiler is not installed" in broken["einsum"]["detail"]
 
 
 def test_advice_keeps_its_released_name_in_json(cli, one_mi300x):

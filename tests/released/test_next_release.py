@@ -13,12 +13,16 @@ from gemmtune.cache import Database
 from gemmtune.client.api import Api
 from gemmtune.client.snapshot_files import read_snapshot
 from gemmtune.errors import Refused
-from gemmtune.model import Guess, Problem
+from gemmtune.model import Guess, Problem, Settings, Worker
+from gemmtune.model.providers import DeviceProviders
+from gemmtune.model.schedule import Effort
+from gemmtune.worker.run import Run
 from tests.client.cpu import CPU, TUNED, tuned
-from tests.factories import GENERATED, make_best
+from tests.factories import GENERATED, TRITON_BUILD, make_best
 from tests.released.helpers import SCRIPTS, run_commands
 from tests.released.next_release import make_next_release
 from tests.support.waiting import eventually
+from tests.worker.scripted import ScriptedTuner, demands, layer
 
 WIDTH = 7
 PLAIN_ONLY = {"time_us": [10, 20, None, None], "error": None}
@@ -160,7 +164,8 @@ def test_a_newer_client_neither_upgrades_a_database_nor_puts_new_kinds_in_it(new
     path = tmp_path / "shared.db"
     released.run("token", "list", "--db", path)  # which makes it
     with Database(path, upgrade=False) as database:
-        database.results.add(tuned(Problem.linear(1, 12, WIDTH, "f32"), time_us=10, best=make_best()))
+        raced = {"providers": [TRITON_BUILD], "settings": Settings(providers="triton"), "best": make_best()}
+        database.results.add(tuned(Problem.linear(1, 12, WIDTH, "f32"), time_us=10, **raced))
 
     assert newer.python(_MISS_AND_TUNE, path, 0.1) == [False, True]
 
@@ -173,12 +178,34 @@ def test_a_newer_client_neither_upgrades_a_database_nor_puts_new_kinds_in_it(new
     assert format_of(path) == "next"
 
 
-def test_the_released_service_gets_only_what_it_knows_from_newer_callers(newer, released, tmp_path):
-    with released.server(tmp_path) as server, Api(server.url) as api:
+@pytest.fixture(scope="module")
+def released_service(released, tmp_path_factory):
+    with released.server(tmp_path_factory.mktemp("released service")) as server:
+        yield server
+
+
+def test_the_released_service_works_with_tuners_and_workers_that_have_providers(released_service):
+    tuner, triton = ScriptedTuner(builds=[TRITON_BUILD]), Settings(providers="triton")
+    worker = Worker(id="new", target=tuner.target, providers=DeviceProviders(builds=[TRITON_BUILD]))
+    with Api(released_service.url) as api:
+        for _ in range(2):
+            Run(api, [tuner], demands(layer(1)), Effort(Settings())).execute()
+        api.jobs.submit(tuner.target.id, demands(layer(2)), Settings(providers="lt"))
+
+        assert [call.settings.providers for call in tuner.calls] == [("lt",)]
+        assert api.queue.claim(worker).problem == layer(2)
+        with pytest.raises(Refused, match="too old for the provider triton"):
+            api.jobs.submit(tuner.target.id, demands(layer(3)), triton)
+        with pytest.raises(Refused, match="too old for the provider triton"):
+            Run(api, [tuner], demands(layer(3)), Effort(triton))
+
+
+def test_the_released_service_gets_only_what_it_knows_from_newer_callers(newer, released_service):
+    with Api(released_service.url) as api:
         stored = api.results.add(tuned(best=make_best()))
         api.results.quarantine(stored.id)
 
-        assert newer.python(_MISS_AND_TUNE, server.url, 0) == [False, False]
+        assert newer.python(_MISS_AND_TUNE, released_service.url, 0) == [False, False]
 
         eventually(lambda: sorted(wanted.problem.n for wanted in api.demand.most_wanted()) == [2, 4])
         assert (api.features, stored.best) == (frozenset(), None)

@@ -6,6 +6,7 @@ from threading import Event
 from gemmtune.errors import Untunable
 from gemmtune.model import Demand, Problem, Settings, Solution
 from gemmtune.model.checks import CHECK_VERSION
+from gemmtune.tuner.providers import Availability
 from tests.factories import MI300X, make_result
 from tests.support.waiting import PATIENCE_S
 
@@ -29,8 +30,9 @@ class Call:
 class ScriptedTuner:
     """Solves a problem with the index n, once `before(tuner, problem)` has returned."""
 
-    def __init__(self, target=MI300X, before=lambda tuner, problem: None):
+    def __init__(self, target=MI300X, before=lambda tuner, problem: None, builds=(), refusals=None):
         self.target = target
+        self.availability = Availability(tuple(builds), refusals or {})
         self.calls = []
         self.hanging = Event()
         self._aborted = Event()
@@ -46,7 +48,10 @@ class ScriptedTuner:
         self._before(self, problem)
         solution = Solution(index=problem.n, name=f"kernel_{problem.n}")
         checked = {"verified": settings.verify, "check_version": CHECK_VERSION if settings.verify else 1}
-        return make_result(problem, self.target, solution=solution, settings=settings, **checked)
+        raced = [build for build in self.availability.builds if settings.wants(build.name)]
+        return make_result(
+            problem, self.target, solution=solution, settings=settings, providers=raced, **checked
+        )
 
     def abort(self):
         self._aborted.set()

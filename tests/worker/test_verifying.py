@@ -2,7 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from gemmtune.tuner.devices import Device, open_library
+from gemmtune.tuner.devices import Device, open_runtime
+from gemmtune.tuner.providers import Providers
 from gemmtune.worker.verifying import verify_results
 from tests.client.cpu import LAYER, tuned
 from tests.factories import make_result
@@ -19,6 +20,6 @@ from tests.factories import make_result
 )
 def test_it_fails_for_an_invalid_result_or_one_not_yet_retuned(database, other, counts, needs_retune, failed):
     database.backup.restore([tuned(), other])
-    with closing(open_library(Device("cpu"))) as library:
-        report = verify_results(database.results, database.targets.all(), library)
+    with closing(Providers(Device("cpu"), open_runtime(Device("cpu")))) as providers:
+        report = verify_results(database.results, database.targets.all(), providers)
     assert (report.counts, report.needs_retune, report.failed) == (counts, needs_retune, failed)

@@ -1,4 +1,4 @@
-"""Format 2: labels, clients, the log of changes, tokens that expire, and where a job came from."""
+"""Format 2: labels, clients, the log of changes, expiring tokens, jobs' origins and workers' providers."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,7 @@ KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.add_column("targets", sa.Column("used_at_us", sa.BigInteger))
+    op.add_column("workers", sa.Column("providers", sa.Text))
     for name in ("expires_at_us", "used_at_us"):
         op.add_column("tokens", sa.Column(name, sa.BigInteger))
     for name in ("origin", "submission"):

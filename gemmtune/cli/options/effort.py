@@ -1,13 +1,16 @@
 """How hard to tune."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
 from typer import BadParameter, Option
 
 from gemmtune.cli.options.common import WorkspaceOption
-from gemmtune.model import Settings
+from gemmtune.errors import Refused
+from gemmtune.model import Settings, explain
+from gemmtune.model.providers import check_provider_names
 from gemmtune.model.schedule import Effort
+from gemmtune.model.solution import PROVIDER_NAMES
 
 
 def _seconds(text: str) -> float:
@@ -18,6 +21,16 @@ def _seconds(text: str) -> float:
     if not 0 < seconds < 1e9:
         raise BadParameter(f"{text[:40]!r} is not a number of seconds above 0")
     return seconds
+
+
+def _providers(text: str) -> str:
+    try:
+        check_provider_names(Settings.model_validate({"providers": text}))
+    except ValueError as error:
+        raise BadParameter(explain(error)) from error
+    except Refused as error:
+        raise BadParameter(str(error)) from error
+    return text
 
 
 TotalBudgetOption = Annotated[
@@ -47,10 +60,20 @@ class SearchOptions:
         ),
     ] = None
     workspace_bytes: WorkspaceOption = None
+    providers: Annotated[
+        str | None,
+        Option(
+            "--providers",
+            envvar="GEMMTUNE_PROVIDERS",
+            parser=_providers,
+            metavar="LIST",
+            help=f"Whose kernels race: {', '.join(PROVIDER_NAMES)}. lt always does. Default: all available.",
+        ),
+    ] = None
 
     @property
     def settings(self) -> Settings:
-        return Settings(budget_s=self.budget_s or Settings().budget_s, workspace_bytes=self.workspace_bytes)
+        return Settings.model_validate({**asdict(self), "budget_s": self.budget_s or Settings().budget_s})
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ CREATE TABLE changes (
 	PRIMARY KEY (target_id, revision), 
 	FOREIGN KEY(target_id) REFERENCES targets (id) ON DELETE CASCADE
 );
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521865001,0,'[1]');
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521877996,1798540521865001,'[1]');
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521888980,1798540521877996,'[1]');
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521898998,1798540521888980,'[2]');
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521907004,1798540521898998,'[2]');
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521914005,1798540521907004,'[2]');
-INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798540521920000,1798540521914005,'[3]');
-INSERT INTO "changes" VALUES('t1-367d371806eed5a5',1798540521927000,0,'[4]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259042000,0,'[1]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259060990,1798561259042000,'[1]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259079015,1798561259060990,'[1]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259088993,1798561259079015,'[2]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259096999,1798561259088993,'[2]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259108989,1798561259096999,'[2]');
+INSERT INTO "changes" VALUES('t1-f641323d4a9ead04',1798561259118001,1798561259108989,'[3]');
+INSERT INTO "changes" VALUES('t1-367d371806eed5a5',1798561259130996,0,'[4]');
 CREATE TABLE clients (
 	target_id TEXT NOT NULL, 
 	id TEXT NOT NULL, 
@@ -30,7 +30,7 @@ CREATE TABLE clients (
 	PRIMARY KEY (target_id, id), 
 	FOREIGN KEY(target_id) REFERENCES targets (id) ON DELETE CASCADE
 );
-INSERT INTO "clients" VALUES('t1-f641323d4a9ead04','a',0,1798540522017002,'{"id":"a","target":"t1-f641323d4a9ead04","host":"","version":"","etag":null,"results":0,"pinned":false,"closed":false,"error":null,"hits":1,"misses":0,"misses_reported":0,"rejections":{}}');
+INSERT INTO "clients" VALUES('t1-f641323d4a9ead04','a',0,1798561259281991,'{"id":"a","target":"t1-f641323d4a9ead04","host":"","version":"","etag":null,"results":0,"pinned":false,"closed":false,"error":null,"hits":1,"misses":0,"misses_reported":0,"rejections":{}}');
 CREATE TABLE guesses (
 	"key" TEXT NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -51,9 +51,9 @@ CREATE TABLE job_items (
 	FOREIGN KEY(job_id) REFERENCES jobs (id) ON DELETE CASCADE, 
 	FOREIGN KEY(problem_id) REFERENCES problems (id)
 );
-INSERT INTO "job_items" VALUES('b704aa912ead9542',1,0,'cached',0,NULL,'97e037669b2fe12f2836');
-INSERT INTO "job_items" VALUES('b704aa912ead9542',6,1,'open',0,NULL,NULL);
-INSERT INTO "job_items" VALUES('b704aa912ead9542',5,2,'open',0,NULL,NULL);
+INSERT INTO "job_items" VALUES('e3e4d71ee4b3d307',1,0,'cached',0,NULL,'97e037669b2fe12f2836');
+INSERT INTO "job_items" VALUES('e3e4d71ee4b3d307',6,1,'open',0,NULL,NULL);
+INSERT INTO "job_items" VALUES('e3e4d71ee4b3d307',5,2,'open',0,NULL,NULL);
 CREATE TABLE jobs (
 	seq INTEGER NOT NULL, 
 	id TEXT NOT NULL, 
@@ -72,7 +72,7 @@ CREATE TABLE jobs (
 	FOREIGN KEY(target_id) REFERENCES targets (id), 
 	UNIQUE (lookup)
 );
-INSERT INTO "jobs" VALUES(1,'b704aa912ead9542','t1-f641323d4a9ead04','open','3 problems',5,'{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true}',0,NULL,'',1798540521950014,NULL,'{}',NULL);
+INSERT INTO "jobs" VALUES(1,'e3e4d71ee4b3d307','t1-f641323d4a9ead04','open','3 problems',5,'{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true}',0,NULL,'',1798561259176983,NULL,'{}',NULL);
 CREATE TABLE labels (
 	name TEXT NOT NULL, 
 	problem_id BIGINT NOT NULL, 
@@ -131,9 +131,9 @@ CREATE TABLE results (
 	FOREIGN KEY(problem_id) REFERENCES problems (id)
 );
 INSERT INTO "results" VALUES(1,'97e037669b2fe12f2836',1,1767225600000000,'active','',NULL,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":128,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":524288,"stride_c":786432,"stride_d":786432,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":1,"config":null,"name":"kernel_1","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":["naïve ''quotes'' <b>"],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-01T00:00:00Z","borrowed_from_n":null}','{"problem":{"m":6144,"n":128,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":524288,"stride_c":786432,"stride_d":786432,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":1,"config":null,"name":"kernel_1","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[{"solution":{"index":2,"config":null,"name":"","workspace_bytes":0,"lossy_reduction":false},"time_us":0.3333333333333333,"samples_us":[0.1,0.7]}],"default_solution":null,"screened_us":[],"rejections":[],"notes":["naïve ''quotes'' <b>"],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-01T00:00:00Z","borrowed_from_n":null}');
-INSERT INTO "results" VALUES(2,'6f194c282d5903fab9a9',1,1767312000000000,'quarantined','NaNs',1798540521887008,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":128,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":524288,"stride_c":786432,"stride_d":786432,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":2,"config":null,"name":"kernel_2","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-02T00:00:00Z","borrowed_from_n":null}',NULL);
+INSERT INTO "results" VALUES(2,'6f194c282d5903fab9a9',1,1767312000000000,'quarantined','NaNs',1798561259073986,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":128,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":524288,"stride_c":786432,"stride_d":786432,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":2,"config":null,"name":"kernel_2","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-02T00:00:00Z","borrowed_from_n":null}',NULL);
 INSERT INTO "results" VALUES(3,'f7c641913084e64faf1c',2,1768003200000000,'active','',NULL,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":1,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":4096,"stride_c":6144,"stride_d":6144,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":3,"config":null,"name":"kernel_3","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-10T00:00:00Z","borrowed_from_n":null}',NULL);
-INSERT INTO "results" VALUES(4,'b1e95290e134c728468c',2,1768003200000001,'rolled_back','rolled back to f7c641913084e64faf1c',1798540521912999,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":1,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":4096,"stride_c":6144,"stride_d":6144,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":4,"config":null,"name":"kernel_4","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-03T00:00:00Z","borrowed_from_n":null}',NULL);
+INSERT INTO "results" VALUES(4,'b1e95290e134c728468c',2,1768003200000001,'rolled_back','rolled back to f7c641913084e64faf1c',1798561259107017,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":1,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":4096,"stride_c":6144,"stride_d":6144,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":4,"config":null,"name":"kernel_4","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-03T00:00:00Z","borrowed_from_n":null}',NULL);
 INSERT INTO "results" VALUES(5,'e77d4113c3f3e46735b8',3,1767225600000000,'active','',NULL,1.25,40.0,0,0,0,'{"problem":{"m":6144,"n":2,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":8192,"stride_c":12288,"stride_d":12288,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304},"solution":{"index":5,"config":null,"name":"kernel_5","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":false,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-01T00:00:00Z","borrowed_from_n":null}',NULL);
 INSERT INTO "results" VALUES(6,'929ef0292bee46502c0f',4,1767225600000000,'active','',NULL,1.25,40.0,0,1,0,'{"problem":{"m":6144,"n":128,"k":4096,"a_type":"bf16","b_type":"bf16","c_type":"bf16","d_type":"bf16","compute_type":"f32","trans_a":"T","trans_b":"N","lda":4096,"ldb":4096,"ldc":6144,"ldd":6144,"batch":1,"batch_mode":"strided","stride_a":25165824,"stride_b":524288,"stride_c":786432,"stride_d":786432,"alpha":1.0,"beta":0.0,"in_place":false,"alignment":256,"epilogue":"none","bias_type":null,"scale_a":"none","scale_b":"none","reduction":"default"},"target":{"id":"t1-367d371806eed5a5","backend":"cublaslt","version":"130100","revision":"","build_digest":"1111111111111111","arch":"sm_90","device_name":"NVIDIA H100 80GB HBM3","compute_units":132},"solution":{"index":null,"config":{"id":66,"tile":20,"split_k":1,"reduction":0,"swizzle":0,"custom":0,"stages":0,"inner_shape":0,"cluster":0},"name":"","workspace_bytes":0,"lossy_reduction":false},"is_default":false,"time_us":40.0,"default_time_us":50.0,"speedup":1.25,"verified":true,"candidates_timed":0,"tuning_s":0.0,"checking_s":0.0,"spread":0.0,"error":null,"tolerance":null,"alternatives":[],"runners_up":[],"default_solution":null,"screened_us":[],"rejections":[],"notes":[],"settings":{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true},"created_by":"","created_at":"2026-01-01T00:00:00Z","borrowed_from_n":null}',NULL);
 CREATE TABLE targets (
@@ -150,8 +150,8 @@ CREATE TABLE targets (
 	called_default_time_us DOUBLE NOT NULL, used_at_us BIGINT, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "targets" VALUES('t1-f641323d4a9ead04','hipblaslt','{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304}',1798540521920000,71,3,3,3,6.69430653942629350083e-01,2880.0,3600.0,1798540522013984);
-INSERT INTO "targets" VALUES('t1-367d371806eed5a5','cublaslt','{"id":"t1-367d371806eed5a5","backend":"cublaslt","version":"130100","revision":"","build_digest":"1111111111111111","arch":"sm_90","device_name":"NVIDIA H100 80GB HBM3","compute_units":132}',1798540521927000,0,0,1,1,2.23143551314209764857e-01,40.0,50.0,NULL);
+INSERT INTO "targets" VALUES('t1-f641323d4a9ead04','hipblaslt','{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304}',1798561259118001,71,3,3,3,6.69430653942629350083e-01,2880.0,3600.0,1798561259277002);
+INSERT INTO "targets" VALUES('t1-367d371806eed5a5','cublaslt','{"id":"t1-367d371806eed5a5","backend":"cublaslt","version":"130100","revision":"","build_digest":"1111111111111111","arch":"sm_90","device_name":"NVIDIA H100 80GB HBM3","compute_units":132}',1798561259130996,0,0,1,1,2.23143551314209764857e-01,40.0,50.0,NULL);
 CREATE TABLE tasks (
 	seq INTEGER NOT NULL, 
 	problem_id BIGINT NOT NULL, 
@@ -171,7 +171,7 @@ CREATE TABLE tasks (
 	UNIQUE (lease)
 );
 INSERT INTO "tasks" VALUES(1,6,'t1-f641323d4a9ead04',5,0,'{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true}',0,NULL,NULL,NULL,0);
-INSERT INTO "tasks" VALUES(2,5,'t1-f641323d4a9ead04',5,3,'{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true}',1,NULL,'a7b54994131d17e9f3e69b81a8390edd','first',1798540521977010);
+INSERT INTO "tasks" VALUES(2,5,'t1-f641323d4a9ead04',5,3,'{"budget_s":2.0,"exhaustive":false,"workspace_bytes":null,"verify":true}',1,NULL,'67dbb2e1be354ac0d0de8f9c454aafd5','first',1798561259222003);
 CREATE TABLE tokens (
 	id TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -182,18 +182,18 @@ CREATE TABLE tokens (
 	PRIMARY KEY (id), 
 	UNIQUE (secret_sha256)
 );
-INSERT INTO "tokens" VALUES('87ab92cfe1c4','old','admin','4f6c512c69595c0149f79044bfbb9ce7c26a2c80a54eedde8e0e8d79405c2dc5',1798540522000989,1798540522004006,NULL,NULL);
-INSERT INTO "tokens" VALUES('34c0a7fc254e','nodes','worker','d503f8121f194a3476756aebd9cd7d219a65dbf89165fb9ffff9b5bdd8001e90',1798540522006984,NULL,NULL,NULL);
+INSERT INTO "tokens" VALUES('c37795627389','old','admin','666ad415d39f8a1bff89e5cd05390f05437ab652c02662e2887f89985747f854',1798561259253989,1798561259259984,NULL,NULL);
+INSERT INTO "tokens" VALUES('d4a08f9c1dde','nodes','worker','1ead10cb65257a7afce3dbd254a4d3813ae97910896837937bbc5d1ee4a2e1a9',1798561259264007,NULL,NULL,NULL);
 CREATE TABLE workers (
 	id TEXT NOT NULL, 
 	target_id TEXT NOT NULL, 
 	host TEXT NOT NULL, 
 	device TEXT NOT NULL, 
-	seen_at_us BIGINT NOT NULL, 
+	seen_at_us BIGINT NOT NULL, providers TEXT, 
 	PRIMARY KEY (id), 
 	FOREIGN KEY(target_id) REFERENCES targets (id)
 );
-INSERT INTO "workers" VALUES('first','t1-f641323d4a9ead04','node1','hip:0',1798540521967998);
+INSERT INTO "workers" VALUES('first','t1-f641323d4a9ead04','node1','hip:0',1798561259206996,NULL);
 CREATE UNIQUE INDEX problems_by_key ON problems ("key", target_id);
 CREATE INDEX problems_by_misses ON problems (misses) WHERE misses > 0;
 CREATE INDEX problems_by_result ON problems (result_seq) WHERE result_seq IS NOT NULL;
