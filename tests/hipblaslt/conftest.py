@@ -1,35 +1,18 @@
 """A test that takes `library` runs inside a process on the rig, and gets the real Library there."""
 
-import inspect
 from functools import cache
 
 import pytest
 
 from gemmtune.tuner.devices import Device, open_library
 from gemmtune.tuner.tuner import Tuner
-from tests.support.rig import GFX1201
+from tests.support.rig import GFX1201, InProcess
 
 
 @pytest.fixture(scope="session", params=["rig", "newer_rig"])
 def library(request):
     with request.getfixturevalue(request.param).process() as call:
-        yield call
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
-    if "library" not in arguments:
-        return None
-    arguments.pop("library")(_run_with_library, pyfuncitem.obj, arguments)
-    return True
-
-
-def _run_with_library(test, arguments):
-    try:
-        test(library=_shared_library(), **arguments)
-    except pytest.fail.Exception as failure:  # it cannot be pickled
-        raise AssertionError(str(failure)) from failure
+        yield InProcess(call, _shared_library)
 
 
 @cache

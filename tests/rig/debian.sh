@@ -3,6 +3,7 @@ set -euo pipefail
 export LC_ALL=C
 here=$(dirname "$(realpath "$0")")
 sys=sys/usr/lib/x86_64-linux-gnu  # where unpacked libraries lie
+tar_options=()                    # with which a script leaves files out
 
 give_up() {
     echo "$0: $*" >&2
@@ -42,12 +43,29 @@ list_packages() {
 unpack_packages() {
     local deb
     rm -rf sys PACKAGES ./*.deb
+    mkdir sys
     private_apt download "$@" || give_up "its packages could not be downloaded; Debian may have moved them"
     for deb in *.deb; do
-        dpkg-deb -x "$deb" sys
+        dpkg-deb --fsys-tarfile "$deb" | tar -x -C sys "${tar_options[@]}"
         dpkg-deb --show "$deb" >>PACKAGES
     done
     rm -r apt ./*.deb
+}
+
+# Usage: weaken_new_needs LIBRARY
+# It asks for two symbol versions newer than Debian 12's, for a few trivial symbols that the stand-in supplies.
+# This marks those two needs weak, which changes one byte each.
+weaken_new_needs() {
+    python3 - "$1" <<'PY'
+import re, subprocess, sys
+needs = subprocess.check_output(["readelf", "-VW", sys.argv[1]], text=True)
+needs = needs.partition("Version needs section")[2]
+section = int(re.search(r"Offset: (\w+)", needs)[1], 16)
+with open(sys.argv[1], "r+b") as library:
+    for entry in re.findall(r"(\w+): +Name: (?:GLIBC_2\.38|GLIBCXX_3\.4\.32) ", needs):
+        library.seek(section + int(entry, 16) + 4)  # Elf64_Vernaux.vna_flags
+        library.write(b"\x02")  # VER_FLG_WEAK
+PY
 }
 
 # Usage: version_of PACKAGE

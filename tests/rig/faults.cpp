@@ -1,5 +1,7 @@
 // FAKEHIP_FAULTS is `KIND[=AMOUNT]@TEXT;...`, or the absolute path of a file that holds such a list.
 // A fault applies to each launch whose kernel name or solution name contains TEXT.
+#include <unistd.h>
+
 #include <fstream>
 #include <mutex>
 #include <sstream>
@@ -58,4 +60,12 @@ Faults rig::faults_of(const std::function<std::string()>& kernel_names) {
     for (const Rule& rule : rules)
         if (names.find(rule.text) != names.npos) faults.amounts[rule.kind] = rule.amount;
     return faults;
+}
+
+void rig::misbehave(const Faults& faults, Range d, char* spare_workspace, const void* workspace) {
+    if (faults["crash"]) die("memory access fault: injected");
+    while (faults["hang"]) pause();
+    if (auto bytes = faults["overrun"])
+        scribble(d.begin, *bytes < 0 ? Range(d.begin + int64_t(*bytes), d.begin) : Range::of(d.end, *bytes));
+    if (auto bytes = faults["workspace"]) scribble(workspace, Range::of(spare_workspace, *bytes));
 }

@@ -2,7 +2,6 @@
 // not defined here is the real one. A GEMM that the real library has accepted and launched is then worked out
 // from the descriptors. That checks the caller's layouts and buffers; it says nothing about a kernel.
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <hipblaslt/hipblaslt-ext.hpp>
 #include <mutex>
@@ -75,15 +74,6 @@ std::function<std::string()> names_of(hipblasLtHandle_t handle, hipblasLtMatmulA
 void add_stream_k_need(hipblasLtHandle_t handle, const hipblasLtMatmulAlgo_t& algo, size_t& workspace_bytes) {
     StreamK stream_k = stream_k_of(names_of(handle, algo), algo.max_workspace_bytes);
     workspace_bytes = std::max(workspace_bytes, stream_k.workspace_bytes);
-}
-
-// The faults that are more than wrong numbers.
-void misbehave(const Faults& faults, Range d, char* spare_workspace, const void* workspace) {
-    if (faults["crash"]) die("memory access fault: injected");
-    while (faults["hang"]) pause();
-    if (auto bytes = faults["overrun"])
-        scribble(d.begin, *bytes < 0 ? Range(d.begin + int64_t(*bytes), d.begin) : Range::of(d.end, *bytes));
-    if (auto bytes = faults["workspace"]) scribble(workspace, Range::of(spare_workspace, *bytes));
 }
 }  // namespace
 

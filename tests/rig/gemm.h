@@ -1,4 +1,4 @@
-// One call of hipblasLtMatmul, as the rig computes it, and the ways in which it can be made to go wrong.
+// One GEMM, as the rig computes it, and the ways in which it can be made to go wrong.
 #pragma once
 #include <map>
 #include <optional>
@@ -52,6 +52,8 @@ std::shared_ptr<const Effect> effect_of(Gemm gemm);
 // faults.cpp
 void read_faults();
 Faults faults_of(const std::function<std::string()>& kernel_names);
+// The faults that are more than wrong numbers.
+void misbehave(const Faults& faults, Range d, char* spare_workspace, const void* workspace);
 
 // stream_k.cpp
 StreamK stream_k_of(const std::function<std::string()>& kernel_names, size_t limit_bytes);

@@ -223,6 +223,25 @@ hipError_t hipMemsetAsync(void* to, int byte, size_t size, hipStream_t stream) {
     return hipSuccess;
 }
 
+hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t lines,
+                            hipMemcpyKind kind, hipStream_t stream) {
+    if (width > to_pitch || width > from_pitch) return fail(hipErrorInvalidPitchValue);
+    if (!lines) return hipSuccess;
+    submit(stream, [=] {  // one GEMM for all lines is far quicker than one for each
+        std::lock_guard guard(lock);
+        before_read(Range::of(from, (lines - 1) * from_pitch + width));
+    });
+    for (size_t i = 0; i < lines; i++)
+        (void)hipMemcpyAsync((char*)to + i * to_pitch, (const char*)from + i * from_pitch, width, kind, stream);
+    return hipSuccess;
+}
+
+hipError_t hipMemset2DAsync(void* to, size_t pitch, int byte, size_t width, size_t lines, hipStream_t stream) {
+    if (width > pitch) return fail(hipErrorInvalidValue);
+    for (size_t i = 0; i < lines; i++) (void)hipMemsetAsync((char*)to + i * pitch, byte, width, stream);
+    return hipSuccess;
+}
+
 hipError_t hipMemcpy(void* to, const void* from, size_t size, hipMemcpyKind kind) {
     return hipMemcpyAsync(to, from, size, kind, nullptr);
 }

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace rig {
@@ -54,12 +55,16 @@ struct LaunchRules {
     double time_factor = 1;
 };
 
+// Is told the name of each kernel that its thread launches, and says whether the launch may go ahead.
+using LaunchWatcher = std::function<bool(const std::string& kernel_name)>;
+
 // runtime.cpp
 hipError_t fail(hipError_t error);  // remembers it for hipGetLastError
 int current_device();
 bool is_barred_by_capture();  // whether a capture on any thread forbids this one to allocate or free
 void submit(hipStream_t stream, std::function<void()> work);  // runs at once, unless it is being captured
 void set_launch_rules(LaunchRules rules);                     // on this thread
+void watch_launches(LaunchWatcher watcher);                   // on this thread
 void trace(const char* call, hipStream_t stream);             // adds a line to FAKEHIP_TRACE
 
 // memory.cpp

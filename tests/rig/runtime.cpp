@@ -33,6 +33,7 @@ thread_local hipStreamCaptureMode capture_mode = hipStreamCaptureModeGlobal;
 thread_local int selected_device;
 thread_local hipError_t last_error;
 thread_local LaunchRules launch_rules;
+thread_local LaunchWatcher launch_watcher;
 
 // The physical numbers of the devices that the variables leave. As in HIP, a bad entry ends a list.
 std::vector<int> visible_devices() {
@@ -100,6 +101,7 @@ hipError_t rig::fail(hipError_t error) { return last_error = error; }
 int rig::current_device() { return selected_device; }
 bool rig::is_barred_by_capture() { return global_captures && capture_mode == hipStreamCaptureModeGlobal; }
 void rig::set_launch_rules(LaunchRules rules) { launch_rules = rules; }
+void rig::watch_launches(LaunchWatcher watcher) { launch_watcher = std::move(watcher); }
 void rig::submit(hipStream_t stream, Work work) {
     if (capturing(stream)) stream->capture->nodes.push_back(std::move(work));
     else work();
@@ -281,11 +283,20 @@ hipError_t hipExtModuleLaunchKernel(hipFunction_t function, uint32_t x, uint32_t
                                     uint32_t local_y, uint32_t local_z, size_t, hipStream_t stream, void**, void**,
                                     hipEvent_t start, hipEvent_t stop, uint32_t) {
     if (!local_x || !local_y || !local_z) return fail(hipErrorInvalidValue);
-    if (launch_rules.refuse) return fail(hipErrorLaunchOutOfResources);
+    if (launch_rules.refuse || (launch_watcher && !launch_watcher(function->name)))
+        return fail(hipErrorLaunchOutOfResources);
     trace("launch", stream);
     if (start) (void)hipEventRecord(start, stream);
     submit(stream, kernel(function->name, uint64_t(x / local_x) * (y / local_y) * (z / local_z)));
     return stop ? hipEventRecord(stop, stream) : hipSuccess;
+}
+
+// A kernel that is compiled into its library, such as rocBLAS's gemv. Unwatched, it is hipblaslt-bench's buffer
+// fill or cache flush, which does nothing and is not logged.
+hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t stream) {
+    static ihipModuleSymbol_t built_in{"built_in"};
+    if (!launch_watcher) return hipSuccess;
+    return hipExtModuleLaunchKernel(&built_in, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr, nullptr, nullptr, 0);
 }
 
 // MIGraphX declares the same function with C++ linkage.

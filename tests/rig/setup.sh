@@ -16,21 +16,10 @@ download() {
     version_of libhipblaslt1 >DOWNLOADED
 }
 
-# The library asks for two symbol versions newer than Debian 12's, each for one trivial symbol.
-# In a copy, mark those two needs weak (one byte each); the stand-in supplies the symbols.
 # The copy has another name, so that the front is the only libhipblaslt in a process's memory map.
 adapt_library() {
     cp -L $sys/libhipblaslt.so.1 lib/new
-    python3 - lib/new <<'PY'
-import re, subprocess, sys
-needs = subprocess.check_output(["readelf", "-VW", sys.argv[1]], text=True)
-needs = needs.partition("Version needs section")[2]
-section = int(re.search(r"Offset: (\w+)", needs)[1], 16)
-with open(sys.argv[1], "r+b") as library:
-    for entry in re.findall(r"(\w+): +Name: (?:GLIBC_2\.38|GLIBCXX_3\.4\.32) ", needs):
-        library.seek(section + int(entry, 16) + 4)  # Elf64_Vernaux.vna_flags
-        library.write(b"\x02")  # VER_FLG_WEAK
-PY
+    weaken_new_needs lib/new
     mv lib/new lib/real-hipblaslt.so
     ln -sf real-hipblaslt.so lib/libhipblaslt.so.1
     ln -sfn ../$sys/hipblaslt lib/hipblaslt

@@ -4,9 +4,11 @@
 A process can hold only one library and one architecture, so tests never load it themselves.
 """
 
+import inspect
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ _RIGS = Path(os.environ.get("GEMMTUNE_TEST_RIGS") or Path(__file__).parents[2] /
 GFX1201 = {"arch": "gfx1201", "cus": 32}
 # Its tables are small: a process starts seconds sooner than on the usual gfx90a, and a search is short.
 GFX1100 = {"arch": "gfx1100", "cus": 48}
+WITH_ROCBLAS = {"GEMMTUNE_DISABLED_PROVIDERS": "repack,triton"}
 
 
 class Launch(NamedTuple):
@@ -76,6 +79,31 @@ class Rig:
         return subprocess.check_output(command, env=self.env(**settings), text=True)
 
 
+class InProcess(NamedTuple):
+    """As a fixture's value, it moves the test into a `Rig.process`, where the test gets `make()` instead."""
+
+    call: Callable
+    make: Callable
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    arguments = {name: pyfuncitem.funcargs.get(name) for name in inspect.signature(pyfuncitem.obj).parameters}
+    name = next((name for name, value in arguments.items() if isinstance(value, InProcess)), None)
+    if name is None:
+        return None
+    call, make = arguments.pop(name)
+    call(_run_test, pyfuncitem.obj, name, make, arguments)
+    return True
+
+
+def _run_test(test, name, make, arguments):
+    try:
+        test(**{name: make()}, **arguments)
+    except pytest.fail.Exception as failure:  # it cannot be pickled
+        raise AssertionError(str(failure)) from failure
+
+
 def read_launches(log):
     """The launches in the file named by the setting `log`."""
     rows = [line.split("\t") for line in log.read_text().splitlines()] if log.exists() else []
@@ -118,6 +146,13 @@ def built_folder(name, part="rig"):
     if not (_RIGS / name / "SOURCES").exists():
         lacking(part, f"{_RIGS / name} is not built: run `make rig-{name}`")
     return _RIGS / name
+
+
+def with_rocblas(suite, **settings):
+    """The rig of that suite with its real rocBLAS, which is not part of `make rig`."""
+    _find(suite)
+    path = built_folder(f"rocblas-{suite}", part="rocblas")
+    return Rig(path, {**WITH_ROCBLAS, **settings})
 
 
 def _find(suite):
