@@ -1,13 +1,15 @@
 """The sources of kernels on a device. `Solution.provider` names the one that can rebuild a solution."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from gemmtune.errors import Unfit, Untunable
-from gemmtune.model import Backend, Problem, ProviderBuild
-from gemmtune.model.solution import LT
-from gemmtune.tuner.backends.protocols import Library, OtherProvider, Plan, Runtime, on_device
+from gemmtune.model import Backend, Problem, ProviderBuild, Solution
+from gemmtune.model.solution import LT, ROCBLAS
+from gemmtune.tuner import rocblas
+from gemmtune.tuner.backends.protocols import CompilingProvider, Library, OtherProvider, Plan, Runtime, on_device
 from gemmtune.tuner.devices import Device, open_library
 
 DISABLING_VARIABLE = "GEMMTUNE_DISABLED_PROVIDERS"
@@ -28,7 +30,9 @@ class Availability(NamedTuple):
 
 
 # All are opened together, because nothing can be opened later during a graph capture. So it must be quick.
-PROVIDERS: dict[str, Source] = {}
+PROVIDERS: dict[str, Source] = {
+    ROCBLAS: Source(("hipblaslt",), rocblas.open_provider),
+}
 
 
 class Providers:
@@ -42,6 +46,7 @@ class Providers:
         for name, source in PROVIDERS.items():
             if self.lt.target.backend in source.backends and name not in self._refusals:
                 self._open(name, source)
+        self._compiling = {name: each for name, each in self.others.items() if isinstance(each, CompilingProvider)}
 
     def availability(self) -> Availability:
         builds = (ProviderBuild(name=name, version=each.version) for name, each in self.others.items())
@@ -60,6 +65,20 @@ class Providers:
             return self.others.get(name, self.lt).plan(problem)
         except Untunable as error:
             raise Unfit("unsupported", str(error)) from error
+
+    def compiles(self, name: str) -> bool:
+        return name in self._compiling
+
+    def compile(self, solutions: Sequence[Solution], *, urgent: bool = False) -> list[Future[None]]:
+        """Start making those ready that need it. Any thread may call this, and it does not wait."""
+        return [
+            request
+            for name, provider in self._compiling.items()
+            for request in provider.compile((each.name for each in solutions if each.provider == name), urgent=urgent)
+        ]
+
+    def compile_fault(self, solution: Solution) -> str | None:
+        return self._compiling[solution.provider].compile_fault(solution.name)
 
     def close(self) -> None:
         while self.others:

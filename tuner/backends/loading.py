@@ -9,7 +9,11 @@ from pathlib import Path
 from gemmtune.errors import DeviceUnavailable
 
 # The variable that names each library's file, for an application in another Python environment.
-FILE_VARIABLES = {"libhipblaslt": "GEMMTUNE_HIPBLASLT_FILE", "libcublasLt": "GEMMTUNE_CUBLASLT_FILE"}
+FILE_VARIABLES = {
+    "libhipblaslt": "GEMMTUNE_HIPBLASLT_FILE",
+    "libcublasLt": "GEMMTUNE_CUBLASLT_FILE",
+    "librocblas": "GEMMTUNE_ROCBLAS_FILE",
+}
 
 _SAMPLE_BYTES = 1 << 20
 
@@ -34,7 +38,7 @@ def loaded_copy(stem: str) -> Path | None:
 
 def pytorch_built_for(platform: str) -> int | None:
     """The major version of `cuda` or `hip` that the installed PyTorch was built for. Imports nothing."""
-    folder = _pytorch_folder()
+    folder = package_folder("torch")
     if folder is None or not (file := folder / "version.py").is_file():
         return None
     match = re.search(rf"""^{platform}\b[^=\n]*= *['"](\d+)\.""", file.read_text(errors="replace"), re.M)
@@ -73,13 +77,14 @@ def _named_copy(stem: str) -> Path | None:
 
 
 def _pytorch_copy(patterns: tuple[str, ...]) -> Path | None:
-    if (folder := _pytorch_folder()) is None:
+    if (folder := package_folder("torch")) is None:
         return None
     return next((path for pattern in patterns for path in sorted(folder.parent.glob(pattern))), None)
 
 
-def _pytorch_folder() -> Path | None:
-    spec = find_spec("torch")
+def package_folder(name: str) -> Path | None:
+    """Without importing it."""
+    spec = find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
 

@@ -34,12 +34,17 @@ def load() -> LoadedLibrary:
         return _load()
 
 
+def hip_runtime_of(library: ctypes.CDLL) -> Path:
+    """The file of the HIP runtime that a library is linked to."""
+    return _defining_file(library, _HIP_SYMBOL)
+
+
 @cache
 def _load() -> LoadedLibrary:
     wanted = applications_copy(_STEM, f"torch/lib/{_STEM}.so*") or _search("hipblaslt")
     library = _open(wanted)
     # Use the HIP runtime that this copy is linked to. Another runtime's streams and pointers would not work.
-    _point_hip_python("hip", "amdhip64", _defining_file(library, _HIP_SYMBOL), _HIP_SYMBOL)
+    _point_hip_python("hip", "amdhip64", hip_runtime_of(library), _HIP_SYMBOL)
     library = _point_hip_python("hipblaslt", "hipblaslt", wanted, _LT_SYMBOL)
     return LoadedLibrary(library, _defining_file(library, _LT_SYMBOL))
 
