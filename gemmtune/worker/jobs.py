@@ -33,7 +33,8 @@ def submit_job(
 ) -> Job:
     """Workers read their hints from the store, so the guesses that can help this job are stored first."""
     keys = {demand.problem.key for demand in demands}
-    store.guesses.add(each for each in guesses if each.backend == target.backend and each.problem.key in keys)
+    helpful = (each for each in guesses if each.backend == target.backend and each.problem.key in keys)
+    store.guesses.add(each for each in helpful if is_understood(each, store.features))
     return store.jobs.submit(
         target.id,
         demands,

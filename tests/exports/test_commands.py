@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gemmtune.atomic import write_atomically
+from gemmtune.model import Problem
 from tests.exports.samples import amd_target, exported, like_for, rocm_validators, withdrawn, won
 from tests.factories import H100, LAYER, MI300X
 
@@ -12,6 +13,7 @@ OVERRIDE = ("export", "--format", "hipblaslt-override")
 TUNABLEOP = ("export", "--format", "tunableop", "--allow-unconfirmed")
 BACKUP = ("export", "--format", "jsonl")
 ROCBLAS_ROW = "GemmTunableOp_Half_NN,nn_8_8_8_ld_8_8_8,Gemm_Rocblas_-5,0.1\n"
+DEFAULT_ROW = ROCBLAS_ROW.replace("Gemm_Rocblas_-5", "Default")
 WINNER_ROW = "GemmTunableOp_BFloat16_TN,tn_6144_128_4096_ld_4096_4096_6144,Gemm_Hipblaslt_99,0.1\n"
 
 
@@ -188,12 +190,19 @@ def test_a_damaged_backup_names_its_line_and_imports_nothing(cli, stored, damage
 
 def test_another_tools_winners_are_hints_and_never_results(cli, stored):
     database = stored(won(LAYER.replace(k=64, lda=64, ldb=64)))
-    [imported] = cli("import", "-", "--json", stdin=rocm_validators() + WINNER_ROW + ROCBLAS_ROW).objects
+    [imported] = cli("import", "-", "--json", stdin=rocm_validators() + WINNER_ROW + DEFAULT_ROW).objects
     assert (imported["guesses"], imported["results"]) == (1, 0)
     assert "1 problem had no" in imported["notes"][-1]
     assert database.results.lookup(MI300X.id, [LAYER], allow_unverified=True) == [None]
     assert 99 in [hint.index for hint in database.results.guidance(MI300X, LAYER).hints]
 
 
+def test_a_rocblas_row_is_a_hint_for_that_provider(cli, stored):
+    database = stored(won())
+    cli("import", "-", stdin=rocm_validators() + ROCBLAS_ROW)
+    [hint] = database.results.guidance(MI300X, Problem(m=8, n=8, k=8, dtype="f16")).hints
+    assert (hint.provider, hint.index) == ("rocblas", -5)
+
+
 def test_a_file_without_winners_is_sent_to_tune(cli, stored):
-    assert "gemmtune tune" in cli("import", "-", stdin=rocm_validators() + ROCBLAS_ROW, status=1).stderr
+    assert "gemmtune tune" in cli("import", "-", stdin=rocm_validators() + DEFAULT_ROW, status=1).stderr

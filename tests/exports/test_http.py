@@ -72,7 +72,7 @@ def test_an_uploaded_file_is_merged_or_only_imitated(http):
         ("POST", "/v1/shapes?dtype=uint8", LOG, 422, "unsigned"),
         ("POST", "/v1/shapes?colour=red", LOG, 422, "colour"),
         ("POST", "/v1/shapes?tokens=1-10000", b"8x8x8\n16x8x8\n", 413, "10,000"),
-        ("POST", "/v1/imports", LOG, 422, "no hipBLASLt or cuBLASLt winner"),
+        ("POST", "/v1/imports", LOG, 422, "no hipBLASLt, rocBLAS or cuBLASLt winner"),
     ],
 )
 def test_bad_requests_are_refused_with_the_cause(http, method, path, body, status, why):

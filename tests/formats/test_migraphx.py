@@ -43,9 +43,10 @@ def test_other_entries_are_reported_and_the_rest_is_read():
     ]
 
 
-def test_winners_are_hipblaslts_choices_on_the_device_that_they_are_filed_under():
+def test_winners_are_the_libraries_choices_on_the_device_that_they_are_filed_under():
     pairs = [
         entry(name, (X, W), Y, index) for name, index in (("hipblaslt", 0), ("rocblas", 3), ("hipblaslt", 7))
     ]
-    (winner,) = read(json.dumps([[{"gfx_name": "gfx942", "cu_count": 304}, pairs]])).winners
+    rocblas, winner = read(json.dumps([[{"gfx_name": "gfx942", "cu_count": 304}, pairs]])).winners
+    assert (rocblas.solution.provider, rocblas.solution.index) == ("rocblas", 3)
     assert (winner.solution.index, winner.origin) == (7, Origin("hipblaslt", "gfx942", 304))

@@ -60,8 +60,8 @@ def test_a_cublaslt_winner_keeps_its_nine_numbers():
     assert winner.origin == Origin("cublaslt", "sm_90", device_name="H100")
 
 
-@pytest.mark.parametrize("solution", ["Default", "Gemm_Rocblas_-114"])
-def test_other_libraries_have_no_winner(solution):
+@pytest.mark.parametrize("solution", ["Default", "Gemm_Rocblas_9999999999"])
+def test_the_default_and_an_impossible_index_have_no_winner(solution):
     assert read(TUNED.replace("Gemm_Hipblaslt_41", solution)).winners == ()
 
 

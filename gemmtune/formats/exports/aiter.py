@@ -55,6 +55,7 @@ class _Table:
 class Aiter:
     falls_back: ClassVar[bool] = False
     takes_only_listed = False
+    rocblas = None
 
     def __init__(self, target: Target, options: ExportOptions) -> None:
         self._gpu = {

@@ -1,12 +1,19 @@
 """A result's Lt choices, and whether one beats what a tool would run without a row."""
 
-from gemmtune.model import Result
+from gemmtune.model import Choice, Result
 
 
 def choices_of(result: Result) -> list[Result]:
     """The result itself, then the result as each of its alternatives makes it, fastest first."""
     alternatives = sorted(result.alternatives, key=lambda choice: choice.time_us)
-    return [result, *(result.model_copy(update=_without_limit(dict(choice))) for choice in alternatives)]
+    return [result, *(as_result(result, choice) for choice in alternatives)]
+
+
+def as_result(result: Result, choice: Choice) -> Result:
+    """The result with that choice as its winner."""
+    return result.model_copy(
+        update={name: value for name, value in choice if name != "workspace_limit_bytes"}
+    )
 
 
 def beats_default(substitute: Result, result: Result, default_bytes: int) -> bool:
@@ -19,7 +26,3 @@ def beats_default(substitute: Result, result: Result, default_bytes: int) -> boo
     below = max((limit for limit in default_us if limit <= default_bytes), default=None)
     times_us = [result.default_time_us if limit is None else default_us[limit] for limit in (above, below)]
     return substitute.time_us * (1 + substitute.spread) < min(times_us)
-
-
-def _without_limit(fields: dict[str, object]) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if name != "workspace_limit_bytes"}

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.formats.exports.report import Reason
 from gemmtune.formats.readers import Limits
 from gemmtune.formats.readers.text import ByteStream, read_text
 from gemmtune.model import Problem, Result, Solution, Target
+
+if TYPE_CHECKING:
+    from gemmtune.formats.exports.rocblas_rows import RocblasRows
 
 UNLIMITED_BYTES = 2**63 - 1
 _OWN_FILES = Limits(max_bytes=64 << 20)
@@ -101,7 +104,10 @@ class Lookup:
 
 @dataclass(frozen=True, slots=True)
 class MergedRow:
-    """A row of the merged file. It chooses an Lt solution, another library, or nothing that we know."""
+    """A row of the merged file, with its solution if we know that kind.
+
+    `other_library` is set if it takes a key from the Lt library.
+    """
 
     problem: Problem | None = None
     solution: Solution | None = None
@@ -119,6 +125,10 @@ class Exporter(Protocol):
     @property
     def takes_only_listed(self) -> bool:
         """Whether the tool looks for a row's kernel in the library's list, rather than build it."""
+
+    @property
+    def rocblas(self) -> "RocblasRows | None":
+        """None if the tool takes no rocBLAS solutions. The methods below are about the Lt library's."""
 
     @property
     def merged_rows(self) -> Mapping[str, MergedRow]:

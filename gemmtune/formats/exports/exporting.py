@@ -10,6 +10,7 @@ from gemmtune.formats.exports.jsonl import format_records
 from gemmtune.formats.exports.migraphx import Migraphx
 from gemmtune.formats.exports.override import Override
 from gemmtune.formats.exports.report import Export
+from gemmtune.formats.exports.rocblas_rows import delegation_warnings
 from gemmtune.formats.exports.row_checks import Gpu, RowChecks
 from gemmtune.formats.exports.selection import RowSelector
 from gemmtune.formats.exports.sharing import Sharing
@@ -139,7 +140,12 @@ def _export_rows(store: Store, name: str, target: Target, options: ExportOptions
         kept=len(exporter.merged_rows) - replaced - len(selector.removed),
         replaced=replaced,
         left_out=tuple(dict.fromkeys(selector.left_out)),
-        warnings=(*exporter.warnings(selector.rows), *_variables_to_set(target), *selector.warnings),
+        warnings=(
+            *exporter.warnings(selector.rows),
+            *_variables_to_set(target),
+            *delegation_warnings(target, selector.rows.values()),
+            *selector.warnings,
+        ),
         text=exporter.render(selector.rows, selector.removed),
     )
 

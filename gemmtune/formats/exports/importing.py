@@ -59,13 +59,13 @@ def import_file(
     workload = read_within(limits, [file], options)
     if not workload.winners:
         raise Unreadable(
-            f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt or cuBLASLt winner "
-            "to import; give it to `gemmtune tune` instead"
+            f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt, rocBLAS or cuBLASLt "
+            "winner to import; give it to `gemmtune tune` instead"
         )
     guesses = workload.guesses
     notes = workload.report()
     if without := len(workload.demands) - len({guess.problem.key for guess in guesses}):
-        notes.append(f"{counted(without, 'problem')} had no hipBLASLt or cuBLASLt winner")
+        notes.append(f"{counted(without, 'problem')} had no hipBLASLt, rocBLAS or cuBLASLt winner")
     return Imported(guesses=store.guesses.add(guesses), guesses_in_file=len(guesses), notes=tuple(notes))
 
 

@@ -7,37 +7,40 @@ from functools import cached_property
 from gemmtune.errors import DeviceUnavailable
 from gemmtune.formats.exports.exporter import UNLIMITED_BYTES, NotExportable
 from gemmtune.model import Backend, Problem, Rejection, Solution, Target
+from gemmtune.model.solution import LT
 from gemmtune.model.target import match_target, nearest_target
+from gemmtune.tuner.backends.protocols import Plan
 from gemmtune.tuner.confirmation import confirm
-from gemmtune.tuner.devices import Device, find_devices, open_library
+from gemmtune.tuner.devices import Device, find_devices, open_runtime
+from gemmtune.tuner.providers import Providers
 from gemmtune.tuner.tuner import Tuner
 
 
 class LocalGpu:
-    """The `Gpu` of `row_checks.py`: the library in this process, and a tuner's child for launches."""
+    """The `Gpu` of `row_checks.py`: the libraries in this process, and a tuner's child for launches."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self._resources = ExitStack()
-        self._library = self._resources.enter_context(closing(open_library(device)))
-        self.target = self._library.target
+        self._providers = self._resources.enter_context(closing(Providers(device, open_runtime(device))))
+        self.target = self._providers.lt.target
         self._listed: set[Hashable] = set()
         self._checked: dict[tuple[str, Solution, int], Rejection | None] = {}
 
     def confirm(self, problem: Problem, solution: Solution) -> None:
-        with closing(self._library.plan(problem)) as plan:
+        with self._plan(problem, solution) as plan:
             confirm(plan, solution, UNLIMITED_BYTES)
 
     def is_listed(self, problem: Problem, solution: Solution) -> bool:
         # The list depends on the types and transposes, which a kernel is built for, so it can be kept.
         if solution.kernel not in self._listed:
-            with closing(self._library.plan(problem)) as plan:
+            with self._plan(problem, solution) as plan:
                 space = plan.space(UNLIMITED_BYTES, (), exhaustive=True)
             self._listed.update(listed.kernel for listed in iter(space.propose, None))
         return solution.kernel in self._listed
 
     def needed_bytes(self, problem: Problem, solution: Solution, offered_bytes: int) -> int:
-        with closing(self._library.plan(problem)) as plan:
+        with self._plan(problem, solution) as plan:
             return plan.rebuild(solution, offered_bytes).solution.workspace_bytes
 
     def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
@@ -49,6 +52,13 @@ class LocalGpu:
 
     def close(self) -> None:
         self._resources.close()
+
+    def _plan(self, problem: Problem, solution: Solution) -> closing[Plan]:
+        """Raises Untunable if the provider cannot express the problem, and Unfit if it is missing."""
+        provider = {LT: self._providers.lt, **self._providers.others}.get(solution.provider)
+        return closing(
+            provider.plan(problem) if provider else self._providers.plan(solution.provider, problem)
+        )
 
     @cached_property
     def _tuner(self) -> Tuner:

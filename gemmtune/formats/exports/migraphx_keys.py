@@ -32,6 +32,16 @@ def ordinary_keys(problem: Problem, shape_extras: Json) -> Iterator[Json]:
             yield {"name": "hipblaslt", "problem": [shape | shape_extras for shape in shapes]}
 
 
+def for_library(key: Json, name: str, shape_extras: Json) -> Json:
+    """The key of the same operation when MIGraphX uses that library. Only hipBLASLt's has a workspace."""
+    shapes = list(key["problem"])
+    if key["name"] == "hipblaslt" and name != "hipblaslt":
+        del shapes[-3]
+    elif key["name"] != "hipblaslt" and name == "hipblaslt":
+        shapes.insert(-2, WORKSPACE_SHAPE | shape_extras)
+    return {"name": name, "problem": shapes}
+
+
 def _batch_lens(batch: int) -> list[tuple[int, ...]]:
     """Each way to write the batch count in up to two dimensions."""
     small = [size for size in range(1, isqrt(batch) + 1) if batch % size == 0]

@@ -43,6 +43,7 @@ _VERSION_1_0 = 100_000
 class Override:
     falls_back: ClassVar[bool] = True
     takes_only_listed = False
+    rocblas = None
 
     def __init__(self, target: Target, options: ExportOptions) -> None:
         self._revision = as_cell(target.revision, "revision", target)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from gemmtune.formats.exports.exporter import UNLIMITED_BYTES, ExportOptions, Workspace
+from gemmtune.formats.exports.rocblas_rows import usual_workspace_bytes
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Problem, Settings, Solution, Target
 from gemmtune.units import format_bytes
 
@@ -31,6 +32,13 @@ class PytorchWorkspace:
             # Without a bias the default may be cuBLAS or rocBLAS, which have a workspace of their own.
             default_bytes=self._size_bytes if problem.has_bias else UNLIMITED_BYTES,
         )
+
+    def rocblas_bytes(self) -> int:
+        """Never more than usual, so that a row does not depend on the application having a variable."""
+        usual_bytes = usual_workspace_bytes(self._target)
+        names = (f"{library}_WORKSPACE_CONFIG" for library in ("CUBLAS", "HIPBLAS", "ROCBLAS"))
+        chosen = _configured_bytes(next((self._environ[name] for name in names if name in self._environ), ""))
+        return usual_bytes if chosen is None else min(chosen, usual_bytes)
 
     def warnings(self, solutions: Iterable[Solution]) -> list[str]:
         """About a file with these solutions."""
@@ -70,10 +78,15 @@ class PytorchWorkspace:
 
 
 def _cublas_bytes(target: Target, environ: Mapping[str, str]) -> int:
-    """CUBLAS_WORKSPACE_CONFIG lists buffers as `:KIB:COUNT`, which PyTorch adds up."""
-    if buffers := re.findall(r":(\d{1,9}):(\d{1,9})", environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
-        return sum(int(size_kib) * int(count) for size_kib, count in buffers) << 10
+    if (chosen := _configured_bytes(environ.get("CUBLAS_WORKSPACE_CONFIG", ""))) is not None:
+        return chosen
     return 32 << 20 if re.fullmatch(r"sm_(9|1\d)\d", target.arch) else 8320 << 10
+
+
+def _configured_bytes(config: str) -> int | None:
+    """It lists buffers as `:KIB:COUNT`, which PyTorch adds up."""
+    buffers = re.findall(r":(\d{1,9}):(\d{1,9})", config)
+    return sum(int(size_kib) * int(count) for size_kib, count in buffers) << 10 if buffers else None
 
 
 def _number(environ: Mapping[str, str], name: str) -> int | None:

@@ -8,6 +8,7 @@ from gemmtune.errors import Unfit, Untunable
 from gemmtune.formats.exports.exporter import Exporter, NoRow, NotExportable, Workspace
 from gemmtune.model import Problem, Rejection, Result, Solution, Target
 from gemmtune.model.checks import was_checked_for
+from gemmtune.model.solution import ROCBLAS
 from gemmtune.units import format_bytes
 
 
@@ -64,7 +65,7 @@ class RowChecks:
         unchecked = [problem for problem in served if self._needs_check(stored, solution, problem)]
         for problem in unchecked:
             try:
-                rejection = self.gpu.check(problem, solution, self.exporter.workspace(problem).most_bytes)
+                rejection = self.gpu.check(problem, solution, self._workspace(problem, solution).most_bytes)
             except Untunable as error:
                 if not error.permanent:  # leaving rows out would strip a good file beside a busy application
                     raise NotExportable(
@@ -77,11 +78,15 @@ class RowChecks:
 
     def needed_bytes(self, problem: Problem, solution: Solution) -> int:
         """The kernel's workspace, asked for as the tool asks. Raises Unfit, also if the tool has less."""
-        workspace = self.exporter.workspace(problem)
+        workspace = self._workspace(problem, solution)
         needed_bytes = self.gpu.needed_bytes(problem, solution, workspace.offered_bytes)
         if needed_bytes > workspace.most_bytes:
             raise Unfit("workspace", _too_large(solution, needed_bytes, workspace))
         return needed_bytes
+
+    def _workspace(self, problem: Problem, solution: Solution) -> Workspace:
+        rocblas = self.exporter.rocblas if solution.provider == ROCBLAS else None
+        return rocblas.workspace if rocblas else self.exporter.workspace(problem)
 
     def _needs_check(self, stored: Result, solution: Solution, problem: Problem) -> bool:
         try:

@@ -9,10 +9,12 @@ from gemmtune.errors import Unfit, Untunable
 from gemmtune.formats.exports.choices import beats_default, choices_of
 from gemmtune.formats.exports.exporter import Exporter, ExportOptions, Lookup, NoRow, equal_apart_from
 from gemmtune.formats.exports.report import Omission, Reason
+from gemmtune.formats.exports.rocblas_rows import RocblasRows, rocblas_pick, rocblas_raced
 from gemmtune.formats.exports.row_checks import RowChecks
 from gemmtune.formats.exports.sharing import Sharing
 from gemmtune.model import Problem, Result, Settings, Solution, StoredResult
 from gemmtune.model.history import offers_any, quarantined_solutions
+from gemmtune.model.solution import LT, ROCBLAS
 from gemmtune.units import counted, format_bytes
 
 # Neither library considers these when it decides whether a solution supports a problem.
@@ -34,18 +36,22 @@ class RowSelector:
     _withdrawn_by_key: dict[str, list[StoredResult]] = field(default_factory=dict)
     _falling_to_key: dict[str, list[StoredResult]] = field(default_factory=dict)  # if they get no own row
 
-    def select(self, current: Iterable[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
+    def select(self, current: Sequence[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
         for result in withdrawn:
+            keys = [lookup.key for lookup in self._rocblas_lookups(result)]
             with suppress(NoRow):
-                keys = [lookup.key for lookup in self.exporter.lookups(result.problem)]
+                keys += [lookup.key for lookup in self.exporter.lookups(result.problem)]
                 # Without its own row, a problem could get the quarantined kernel from another's.
                 keys += self.exporter.later_keys(result.problem) if result.standing == "quarantined" else []
-                for key in keys:
-                    self._withdrawn_by_key.setdefault(key, []).append(result)
+            for key in dict.fromkeys(keys):
+                self._withdrawn_by_key.setdefault(key, []).append(result)
+        current = sorted(current, key=lambda result: _by_size(result.problem))
+        if self.exporter.rocblas:
+            self._choose_rocblas_rows(self.exporter.rocblas, current)
         lookups: dict[str, Lookup] = {}
         sharing = Sharing()
         by_key: dict[str, list[StoredResult]] = defaultdict(list)
-        for result in sorted(map(_lt_only, current), key=lambda result: _by_size(result.problem)):
+        for result in map(_lt_only, current):
             try:
                 for lookup in self.exporter.lookups(result.problem):
                     sharing.shrink(lookup.plain_problem)
@@ -55,23 +61,84 @@ class RowSelector:
                     if result not in by_key.get(key, ()):
                         self._falling_to_key.setdefault(key, []).append(result)
             except NoRow as why:
-                self._omit(result, why.reason, str(why))
+                if not any(lookup.key in self.rows for lookup in self._rocblas_lookups(result)):
+                    self._omit(result, why.reason, str(why))
         for key, results in by_key.items():
             self._choose_row(lookups[key], results)
         self._review_merged_rows()
         self._warn_of_small_workspaces()
 
-    def _choose_row(self, lookup: Lookup, results: list[StoredResult]) -> None:
-        # Problems that share a key get one row. The most called one decides, even if its default won.
-        first, *others = sorted(
+    def _choose_rocblas_rows(self, rocblas: RocblasRows, current: Sequence[StoredResult]) -> None:
+        """They go first. Where one is refused, the Lt winner can still have its row."""
+        # Making keys is slow, and only problems with the same m and k can share one.
+        layers = {(result.problem.m, result.problem.k) for result in current if rocblas_pick(result)}
+        lookups: dict[str, Lookup] = {}
+        by_key: dict[str, list[StoredResult]] = defaultdict(list)
+        refused: dict[str, dict[Problem, None]] = defaultdict(dict)  # by reason
+        for result in (each for each in current if (each.problem.m, each.problem.k) in layers):
+            try:
+                for lookup in rocblas.lookups(result.problem):
+                    lookups[lookup.key] = lookup
+                    by_key[lookup.key].append(result)
+            except NoRow as why:
+                if rocblas_pick(result):
+                    refused[str(why)][result.problem] = None
+        for key, results in by_key.items():
+            first, *others = self._ranked(results)
+            if (pick := rocblas_pick(first)) and self._trusted(first):
+                try:
+                    self._require_usable_rocblas(rocblas, lookups[key], pick, first, others)
+                except NoRow as why:
+                    refused[str(why)][first.problem] = None
+                    merged = self.exporter.merged_rows.get(key)
+                    if self.checks and merged and merged.solution and pick.solution.matches(merged.solution):
+                        self._remove(key, "this export refuses it")
+                else:
+                    self.rows[key] = pick
+        self.warnings += (
+            f"rocBLAS won but gets no row for {counted(len(problems), 'problem')}, such as "
+            f"{next(iter(problems))}: {why}. Only the Lt winner is exported"
+            for why, problems in refused.items()
+        )
+
+    def _require_usable_rocblas(
+        self,
+        rocblas: RocblasRows,
+        lookup: Lookup,
+        pick: Result,
+        stored: Result,
+        others: Sequence[StoredResult],
+    ) -> None:
+        rocblas.check_row(pick.solution)
+        if self.checks is None:
+            # The target does not say which rocBLAS it has, and a solution's support can depend on beta.
+            raise NoRow("unfit", "no GPU here can confirm it")
+        self._require_replaceable(lookup, stored)
+        self.exporter.check_row(lookup, pick.solution)
+        self._require_sound(lookup, pick.solution, stored, others)
+
+    def _rocblas_lookups(self, result: Result) -> list[Lookup]:
+        with suppress(NoRow):
+            if self.exporter.rocblas:
+                return self.exporter.rocblas.lookups(result.problem)
+        return []
+
+    def _ranked(self, results: list[StoredResult]) -> list[StoredResult]:
+        """Problems that share a key get one row. The most called one decides, even if its default won."""
+        return sorted(
             results, key=lambda result: (not self._trusted(result), -result.calls, len(result.problem.key))
         )
+
+    def _choose_row(self, lookup: Lookup, results: list[StoredResult]) -> None:
+        first, *others = self._ranked(results)
         try:
-            self.rows[lookup.key] = self._pick(lookup, first, others)
+            if lookup.key not in self.rows:  # else it is rocBLAS's
+                self.rows[lookup.key] = self._pick(lookup, first, others)
+                self.removed.discard(lookup.key)
         except NoRow as why:
             self._omit(first, why.reason, str(why))
             merged = self.exporter.merged_rows.get(lookup.key)
-            if why.reason == "default_won":
+            if why.reason == "default_won" and not (merged and merged.other_library):
                 self._remove(lookup.key, "the default won")
             elif (
                 why.reason != "unverified"
@@ -112,24 +179,33 @@ class RowSelector:
         self, lookup: Lookup, pick: Result, stored: Result, others: Sequence[StoredResult]
     ) -> None:
         _require_identifier(pick)
-        merged = self.exporter.merged_rows.get(lookup.key)
-        if merged and merged.other_library and not self.options.replace:
-            raise NoRow(
-                "other_library", f"kept the file's row for {merged.other_library}, which we did not time"
-            )
+        self._require_replaceable(lookup, stored)
         workspace = self.exporter.workspace(stored.problem)
         if pick is not stored and not beats_default(pick, stored, workspace.default_bytes):
             room = format_bytes(workspace.row_bytes)
             raise NoRow("workspace", f"nothing within {room} of workspace beats the tool's own default")
         self.exporter.check_row(lookup, pick.solution)
-        self._require_no_fault(lookup, pick.solution, others)
+        self._require_sound(lookup, pick.solution, stored, others)
+
+    def _require_replaceable(self, lookup: Lookup, stored: Result) -> None:
+        merged = self.exporter.merged_rows.get(lookup.key)
+        if merged is None or not merged.other_library or self.options.replace or lookup.key in self.removed:
+            return
+        if not (merged.solution and merged.solution.provider == ROCBLAS and rocblas_raced(stored)):
+            raise NoRow(
+                "other_library", f"kept the file's row for {merged.other_library}, which we did not time"
+            )
+
+    def _require_sound(
+        self, lookup: Lookup, solution: Solution, stored: Result, others: Sequence[StoredResult]
+    ) -> None:
+        """For every problem that the key serves."""
+        self._require_no_fault(lookup, solution, others)
         known = [stored.problem, lookup.plain_problem, *(other.problem for other in others)]
         if self.checks:
-            self.checks.require_runs_as_timed(stored.problem, pick.solution)
+            self.checks.require_runs_as_timed(stored.problem, solution)
             served = [*known, *self.exporter.also_served(lookup.plain_problem)]
-            self.checks.require_right(
-                stored, pick.solution, list({each.key: each for each in served}.values())
-            )
+            self.checks.require_right(stored, solution, list({each.key: each for each in served}.values()))
         elif not self.exporter.falls_back:
             _require_alike(stored.problem, known)
 
@@ -152,21 +228,23 @@ class RowSelector:
         kept = 0
         for key, row in self.exporter.merged_rows.items():
             if row.problem and row.solution and key not in self.rows and key not in self.removed:
-                self._review_merged_row(key, row.problem, row.solution)
-                kept += key not in self.removed
+                self._review_merged_row(key, row.problem, row.solution, row.other_library)
+                kept += key not in self.removed and row.solution.provider == LT
         if kept:
             unknown = "their output was not checked" if self.checks else "no GPU here could confirm them"
             self.warnings.append(f"of the file's rows for the Lt library, kept {kept:,}; {unknown}")
 
-    def _review_merged_row(self, key: str, problem: Problem, solution: Solution) -> None:
+    def _review_merged_row(self, key: str, problem: Problem, solution: Solution, other_library: str) -> None:
         if any(offers_any(result, [solution]) for result in self._withdrawn_by_key.get(key, ())):
             self._remove(key, "its result was withdrawn")
-        elif self.checks:
+        elif self.checks and not other_library:
             try:
                 # A file's row has no name to recognise, so the library can only say whether it fits.
                 with suppress(Untunable):
                     self.checks.needed_bytes(problem, solution)
             except Unfit as error:
+                if error.reason == "unavailable":  # there is no rocBLAS here to ask
+                    return
                 if not self.exporter.falls_back:
                     self._remove(key, str(error))
                     return
@@ -200,7 +278,7 @@ class RowSelector:
 
 
 def _lt_only(result: StoredResult) -> StoredResult:
-    """Other tools run only the Lt library's kernels, so another provider's must not affect an export."""
+    """Another provider's solution must not affect the choice among the Lt library's."""
     return result.model_copy(update={"best": None}) if result.best else result
 
 

@@ -24,6 +24,7 @@ from gemmtune.formats.exports.pytorch import (
     validators_for,
 )
 from gemmtune.formats.exports.pytorch_workspace import PytorchWorkspace
+from gemmtune.formats.exports.rocblas_rows import RocblasRows, is_rocblas_row
 from gemmtune.formats.exports.variants import with_epilogues, with_other_batch_strides, with_padded_columns
 from gemmtune.formats.readers.tunableop import (
     CONFIG_WORDS,
@@ -37,6 +38,7 @@ from gemmtune.formats.readers.tunableop import (
 from gemmtune.model import ITEM_BYTES, Problem, Result, Solution, Target
 from gemmtune.model.checks import with_other_scalars
 from gemmtune.model.dtypes import is_fp8
+from gemmtune.model.solution import LT
 from gemmtune.units import counted
 
 # The fields of a problem that may vary under one key.
@@ -80,8 +82,18 @@ class TunableOp:
         self.merged_rows = {key: _merged_row(row) for key, row in self._users_rows.items()}
 
         self._workspace = PytorchWorkspace(target, self._version, options)
+        self.rocblas: RocblasRows | None = None
+        if self._on_rocm:
+            rocblas_bytes = options.workspace_up_to(self._workspace.rocblas_bytes())
+            self.rocblas = RocblasRows(self._lookups, rocblas_bytes, self._validators["ROCBLAS_VERSION"])
 
     def lookups(self, problem: Problem) -> list[Lookup]:
+        lookups = self._lookups(problem)
+        if problem.a_type == "f64" and self._on_rocm and self._version < (2, 13):
+            raise NoRow("no_key", "PyTorch is not known to take hipBLASLt's f64 kernels before 2.13")
+        return lookups
+
+    def _lookups(self, problem: Problem) -> list[Lookup]:
         kind = self._kind(problem)
         op, params = self._op(kind, problem), self._params(kind, problem)
         not_in_key = (*_NOT_IN_KEY[kind], *_NEVER_IN_KEY)
@@ -110,7 +122,8 @@ class TunableOp:
             raise NoRow("unfit", "PyTorch passes on a leading dimension so large that kernels refuse it")
 
     def warnings(self, rows: Mapping[str, Result]) -> list[str]:
-        return [*self._warnings, *self._workspace.warnings(pick.solution for pick in rows.values())]
+        lt_solutions = (pick.solution for pick in rows.values() if not is_rocblas_row(pick))
+        return [*self._warnings, *self._workspace.warnings(lt_solutions)]
 
     def render(self, rows: Mapping[str, Result], removed: Collection[str]) -> str:
         choices = {key: _choice(row.solution, row.time_ms) for key, row in self._users_rows.items()}
@@ -145,8 +158,6 @@ class TunableOp:
             raise NoRow("no_key", "before 2.8 PyTorch does not tell TF32 from f32")
         if problem.compute_type == "tf32" and not self._has_tf32:
             raise NoRow("unfit", "this GPU runs TF32 with f32 kernels, which TunableOp refuses for it")
-        if problem.a_type == "f64" and self._on_rocm and self._version < (2, 13):
-            raise NoRow("no_key", "PyTorch is not known to take hipBLASLt's f64 kernels before 2.13")
         if is_fp8(problem.a_type):
             if not self._on_rocm or self._version < (2, 4):
                 raise NoRow("no_key", "this PyTorch takes no kernels for scaled GEMMs")
@@ -178,6 +189,8 @@ class TunableOp:
         return params
 
     def _solution_name(self, result: Result) -> str:
+        if is_rocblas_row(result):
+            return f"Gemm_Rocblas_{result.solution.index}"
         if config := result.solution.config:
             numbers = (f"{word}_{getattr(config, field)}" for word, field in CONFIG_WORDS.items())
             return "_".join(["Gemm_Cublaslt", *numbers])
@@ -218,7 +231,8 @@ def _merged_row(row: Row) -> MergedRow:
     name = row.solution or ""
     with suppress(ValueError):
         if solution := parse_solution(name):
-            return MergedRow(parse_problem(row.op, row.params), solution)
+            other_library = "" if solution.provider == LT else name
+            return MergedRow(parse_problem(row.op, row.params), solution, other_library)
     # `Default` is what PyTorch would run without a row, so we may replace it.
     return MergedRow(other_library="" if name == "Default" else name)
 

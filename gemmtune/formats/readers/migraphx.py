@@ -11,6 +11,7 @@ from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.parsed import Located, ParsedGemm, parse_or_skip
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
+from gemmtune.model.solution import LT, ROCBLAS
 from gemmtune.model.value import BigCount
 
 TYPE_NAMES: dict[DType, str] = {
@@ -86,6 +87,12 @@ def parse_key(key: dict[str, Any]) -> Problem:
     return _fold_batch(problem) if name == "rocblas" else problem
 
 
+def parse_solution(key: dict[str, Any], value: object) -> Solution | None:
+    """None for another kind of entry, and for 0, which means no choice here."""
+    provider = {"hipblaslt": LT, "rocblas": ROCBLAS}.get(str(key.get("name")))
+    return Solution(provider=provider, index=value) if provider and isinstance(value, int) and value else None
+
+
 def read_cache(document: object) -> Iterator[Located]:
     pairs = ((device, pair) for device, pairs in sections(document) for pair in pairs)
     for number, (device, (key, solution)) in enumerate(pairs, start=1):
@@ -100,10 +107,10 @@ def _is_pair(item: object) -> bool:
 def _read_pair(device: dict[str, Any] | None, key: dict[str, Any], solution: object) -> list[ParsedGemm]:
     problem = parse_key(key)
     winner = None
-    if key["name"] == "hipblaslt" and isinstance(solution, int) and solution:  # 0 is "no choice" here
+    if chosen := parse_solution(key, solution):
         gpu = _Device.model_validate(device or {})
         origin = Origin("hipblaslt", gpu.gfx_name, gpu.cu_count, gpu.device_name)
-        winner = Winner(problem, Solution(index=solution), origin)
+        winner = Winner(problem, chosen, origin)
     return [ParsedGemm("MIGraphX problem cache", problem, winner=winner)]
 
 

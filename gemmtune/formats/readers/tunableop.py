@@ -13,6 +13,7 @@ from gemmtune.formats.readers.fields import build_problem
 from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Config, DType, Problem, Solution
+from gemmtune.model.solution import ROCBLAS
 
 TYPE_NAMES: dict[DType, str] = {
     "f64": "double",
@@ -47,6 +48,7 @@ _PARAMS = re.compile(
 )
 _TYPE_NAME = re.compile(r"Float[48]_[^_]+(?:_x2)?|[^_]+")
 _HIPBLASLT_SOLUTION = re.compile(r"Gemm_Hipblaslt_(?:[NT]{2}_)?(-?\d{1,10})")
+_ROCBLAS_SOLUTION = re.compile(r"Gemm_Rocblas_(-?\d{1,10})")
 _CUBLASLT_SOLUTION = re.compile(r"Gemm_Cublaslt(?:_[a-z]+_-?\d{1,10}){1,9}")
 # PyTorch writes commas; the others are what a spreadsheet makes of them.
 _DELIMITER = re.compile(r"[,;\t]")
@@ -101,7 +103,9 @@ def parse_problem(op: str, params: str) -> Problem:
 
 
 def parse_solution(name: str) -> Solution | None:
-    """None for `Default`, and for a rocBLAS index, which means nothing to an Lt library."""
+    """None for `Default`, and for a name that we do not know."""
+    if (match := _ROCBLAS_SOLUTION.fullmatch(name)) and abs(int(match[1])) < 2**31:
+        return Solution(provider=ROCBLAS, index=int(match[1]))
     if match := _HIPBLASLT_SOLUTION.fullmatch(name):
         return Solution(index=int(match[1]))
     if _CUBLASLT_SOLUTION.fullmatch(name):
