@@ -66,7 +66,7 @@ def _why_blocked(settings: Settings, devices: Sequence[DeviceProviders]) -> str 
     reasons = {device.why_lacking(settings) for device in devices}
     if not reasons or None in reasons:
         return None
-    return f"no live worker can do it: {'; '.join(sorted(filter(None, reasons)))}"
+    return f"no live worker can do it{'; on one,' if len(reasons) > 1 else ':'} {min(filter(None, reasons))}"
 
 
 def _parse_job(row: Row, blocked: str | None) -> Job:

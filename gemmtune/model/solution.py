@@ -53,8 +53,9 @@ class Solution(Value):
 
         hipBLASLt can list one kernel under several indices, so a name counts before an index.
         """
-        within_provider = self.config or self.name or self.index
-        return within_provider if self.provider == LT else (self.provider, within_provider)
+        if self.provider == LT:
+            return self.config or self.name or self.index
+        return self.provider, self.name or self.config or self.index
 
     def matches(self, other: "Solution") -> bool:
         """Whether both are the same kernel, also where one is from a file that has an index and no name.

@@ -1,12 +1,11 @@
 """What a retune carries over from an old target, and handing that to the workers of a new one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from more_itertools import chunked, peekable
 
-from gemmtune.errors import GemmtuneError, NotFound, QueueFull, Refused
+from gemmtune.errors import GemmtuneError, NotFound, QueueFull
 from gemmtune.model import Demand, Job, Settings, StoredResult, Target, TargetSummary
 from gemmtune.model.providers import DeviceProviders, misses_a_provider
 from gemmtune.model.schedule import Effort
@@ -34,13 +33,25 @@ def choose_old_results(
     try:
         old_target = _choose_old_target(stored, list(here), name)
     except GemmtuneError:
-        with suppress(NotFound, Refused):
-            own = match_target([each.target for each in stored if each.results], name)
-            results = _old_results(store, own, label) if own in here else ()
-            if outdated := [each for each in results if misses_a_provider(each, settings, here[own])]:
-                return own, iter(outdated)
-        raise
-    return old_target, _old_results(store, old_target, label)
+        if (own := _own_target(stored, here, name)) is None:
+            raise
+    else:
+        return old_target, _old_results(store, old_target, label)
+    results = _old_results(store, own, label)
+    if outdated := peekable(each for each in results if misses_a_provider(each, settings, here[own])):
+        return own, outdated
+    no_other = "" if name else "no other target has results here, and "
+    raise GemmtuneError(
+        f"{no_other}no result of {own.id} misses a provider, so there is nothing to carry over"
+    )
+
+
+def _own_target(stored: Sequence[TargetSummary], here: Container[Target], name: str | None) -> Target | None:
+    try:
+        named = match_target([summary.target for summary in stored if summary.results], name)
+    except GemmtuneError:
+        return None
+    return named if named in here else None
 
 
 def _choose_old_target(stored: Sequence[TargetSummary], here: Sequence[Target], name: str | None) -> Target:

@@ -88,6 +88,12 @@ def show_result(result_id: str, request: Request, service: Served) -> Response:
     return html_page(request, "result.html", result=result, history=history)
 
 
+@router.get("/results/{result_id}/json")
+def show_json(result_id: str, service: Served) -> Response:
+    """A link cannot declare features, so the API's route would leave out another provider's winner."""
+    return Response(service.database.results.get(result_id).model_dump_json(), media_type="application/json")
+
+
 def _layer_choices(families: set[str]) -> Choices:
     def with_sizes_as_numbers(family: str) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(10), family)

@@ -17,7 +17,8 @@ def test_the_pages_and_the_report_show_the_gain_and_the_provider_of_the_best(sit
     listed = text_of(site.get("/results", params={"target": MI300X.id}))
     assert ("2.50x" in listed, f"triton {TILED}" in listed, "default kept" in listed) == (True, True, False)
     assert "2.50x over the library's default, with triton" in text_of(site.get(f"/results/{stored.id}"))
-    assert "40.0 triton 20.0 2.00x" in text_of(site.get("/compare?first=h100&second=mi300x"))
+    assert "40.0 20.0 triton 2.00x" in text_of(site.get("/compare?first=h100&second=mi300x"))
+    assert site.get(f"/results/{stored.id}/json").json()["best"]["time_us"] == 20
     [chapter] = collect_chapters(database, MI300X, limit=9, with_evidence=1, label="head")
     assert (chapter.summary.faster, chapter.summary.weighted_speedup) == (1, 2.5)
     assert "triton 3.6.0" in render_report([chapter])

@@ -48,7 +48,7 @@ def test_a_retune_redoes_the_targets_own_results_that_miss_a_provider(store, oth
     Retune(store, [tuner], Effort(Settings()), name).run.execute()
 
     assert tuner.problems == [layer(1)]
-    with pytest.raises(GemmtuneError):
+    with pytest.raises(GemmtuneError, match="misses a provider, so there is nothing to carry over"):
         Retune(store, [tuner], Effort(Settings()), name)
 
 
