@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from gemmtune.model import Demand, Guess, Job, JobItem, Target
-from gemmtune.model.schedule import Effort
 from gemmtune.model.compatibility import is_understood
+from gemmtune.model.schedule import Effort
 from gemmtune.model.store import JobStore, Store
 from gemmtune.worker.outages import OUTAGE_S, retry_during_outage
 

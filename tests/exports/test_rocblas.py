@@ -130,9 +130,9 @@ def test_a_solution_that_is_quarantined_for_another_problem_of_the_key_gets_no_r
 
 def test_the_files_rocblas_row_gives_way_only_to_a_search_that_raced_rocblas():
     theirs = f"{KEY},Gemm_Rocblas_-60,0.1"
-    assert tunableop(won(), merge=theirs)[0] == [theirs]
-    assert tunableop(won(is_default=True, providers=RACED), merge=theirs)[0] == [theirs]
-    assert tunableop(won(providers=RACED), merge=theirs)[0] == [LT_ROW]
+    assert tunableop(won(LAYER), merge=theirs)[0] == [theirs]
+    assert tunableop(won(LAYER, is_default=True, providers=RACED), merge=theirs)[0] == [theirs]
+    assert tunableop(won(LAYER, providers=RACED), merge=theirs)[0] == [LT_ROW]
     assert tunableop(rocblas_won(), merge=theirs)[0] == [ROCBLAS_ROW]
 
 

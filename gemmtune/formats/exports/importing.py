@@ -10,6 +10,7 @@ from gemmtune.formats.exports.jsonl import Loss, holds_records, parse_records
 from gemmtune.formats.readers import OWN_FILES, Limits, ReadOptions, Unreadable, read_within
 from gemmtune.formats.readers.text import read_lines
 from gemmtune.model import Guess, StoredResult, Value
+from gemmtune.model.compatibility import is_understood
 from gemmtune.model.store import Store
 from gemmtune.units import counted
 
@@ -62,7 +63,8 @@ def import_file(
             f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt, rocBLAS or cuBLASLt "
             "winner to import; give it to `gemmtune tune` instead"
         )
-    guesses = workload.guesses
+    # A service of release 0.1 would refuse the whole file over a guess for rocBLAS.
+    guesses = [guess for guess in workload.guesses if is_understood(guess, store.features)]
     notes = workload.report()
     if without := len(workload.demands) - len({guess.problem.key for guess in guesses}):
         notes.append(f"{counted(without, 'problem')} had no hipBLASLt, rocBLAS or cuBLASLt winner")
