@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
+from itertools import takewhile
 
 from gemmtune.errors import LibraryError, Untunable
 from gemmtune.model import Matrix, Problem
@@ -26,6 +27,7 @@ _KINDS = {
 _BY_INDEX, _NO_FLAGS = 1, 0
 _SIZE_INCREASED, _SIZE_UNCHANGED = 9, 10  # how a size query succeeds
 _INT32_MAX = 2**31 - 1
+_MOST_SOLUTIONS = 20_000  # several times what any release has for one kind of GEMM
 
 
 def require_expressible(problem: Problem) -> None:
@@ -84,19 +86,22 @@ class Gemm:
     def list_indices(self, workspace_bytes: int, allow_atomics: bool) -> list[int]:
         """The solutions that rocBLAS finds able to compute the problem, on these terms."""
         self._use_placeholders()
-        handle, count = self._handles.take(), c_int()
-        name, question = f"{self._name}_get_solutions", (handle.pointer, *self._arguments, _NO_FLAGS)
+        # Asking for the count first would take as long again. No listed index is 0, so zeros mark the end.
+        indices, room = (c_int * _MOST_SOLUTIONS)(), c_int(_MOST_SOLUTIONS)
+        handle, name = self._handles.take(), f"{self._name}_get_solutions"
         try:
             handle.configure(PLACEHOLDER, workspace_bytes, allow_atomics)
-            self._bindings.call(name, *question, None, byref(count))
-            indices = (c_int * count.value)()
-            self._bindings.call(name, *question, indices, byref(count))
+            self._bindings.call(name, handle.pointer, *self._arguments, _NO_FLAGS, indices, byref(room))
         finally:
             self._handles.give_back(handle)
-        return list(indices[: count.value])
+        return list(takewhile(bool, indices))
+
+    @property
+    def reports_workspace(self) -> bool:
+        """For other types, rocBLAS says that every solution needs none."""
+        return self._problem.a_type in ("f16", "bf16") and self._problem.compute_type == "f32"
 
     def reported_bytes(self, index: int, allow_atomics: bool) -> int:
-        """The workspace that a solution wants. Except for 16-bit inputs with f32 sums, rocBLAS says 0."""
         self._use_placeholders()
         handle, size = self._handles.take(), c_size_t()
         try:

@@ -111,9 +111,10 @@ class RocblasPlan:
 
     def _needed_bytes(self, index: int, limit_bytes: int, allow_atomics: bool) -> int:
         # Offered less than it wants, the default picks another kernel, and Stream-K another schedule.
-        if reported_bytes := self._gemm.reported_bytes(index, allow_atomics):
+        reported_bytes = self._gemm.reported_bytes(index, allow_atomics)
+        if reported_bytes or self._gemm.reports_workspace:
             return min(reported_bytes, limit_bytes)
-        # A report of 0 may be false. Then find the least power of two with which the solution is listed.
+        # Find the least power of two with which the solution is listed.
         wanted = self._listed(limit_bytes, False) if index == DEFAULT_INDEX else {index}
         if wanted <= self._listed(0, allow_atomics):
             return 0
