@@ -127,15 +127,19 @@ class Simulated:
                 along_k[8:16] = along_k[7]
         if self.fault == "reverses the end of B":
             b[-4:] = b[-4:][::-1].copy()
-        weights = np.ones(k)
         dropped = {"first term": 0, "last term": -1, "middle term": k // 2, "last 32 terms": slice(-32, None)}
         if self.fault.startswith("drops"):
-            weights[dropped[self.fault.split(maxsplit=2)[2]]] = 0
-        weights[-1] += self.fault == "counts the last term twice"
-        a, places, splits = a * weights, np.arange(k), max(self.splits, 1)
+            a[:, dropped[self.fault.split(maxsplit=2)[2]]] = 0
+        if self.fault == "counts the last term twice":
+            a[:, -1] *= 2
+        if not self.splits:
+            yield self._sum(a, b)
+            return
+        places, splits = np.arange(k), self.splits
         split_of = places // 32 % splits if self.interleaved else places * splits // k
         for split in np.random.default_rng(0).permutation(splits):
-            yield self._sum(a[:, split_of == split], b[split_of == split])
+            terms = np.flatnonzero(split_of == split)
+            yield self._sum(_rows(a.T, terms).T, _rows(b, terms))
 
     def _sum(self, a, b):
         if self.truncates:
@@ -174,6 +178,11 @@ def _view(pointer, matrix):
     memory = memoryview((ctypes.c_char * matrix.span_bytes).from_address(pointer))
     strides = (dtype.itemsize, matrix.ld * dtype.itemsize)
     return np.ndarray((matrix.rows, matrix.cols), dtype, memory, strides=strides)
+
+
+def _rows(matrix, chosen):
+    """Like `matrix[chosen]`, which is several times slower where rows are short or not contiguous."""
+    return matrix.take(chosen, axis=0) if matrix.flags.c_contiguous else matrix.T.take(chosen, axis=1).T
 
 
 def _rounded(values, dtype):
