@@ -56,9 +56,13 @@ class Buffers:
 
     def launch(self, kernel: Kernel, copy: int, workspace_bytes: int, *, in_place: bool = False) -> None:
         """With `in_place`, D is passed as C even if the problem has a C of its own."""
-        a, b, c, d = self._arguments[SPARE if copy == SPARE else copy % self.copies]
+        a, b, c, d = self.matrices(copy)
         workspace = self.regions["workspace"].pointer
         kernel.launch(a, b, d if in_place else c, d, workspace, workspace_bytes, self._stream)
+
+    def matrices(self, copy: int) -> tuple[int, int, int, int]:
+        """A, B, C and D, for `Kernel.launch`."""
+        return self._arguments[SPARE if copy == SPARE else copy % self.copies]
 
     def vectors(self) -> dict[str, int]:
         """For `Plan.set_vectors`."""

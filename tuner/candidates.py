@@ -30,6 +30,7 @@ class Candidates:
         self.rejections: dict[Solution, Rejection] = {}
         self.best_us: float | None = None
         self.allow_lossy = False
+        self.is_spaced = False  # how `time_us` takes its samples
         self.restarts = 0
         self.checking_s = 0.0
 
@@ -75,7 +76,8 @@ class Candidates:
     def time_us(self, solution: Solution) -> float | None:
         if solution in self.rejections:
             return None
-        return self._attempt(solution, lambda: self._runner.time_us(solution))
+        sample = self._runner.spaced_time_us if self.is_spaced else self._runner.time_us
+        return self._attempt(solution, lambda: sample(solution))
 
     def times_under_load_us(
         self, order: Sequence[Solution], warm_up_s: float, *, suspect: Solution
@@ -92,6 +94,10 @@ class Candidates:
             self.checking_s += budget.elapsed_s - began_s
             budget.refund(budget.spent_s - spent_before_s, beyond_s=_CHECK_SHARE * budget.limit_s)
         return None if solution in self.rejections else done
+
+    def count_as_checked(self, solution: Solution) -> None:
+        """For one that an earlier search has checked."""
+        self._checks[solution, True] = Checked(solution, 0, 0)
 
     def sample_s(self, time_us: float) -> float:
         """About how long it takes to get one sample of a kernel that runs for `time_us`."""

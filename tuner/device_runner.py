@@ -1,23 +1,27 @@
 """The Runner on a real device, in the process that owns it."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import deepcopy
 from functools import cached_property
 
 from gemmtune.errors import LibraryError, OutOfMemory, Unfit, Untunable
 from gemmtune.model import Problem, Solution
 from gemmtune.model.checks import with_other_scalars
 from gemmtune.model.solution import LT
-from gemmtune.tuner.backends.protocols import Kernel, Plan
+from gemmtune.tuner.backends.protocols import Kernel, KernelWithState, Plan
 from gemmtune.tuner.buffers import Buffers
 from gemmtune.tuner.check_inputs import scalars_for_checking
 from gemmtune.tuner.checking import Checker
 from gemmtune.tuner.confirmation import as_timed, within
 from gemmtune.tuner.providers import Providers
 from gemmtune.tuner.pytorch_race import PYTORCH
+from gemmtune.tuner.repeatability import require_same_bits
 from gemmtune.tuner.runner import Checked, Rejected, Screened
 from gemmtune.tuner.space import Space
 from gemmtune.tuner.timing import Stopwatch, Timer
+from gemmtune.units import counted
 
 
 class DeviceRunner:
@@ -40,6 +44,7 @@ class DeviceRunner:
             self._resources = stack.pop_all()
         self._inputs_are_random = True
         self._finalists: dict[Solution, Kernel] = {}
+        self._proposed: list[Solution] = []  # by the providers that compile
 
     def default(self, workspace_bytes: int) -> Solution:
         return self._plans[LT].default(workspace_bytes).solution
@@ -48,12 +53,31 @@ class DeviceRunner:
         own_hints = [hint for hint in hints if hint.provider == LT]
         return self._plans[LT].space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
 
+    def space_of(self, provider: str, hints: Sequence[Solution], exhaustive: bool) -> Space | None:
+        own_hints = [hint for hint in hints if hint.provider == provider]
+        try:
+            space = self._plan(provider).space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
+        except (Unfit, Untunable):
+            return None
+        proposals = iter(deepcopy(space).propose, None)
+        if (first := next(proposals, None)) is None:
+            return None
+        if self._providers.compiles(provider):
+            self._proposed += [first, *proposals]
+            self._providers.compile(self._proposed)
+        return space
+
+    def await_compilers(self) -> str | None:
+        wait(self._providers.compile(self._proposed))
+        faults = list(filter(None, map(self._providers.compile_fault, self._proposed)))
+        return f"{counted(len(faults), 'kernel')} could not be compiled: {faults[0]}" if faults else None
+
     def screen(
         self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None = None
     ) -> Screened:
         self._restore_random_inputs()
         with self._rejecting():
-            plan = self._plan(solution)
+            plan = self._plan_ready_for(solution)
             if limit_bytes is None:
                 kernel = plan.rebuild(solution, self._workspace_bytes)
             else:
@@ -67,6 +91,11 @@ class DeviceRunner:
         with self._rejecting():
             return self._timer.sample_us(self._finalist(solution))
 
+    def spaced_time_us(self, solution: Solution) -> float:
+        self._restore_random_inputs()
+        with self._rejecting():
+            return self._timer.spaced_sample_us(self._finalist(solution))
+
     def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
         self._restore_random_inputs()
         with self._rejecting():
@@ -75,7 +104,7 @@ class DeviceRunner:
     def check(self, solution: Solution, other_scalars: bool = False) -> Checked:
         self._inputs_are_random = False  # the checker writes its own patterns over them
         with self._rejecting():
-            plan, kernel = self._plan(solution), self._finalist(solution)
+            plan, kernel = self._plan(solution.provider), self._finalist(solution)
             try:
                 checked = self._checker.check(plan, kernel, kernel.solution.workspace_bytes)
             except (Rejected, LibraryError):
@@ -85,6 +114,9 @@ class DeviceRunner:
                 checked = self._checker.check(plan, kernel, self._workspace_bytes)
             for variant in with_other_scalars(self._problem) if other_scalars else ():
                 self._check_variant(variant, checked.solution)
+            if isinstance(kernel, KernelWithState):
+                self._restore_random_inputs()
+                require_same_bits(self._stopwatch.runtime, self._buffers, kernel)
             return checked
 
     def close(self) -> None:
@@ -101,11 +133,16 @@ class DeviceRunner:
             kernel = plan.rebuild(solution, solution.workspace_bytes)
             self._checker.check_variant(variant, plan, kernel, solution.workspace_bytes)
 
-    def _plan(self, solution: Solution) -> Plan:
-        if solution.provider not in self._plans:
-            plan = self._plans[solution.provider] = self._new_plan(solution.provider)
+    def _plan(self, provider: str) -> Plan:
+        if provider not in self._plans:
+            plan = self._plans[provider] = self._new_plan(provider)
             plan.set_vectors(self._buffers.vectors())
-        return self._plans[solution.provider]
+        return self._plans[provider]
+
+    def _plan_ready_for(self, solution: Solution) -> Plan:
+        """A child that has just taken over, or that only checks, has compiled nothing yet."""
+        wait(self._providers.compile([solution], urgent=True))
+        return self._plan(solution.provider)
 
     def _new_plan(self, provider: str) -> Plan:
         if provider != PYTORCH:
@@ -116,7 +153,7 @@ class DeviceRunner:
 
     def _finalist(self, solution: Solution) -> Kernel:
         if solution not in self._finalists:
-            plan = self._plan(solution)
+            plan = self._plan_ready_for(solution)
             self._finalists[solution] = as_timed(
                 plan, plan.rebuild(solution, self._workspace_bytes), solution
             )

@@ -1,5 +1,6 @@
 """The parent's side of the child process: calls with a deadline, and a Runner that survives a crash."""
 
+import logging
 import os
 import re
 import signal
@@ -21,12 +22,14 @@ from gemmtune.tuner.space import Space
 
 # Loading a library or its kernel index from a cold network disk can take minutes.
 _SETUP_TIMEOUT_S = 300.0
+_COMPILING_TIMEOUT_S = 1800.0  # an exhaustive search has hundreds of kernels, and may have one core
 # The child does not inherit these. With an override file, its picks would be timed as the library's default.
 # With logging, launches would be slower and the user's log would fill up with the tuner's calls.
 # Under TunableOp or `gemmtune run`, PyTorch's call in the race would not be its own.
 _WITHHELD_VARIABLES = re.compile(
     r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG|PYTORCH_TUNABLEOP)_.*|TENSILE_DB|GEMMTUNE_RUN"
 )
+_log = logging.getLogger("gemmtune.tuner")
 
 
 class ChildLost(Exception):
@@ -168,6 +171,19 @@ class IsolatedRunner:
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
         return cast(Space, self._call_or_give_up("space", hints, exhaustive))
 
+    def space_of(self, provider: str, hints: Sequence[Solution], exhaustive: bool) -> Space | None:
+        try:
+            return cast(Space, self._call_or_reject("space_of", provider, hints, exhaustive, timeout_s=_SETUP_TIMEOUT_S))
+        except Rejected as rejected:  # the other providers still race
+            _log.warning("%s takes no part for %s: %s", provider, self._problem, rejected.detail)
+            return None
+
+    def await_compilers(self) -> str | None:
+        try:
+            return cast(str | None, self._call_or_reject("await_compilers", timeout_s=_COMPILING_TIMEOUT_S))
+        except Rejected as rejected:
+            return f"Compiling did not end: {rejected.detail}."
+
     def screen(
         self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
     ) -> Screened:
@@ -179,6 +195,9 @@ class IsolatedRunner:
 
     def time_us(self, solution: Solution) -> float:
         return cast(float, self._call_or_reject("time_us", solution, timeout_s=self._deadlines.timing_s))
+
+    def spaced_time_us(self, solution: Solution) -> float:
+        return float(self._call_or_reject("spaced_time_us", solution, timeout_s=self._deadlines.timing_s))
 
     def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
         timeout_s = self._deadlines.timing_s

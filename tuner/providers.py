@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Backend, Problem, ProviderBuild, Solution
-from gemmtune.model.solution import LT, ROCBLAS
+from gemmtune.model.solution import LT, REPACK, ROCBLAS, TRITON
 from gemmtune.tuner import rocblas
 from gemmtune.tuner.backends.protocols import CompilingProvider, Library, OtherProvider, Plan, Runtime, on_device
 from gemmtune.tuner.devices import Device, open_library
+from gemmtune.tuner.generated.provider import TritonProvider
+from gemmtune.tuner.repack.provider import RepackProvider
 
 DISABLING_VARIABLE = "GEMMTUNE_DISABLED_PROVIDERS"
 
@@ -31,6 +33,8 @@ class Availability(NamedTuple):
 
 # All are opened together, because nothing can be opened later during a graph capture. So it must be quick.
 PROVIDERS: dict[str, Source] = {
+    TRITON: Source(("hipblaslt", "cublaslt"), TritonProvider),
+    REPACK: Source(("hipblaslt", "cublaslt"), RepackProvider),
     ROCBLAS: Source(("hipblaslt",), rocblas.open_provider),
 }
 

@@ -61,8 +61,19 @@ class Runner(Protocol):
     def time_us(self, solution: Solution) -> float:
         """One precise sample. Comparable with other samples, not with screening."""
 
+    def spaced_time_us(self, solution: Solution) -> float:
+        """The same with a small kernel that writes B before each launch. That kernel's time is taken off."""
+
     def times_under_load_us(self, order: Sequence[Solution], warm_up_s: float) -> list[float]:
         """A sample for each, taken with no pause on a device that has been kept busy for `warm_up_s`."""
 
     def check(self, solution: Solution, other_scalars: bool) -> Checked:
         """Compare the whole output with a reference; with `other_scalars`, for other alphas and betas too."""
+
+
+class RunnerWithProviders(Runner, Protocol):
+    def space_of(self, provider: str, hints: Sequence[Solution], exhaustive: bool) -> Space | None:
+        """None if it has no candidate. Those that need compiling are compiled from now on."""
+
+    def await_compilers(self) -> str | None:
+        """Returns a note for the user if a kernel could not be compiled."""

@@ -26,13 +26,13 @@ def has_time_to_screen(candidates: Candidates) -> bool:
     return early and budget.left_s > _RESERVED_SAMPLES * candidates.sample_s(candidates.best_us)
 
 
-def screen_space(candidates: Candidates, space: Space, *, exhaustive: bool) -> str | None:
-    """Returns a note for the user if the search was cut short."""
+def screen_space(candidates: Candidates, space: Space, *, exhaustive: bool, timed_before: int = 0) -> str | None:
+    """Returns a note for the user if the search was cut short. `timed_before` were another provider's."""
     budget = candidates.budget
     last_gain_s, last_best_us = 0.0, candidates.best_us
     while True:
         still_gaining = budget.spent_s - last_gain_s <= _RECENT_SHARE * budget.limit_s
-        too_few = len(candidates.screened_us) < _FEWEST_TIMED
+        too_few = len(candidates.screened_us) - timed_before < _FEWEST_TIMED
         has_time = has_time_to_screen(candidates)
         if not too_few and not (
             has_time and (still_gaining or budget.spent_s <= _USUAL_SHARE * budget.limit_s)

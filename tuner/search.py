@@ -15,7 +15,7 @@ from random import Random
 from statistics import median
 
 from gemmtune.errors import Untunable, WrongIncumbent
-from gemmtune.model import SMALL_WORKSPACE_BYTES, Choice, Problem, Result, Settings, Solution, Target, Timing
+from gemmtune.model import SMALL_WORKSPACE_BYTES, Choice, Problem, Rejection, Result, Settings, Solution, Target, Timing
 from gemmtune.model.checks import CHECK_VERSION
 from gemmtune.model.result import NOISY_SPREAD
 from gemmtune.model.solution import LT
@@ -163,9 +163,6 @@ class Search:
             for solution, samples in candidates.samples_us.items()
             if solution not in candidates.rejections
         )
-        # Unsupported proposals are routine, so they are not kept. Faults go first, as the list is cut short.
-        rejections = [each for each in candidates.rejections.values() if each.reason != "unsupported"]
-        rejections.sort(key=lambda rejection: rejection.reason in ("lossy_reduction", "workspace"))
         return Result(
             problem=self._problem,
             target=self._target,
@@ -179,10 +176,17 @@ class Search:
             runners_up=tuple(sorted(finalists, key=lambda timing: timing.time_us)),
             default_solution=default,
             screened_us=_quantiles(sorted(candidates.screened_us.values())),
-            rejections=tuple(rejections[:_REJECTIONS_KEPT]),
+            rejections=worth_keeping(candidates.rejections.values()),
             notes=tuple(notes),
             settings=self._settings,
         )
+
+
+def worth_keeping(rejections: Iterable[Rejection]) -> tuple[Rejection, ...]:
+    """Unsupported proposals are routine, so they are not kept. Faults go first, as the list is cut short."""
+    kept = [each for each in rejections if each.reason != "unsupported"]
+    kept.sort(key=lambda rejection: rejection.reason in ("lossy_reduction", "workspace"))
+    return tuple(kept[:_REJECTIONS_KEPT])
 
 
 def _first_that_fits(solutions: Sequence[Solution], limit_bytes: int) -> list[Solution]:

@@ -3,10 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from itertools import count, cycle, islice, pairwise
+from statistics import median
 
 from gemmtune.model import Solution
-from gemmtune.tuner.backends.protocols import Kernel, Runtime
+from gemmtune.tuner.backends.protocols import Block, Kernel, Runtime
 from gemmtune.tuner.buffers import SPARE, Buffers
 
 # A lead-in is a graph of untimed launches, replayed just before a reading. It keeps the device busy while the
@@ -19,6 +21,7 @@ _REPLAY_COST_US = 20  # the most that starting a graph on an idle device adds to
 _LONG_LAUNCH_US = 1000  # from this length on, that cost does not matter, so there is no lead-in
 _LEAST_LOADING_US = 1000  # a first launch that kept the host this long has loaded code, and is repeated
 _HOPELESS_RATIO = 1.3  # of the best time; screening stops at once for a slower kernel
+_MOST_SPACER_BYTES, _SPACER_READINGS = 1 << 20, 5
 _TICK_US = 0.001
 
 
@@ -67,7 +70,7 @@ class Timer:
         self._launch_us = 0.0
         self._lead_in: int | None = None
         self._last_once: int | None = None
-        self._graphs: dict[Solution, int] = {}
+        self._graphs: dict[tuple[Solution | None, bool], int] = {}  # by whether they are spaced, too
 
     def screen(self, kernel: Kernel, best_us: float | None) -> tuple[float, float]:
         """A rough time in microseconds, and the seconds that it took to load the kernel."""
@@ -78,6 +81,10 @@ class Timer:
 
     def sample_us(self, kernel: Kernel) -> float:
         return self._replay_us(self._sample_graph(kernel), lead_in=True) / self._sample_calls()
+
+    def spaced_sample_us(self, kernel: Kernel) -> float:
+        graph = self._sample_graph(kernel, spaced=True)
+        return max(_TICK_US, (self._replay_us(graph, lead_in=True) - self._spacers_us) / self._sample_calls())
 
     def samples_under_load_us(self, kernels: Sequence[Kernel], warm_up_s: float) -> list[float]:
         """All replays are queued before any is waited for, so that the device never rests."""
@@ -120,14 +127,39 @@ class Timer:
             self._lead_in = self._capture(kernel, [SPARE] * calls)
             self._launch_us = self._once_us(kernel, calls, lead_in=True)
 
-    def _sample_graph(self, kernel: Kernel) -> int:
+    @cached_property
+    def _spacer(self) -> Callable[[], None]:
+        """It stands for the norm or activation that writes a layer's input, and copies B onto itself."""
+        b = self._buffers.regions["b"]
+        size_bytes = min(b.size_bytes, _MOST_SPACER_BYTES)
+        block = Block(size_bytes, 1, size_bytes, size_bytes, size_bytes, 1)
+        return partial(self._runtime.copier([block], starts_early=False), [(b.pointer, b.pointer)], self._stream)
+
+    @cached_property
+    def _spacers_us(self) -> float:
+        graph = self._graphs[None, True] = self._capture_spaced(None)
+        return median(self._replay_us(graph, lead_in=True) for _ in range(_SPACER_READINGS))
+
+    def _capture_spaced(self, kernel: Kernel | None) -> int:
+        spacer = self._spacer
+
+        def work() -> None:
+            for copy in range(self._sample_calls()):
+                spacer()
+                if kernel:
+                    self._launch(kernel, [copy])
+
+        return self._runtime.capture(self._stream, work)
+
+    def _sample_graph(self, kernel: Kernel, *, spaced: bool = False) -> int:
         if not self._launch_us:
             self.screen(kernel, None)
-        if kernel.solution not in self._graphs:
+        if (key := (kernel.solution, spaced)) not in self._graphs:
             if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
                 self._launch(kernel, [SPARE])
-            self._graphs[kernel.solution] = self._capture(kernel, range(self._sample_calls()))
-        return self._graphs[kernel.solution]
+            calls = range(self._sample_calls())
+            self._graphs[key] = self._capture_spaced(kernel) if spaced else self._capture(kernel, calls)
+        return self._graphs[key]
 
     def _sample_calls(self) -> int:
         """Go through all copies of A equally often, so that each replay finds them out of the cache."""

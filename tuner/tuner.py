@@ -16,6 +16,7 @@ from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.isolation import ChildLost, IsolatedRunner, Supervisor
+from gemmtune.tuner.other_search import OtherSearch
 from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.search import Search
@@ -46,17 +47,18 @@ class Tuner:
         if problem.is_empty:
             raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
         settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
+        builds = tuple(each for each in self.availability.builds if settings.wants(each.name))
         with self._supervisor.for_one_problem():
             pytorch_version = self._load_pytorch()
             budget = Budget(None if settings.exhaustive else settings.budget_s, time.monotonic)
             deadlines = Deadlines(problem, self.target, budget.limit_s, self._hang_timeout_s)
             runner = IsolatedRunner(self._supervisor, problem, settings.workspace_on(self.target), deadlines)
             deadlines.require_feasible()
+            others = OtherSearch(runner, [each.name for each in builds], settings, guidance, Random())
             search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
-            result = search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
+            result = others.improve(search.run(guidance.hints, guidance.incumbent, guidance.alternatives))
             if pytorch_version:
                 result = self._race_pytorch(runner, result, pytorch_version)
-        builds = tuple(each for each in self.availability.builds if settings.wants(each.name))
         facts = {"providers": builds, "created_by": _signature(), "tuning_s": budget.elapsed_s}
         return result.model_copy(update=facts)
 

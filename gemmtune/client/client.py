@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from gemmtune.client import arguments, shapes
+from gemmtune.client.compiling import Compiling
 from gemmtune.client.dispatch import Dispatcher
 from gemmtune.client.launching import launch
 from gemmtune.client.operands import BadOperand, Operand, current_stream, describe, new_array, stream_handle
@@ -63,7 +64,8 @@ class Client:
         self.target: Target = contexts.target
         connect = None if options.disable else partial(open_source, options, self.device, self.target)
         try:
-            refresher = Refresher(connect, self.target, options, warnings, contexts.counts)
+            compiling = Compiling(contexts.providers, options.compile_wait_s)
+            refresher = Refresher(connect, self.target, options, warnings, contexts.counts, compiling)
         except BaseException:
             contexts.close(graphs_destroyed=True)
             raise
@@ -72,6 +74,7 @@ class Client:
         _dispatchers.add(self.dispatcher)
         weakref.finalize(self, self.dispatcher.close).atexit = False
         refresher.start()
+        compiling.wait()
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +93,7 @@ class Client:
             return None
         if wait_s > 0 and self.dispatcher.refresher.index.find(problem) is None:
             self.dispatcher.refresher.wait_for(problem, wait_s)
+            self.dispatcher.refresher.compiling.wait()
         with self.dispatcher.on_device():
             prepared = self.dispatcher.bind(problem, None)
         prepared.count()
@@ -171,7 +175,9 @@ class Client:
     def refresh(self) -> bool:
         """Fetch the results now. False if the source did not answer in time, or the client is pinned."""
         self.dispatcher.check_open()
-        return self.dispatcher.refresher.refresh()
+        has_answered = self.dispatcher.refresher.refresh()
+        self.dispatcher.refresher.compiling.wait()
+        return has_answered
 
     def save(self, path: str | Path) -> None:
         """Write the results at hand to a file that serves as a `source` or a `pin`."""

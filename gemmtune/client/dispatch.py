@@ -36,7 +36,7 @@ class Dispatcher:
             # Read the version first. If a refresh comes in between, the next call then looks again.
             version = self.refresher.version
             stored = self._look_up(problem)
-            if prepared is None or prepared.stored != stored:
+            if prepared is None or prepared.stored != stored or prepared.lacks_binary:
                 prepared = self._prepare(problem, stored, context)
                 context.prepared.replace(key, prepared)
             prepared.version = version

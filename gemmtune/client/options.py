@@ -30,6 +30,7 @@ class Options(BaseSettings):
     pin: bool | AbsolutePath = Field(default=False, union_mode="left_to_right")
     refresh_s: float = Field(default=30.0, gt=0, le=86_400)
     timeout_s: float = Field(default=2.0, ge=0, le=86_400)
+    compile_wait_s: float = Field(default=30.0, ge=0, le=86_400)
     borrow: bool = False
     allow_unverified: bool = False
     report: bool = True

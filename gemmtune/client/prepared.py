@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from gemmtune.client.refresher import Refresher
-from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, MISS, TUNED, WarningLog
+from gemmtune.client.stats import BORROWED, FALLBACK, KEPT_DEFAULT, MISS, TUNED, WarningLog
 from gemmtune.errors import LibraryError, Unfit
 from gemmtune.model import Problem, Result, Solution
 from gemmtune.tuner.backends.protocols import Kernel, Plan
@@ -39,6 +39,8 @@ class PreparedGemm:
         self.stored: Result | None = None  # what the snapshot holds for the problem
         self.version: object = None  # of the snapshot in which `stored` was last looked up
         self.result: Result | None = None  # what runs; it has a `best` only while that is what runs
+        self.lacks_binary = False  # whether `best` may still come to run
+        self._fallback = ""  # what each call also counts as, if `best` cannot run
         self.is_lossy = False  # whether the result's kernel sums split K in low precision or with atomics
 
     @property
@@ -76,11 +78,15 @@ class PreparedGemm:
             self._fall_back(self.result, "launch_failed", error)
             return False
         self._counts[outcome or self.outcome] += 1
+        if self._fallback:
+            self._counts[self._fallback] += 1
         return True
 
     def count(self, outcome: str | None = None) -> None:
         """Count a call that did not go through `launch`. `outcome` overrules this GEMM's own."""
         self._counts[outcome or self.outcome] += 1
+        if self._fallback:
+            self._counts[self._fallback] += 1
 
     def use(self, result: Result) -> None:
         """Run the first of a result's solutions that its provider confirms."""
@@ -134,8 +140,12 @@ class PreparedGemm:
             return
         self._drop_kernel()
         provider = result.best.solution.provider
-        # A missing provider is missing for every problem, so one warning serves for all.
-        topic = (provider, reason, None if reason == "unavailable" else self._problem.key)
+        self._fallback = f"{FALLBACK}{provider}: {reason}"
+        if reason in ("uncompiled", "damaged"):
+            self.lacks_binary = True
+            self._refresher.compiling.hurry(result.best.solution, self._refresher.invalidate_prepared)
+        # Most causes, such as another version of the provider, hold for every problem. One warning serves.
+        topic = (provider, reason)
         message = f"the {provider} solution for {self._problem} is not used ({reason}): {why}"
         self._warnings.warn_once(topic, f"{message}; falling back on the library's own winner")
         self.use(result.model_copy(update={"best": None}))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from gemmtune.client.compiling import Compiling
 from gemmtune.client.local_copy import LocalCopy
 from gemmtune.client.options import Options
 from gemmtune.client.pin_file import shared_pin
@@ -43,7 +44,9 @@ class Refresher:
         options: Options,
         warnings: WarningLog,
         counts: Callable[[], Mapping[str, int]],
+        compiling: Compiling,
     ) -> None:
+        self.compiling = compiling
         self._connect = connect
         self._target = target
         self._options = options
@@ -142,6 +145,7 @@ class Refresher:
         if self._source is not None:
             _inherited.append(self._source)
         self._source = None
+        self.compiling.after_fork()
         self._reset_thread()
         self.invalidate_prepared()
 
@@ -254,6 +258,7 @@ class Refresher:
     def _indexed(self, snapshot: Snapshot, solved: Sequence[Result] = ()) -> ResultIndex:
         if snapshot.skipped:
             self._warn_of_skipped(snapshot.skipped)
+        self.compiling.start_for(snapshot, self.index.snapshot, solved)
         return ResultIndex(snapshot, self._target, self._warn_of_skipped, self.index, solved)
 
     def _run(self) -> None:

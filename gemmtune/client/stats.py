@@ -11,6 +11,7 @@ from gemmtune.model import Value
 # The outcomes under which calls are counted. Any other is the reason for a rejection.
 TUNED, BORROWED, KEPT_DEFAULT, MISS = "tuned", "borrowed", "kept_default", "miss"
 UNTUNABLE = "untunable: "  # followed by the kind of product
+FALLBACK = "fallback: "  # followed by a provider and a reason. Such a call has another outcome too.
 PAUSE = "pause"  # counts no call
 
 # Not `warnings`: under `-W error` that would stop the application.
@@ -46,6 +47,9 @@ class Stats(Value):
     untunable: dict[str, int] = Field(
         default={}, description="PyTorch's products that are no Problem, by kind."
     )
+    fallbacks: dict[str, int] = Field(
+        default={}, description="Calls counted above that could not run `Result.best`, by provider and reason."
+    )
     pauses: int = Field(
         default=0, description="How often the PyTorch integration left eager calls uncounted."
     )
@@ -79,14 +83,18 @@ class Stats(Value):
         tuned, borrowed, kept_default, misses, pauses = (
             rest.pop(outcome, 0) for outcome in (TUNED, BORROWED, KEPT_DEFAULT, MISS, PAUSE)
         )
-        untunable = [outcome for outcome in rest if outcome.startswith(UNTUNABLE)]
+
+        def taken(prefix: str) -> dict[str, int]:
+            return {each.removeprefix(prefix): rest.pop(each) for each in list(rest) if each.startswith(prefix)}
+
         return cls(
             hits=tuned + kept_default,
             borrowed=borrowed,
             tuned=tuned + borrowed,
             kept_default=kept_default,
             misses=misses,
-            untunable={outcome.removeprefix(UNTUNABLE): rest.pop(outcome) for outcome in untunable},
+            untunable=taken(UNTUNABLE),
+            fallbacks=taken(FALLBACK),
             rejections=rest,
             pauses=pauses,
             results=results,

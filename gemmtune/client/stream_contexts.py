@@ -91,8 +91,8 @@ class StreamContexts:
     def __init__(self, device: Device, runtime: Runtime, workspace_bytes: int | None) -> None:
         self.runtime = runtime
         with beside_captures(runtime):
-            self._providers = Providers(device, runtime)
-        self.target = self._providers.lt.target
+            self.providers = Providers(device, runtime)
+        self.target = self.providers.lt.target
         self.workspace_bytes = Settings(workspace_bytes=workspace_bytes).workspace_on(self.target)
         self._contexts: dict[_Key, StreamContext] = {}
         # Those of finished threads, oldest first. Whoever pops one has it, so no lock is needed.
@@ -139,7 +139,7 @@ class StreamContexts:
         with on_device(self.runtime), beside_captures(self.runtime):
             while self._spares:
                 self._spares.pop().close()
-            self._providers.close()
+            self.providers.close()
 
     def after_fork(self) -> None:
         """Drop the parent's handles and counts, without closing anything."""
@@ -185,7 +185,7 @@ class StreamContexts:
 
     def _open(self, *, with_workspace: bool) -> StreamContext:
         with beside_captures(self.runtime):
-            context = StreamContext(self.runtime, self._providers.open_another(), self.workspace_bytes)
+            context = StreamContext(self.runtime, self.providers.open_another(), self.workspace_bytes)
             if with_workspace and self.workspace_bytes:
                 try:
                     context.workspace = self.runtime.allocate(self.workspace_bytes)

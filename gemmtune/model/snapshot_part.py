@@ -1,6 +1,7 @@
 """One part of a snapshot: the results whose keys have the same hash, compressed by themselves."""
 
 import hashlib
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from pydantic import Field
 from zlib_ng import zlib_ng
 
 from gemmtune.model.compatibility import parse
-from gemmtune.model.value import Value
+from gemmtune.model.solution import TRITON
+from gemmtune.model.value import Value, optional
 
 PARTS = 1024
 # With the comma, a part's text is also a piece of a JSON array.
@@ -21,6 +23,11 @@ _RAW_DEFLATE = -15
 _LEVEL = 6
 _MAX_TEXT_BYTES = 128 << 20
 _INDEX_ROW = struct.Struct("<III")
+# Parsing every line would take a hundred times as long. One that this misses is compiled at its first use.
+_GENERATED_BEST = re.compile(
+    rb'"best":\{"workspace_limit_bytes":\d+,"solution":\{"provider":"%b",[^{}]*?"name":"([ -!#-\[\]-~]{1,400})"'
+    % TRITON.encode()
+)
 
 
 def short_hash(text: str) -> int:
@@ -51,6 +58,7 @@ class Heading(Value):
     results: int = Field(ge=0)
     withdrawn: tuple[str, ...] = Field(description="The key of each quarantined or rolled-back result.")
     skipped: int = Field(description="Results that the reader would not understand.")
+    generated: tuple[str, ...] = optional((), "The names of the solutions that a client must compile.")
     text_sha256: str
     text_crc32: int
     text_bytes: int = Field(ge=0, le=_MAX_TEXT_BYTES)
@@ -78,6 +86,7 @@ class Part:
             results=len(ordered),
             withdrawn=tuple(sorted(withdrawn)),
             skipped=skipped,
+            generated=tuple(sorted({name.decode() for name in _GENERATED_BEST.findall(text)})),
             text_sha256=hashlib.sha256(text).hexdigest(),
             text_crc32=zlib_ng.crc32(text),
             text_bytes=len(text),

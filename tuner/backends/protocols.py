@@ -6,14 +6,30 @@ makes a Plan for a problem, and the plan turns a Solution into a Kernel that can
 Pointers, streams, events and graphs are plain integers. A bad status raises LibraryError.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from gemmtune.model import Problem, Solution, Target
 from gemmtune.tuner.space import Space
 
 RELAXED_CAPTURE_MODE = 2  # in CUDA and in HIP
+
+
+class Block(NamedTuple):
+    """Lines of memory to be copied, with any alignment. Zeros fill the destination up to the padded sizes."""
+
+    line_bytes: int
+    lines: int
+    source_pitch_bytes: int
+    to_pitch_bytes: int
+    padded_line_bytes: int
+    padded_lines: int
+
+
+# Takes each block's destination and source, and a stream.
+Copier = Callable[[Sequence[tuple[int, int]], int], None]
 
 
 class Runtime(Protocol):
@@ -43,6 +59,9 @@ class Runtime(Protocol):
 
     def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None: ...
 
+    def copier(self, blocks: Sequence[Block], *, starts_early: bool) -> Copier:
+        """For up to six blocks of device memory. `starts_early` is as in `LaunchShape`."""
+
     def create_stream(self) -> int: ...
 
     def destroy_stream(self, stream: int) -> None: ...
@@ -69,6 +88,23 @@ class Runtime(Protocol):
     def replay(self, graph: int, stream: int) -> None: ...
 
     def destroy_graph(self, graph: int) -> None: ...
+
+
+class LaunchShape(NamedTuple):
+    """With `starts_early`, a kernel may start before the one ahead of it has ended, and must wait for it."""
+
+    blocks: tuple[int, int, int]
+    threads: int
+    shared_bytes: int = 0
+    starts_early: bool = False
+
+
+class GpuRuntime(Runtime, Protocol):
+    def load_function(self, image: bytes, entry: str, shared_bytes: int) -> int:
+        """A kernel of our own. It is loaded once and never unloaded, since a graph may hold it."""
+
+    def launcher(self, function: int, shape: LaunchShape, parameters: int) -> Callable[[int], None]:
+        """It takes a stream. `parameters` is the address of a table of pointers to the arguments."""
 
 
 @contextmanager
@@ -150,6 +186,25 @@ class OtherProvider(Provider, Protocol):
     @property
     def version(self) -> str:
         """Changes whenever its kernels may have."""
+
+
+@runtime_checkable
+class CompilingProvider(Protocol):
+    """One whose plans raise Unfit("uncompiled") for a solution that it has not been asked to `compile`."""
+
+    def compile(self, names: Iterable[str], *, urgent: bool = False) -> list[Future[None]]:
+        """Have the solutions with these names made ready in the background. It never waits or raises."""
+
+    def compile_fault(self, name: str) -> str | None:
+        """Why compiling failed, if it did."""
+
+
+@runtime_checkable
+class KernelWithState(Kernel, Protocol):
+    """A kernel whose blocks work together through memory that outlives a launch."""
+
+    def abort_launch(self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int) -> None:
+        """For the check: leave that memory as a launch would that was stopped halfway."""
 
 
 class Library(Provider, Protocol):

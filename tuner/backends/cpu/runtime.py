@@ -4,10 +4,11 @@ import ctypes
 import mmap
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from gemmtune.errors import OutOfMemory
+from gemmtune.tuner.backends.protocols import Block, Copier
 
 
 class HostRuntime:
@@ -47,6 +48,16 @@ class HostRuntime:
 
     def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None:
         ctypes.memset(to, byte, size_bytes)
+
+    def copier(self, blocks: Sequence[Block], *, starts_early: bool) -> Copier:
+        def copy(addresses: Sequence[tuple[int, int]], stream: int) -> None:
+            for block, (to, source) in zip(blocks, addresses, strict=True):
+                for line in range(block.padded_lines):
+                    start, size_bytes = to + line * block.to_pitch_bytes, block.line_bytes * (line < block.lines)
+                    ctypes.memmove(start, source + line * block.source_pitch_bytes, size_bytes)
+                    ctypes.memset(start + size_bytes, 0, block.padded_line_bytes - size_bytes)
+
+        return copy
 
     def create_stream(self) -> int:
         return 0

@@ -1,14 +1,17 @@
 """The CUDA driver API, on the device's primary context, which PyTorch and cuBLASLt share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from cuda.bindings import driver
 
 from gemmtune.errors import LibraryError, OutOfMemory
+from gemmtune.tuner.backends.cublaslt import copy_kernel
+from gemmtune.tuner.backends.protocols import Block, Copier, LaunchShape
 
 _Attribute = driver.CUdevice_attribute
+_FIRST_TO_CAPTURE_EARLY_STARTS = 12030  # the driver's version
 
 
 def ok(answer: tuple[Any, ...]) -> Any:
@@ -25,12 +28,21 @@ def _primary_context(index: int) -> Any:
     return ok(driver.cuDevicePrimaryCtxRetain(ok(driver.cuDeviceGet(index))))
 
 
+@cache
+def _load_function(index: int, image: bytes, entry: str, shared_bytes: int) -> int:
+    """Into the current context, which is that of the device `index`."""
+    function = ok(driver.cuModuleGetFunction(ok(driver.cuModuleLoadData(image)), entry.encode()))
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    ok(driver.cuFuncSetAttribute(function, limit, shared_bytes))
+    return int(function)
+
+
 class CudaRuntime:
     def __init__(self, index: int) -> None:
         self.index, self._device = index, ok(driver.cuDeviceGet(index))
         self.name: str = ok(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode().strip()
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        self.arch = f"sm_{major}{minor}"
+        self.arch, self._capability = f"sm_{major}{minor}", 10 * major + minor
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.cache_bytes = self._attribute("L2_CACHE_SIZE")
 
@@ -57,6 +69,33 @@ class CudaRuntime:
 
     def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None:
         ok(driver.cuMemsetD8Async(to, byte, size_bytes, stream))
+
+    def copier(self, blocks: Sequence[Block], *, starts_early: bool) -> Copier:
+        return copy_kernel.BlockCopier(self, self._capability, blocks, starts_early=starts_early)
+
+    def load_function(self, image: bytes, entry: str, shared_bytes: int) -> int:
+        return _load_function(self.index, image, entry, shared_bytes)
+
+    def launcher(self, function: int, shape: LaunchShape, parameters: int) -> Callable[[int], None]:
+        config, handle = driver.CUlaunchConfig(), driver.CUfunction(function)
+        config.gridDimX, config.gridDimY, config.gridDimZ = shape.blocks
+        config.blockDimX, config.blockDimY, config.blockDimZ = shape.threads, 1, 1
+        config.sharedMemBytes = shape.shared_bytes
+        if shape.starts_early and ok(driver.cuDriverGetVersion()) >= _FIRST_TO_CAPTURE_EARLY_STARTS:
+            early = driver.CUlaunchAttribute()
+            early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [early], 1
+        last_stream = 0
+
+        def launch(stream: int) -> None:
+            nonlocal last_stream
+            if stream != last_stream:
+                config.hStream = last_stream = stream
+            if (answer := driver.cuLaunchKernelEx(config, handle, parameters, 0))[0]:
+                ok(answer)
+
+        return launch
 
     def create_stream(self) -> int:
         return int(ok(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)))

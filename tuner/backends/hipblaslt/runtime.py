@@ -1,8 +1,9 @@
 """Memory, streams, events and graphs of an AMD GPU."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 
 from rocm.bindings import hip
 
@@ -10,6 +11,7 @@ from gemmtune.errors import DeviceUnavailable, LibraryError
 from gemmtune.tuner.backends.hipblaslt.device_names import derive_name, is_generic
 from gemmtune.tuner.backends.hipblaslt.loader import load
 from gemmtune.tuner.backends.hipblaslt.status import call, failure
+from gemmtune.tuner.backends.protocols import Block, Copier, LaunchShape
 
 # HIP reports only the L2 cache. These are the largest Infinity Caches sold with each architecture.
 _INFINITY_CACHE_MIB = {
@@ -49,6 +51,24 @@ def open_gpu(index: int) -> "HipRuntime":
         raise DeviceUnavailable(f"cannot start HIP on hip:{index}: {error}") from error
 
 
+@cache
+def _load_function(index: int, image: bytes, entry: str) -> int:
+    """Onto the current device, which is `index`. The cache also keeps the image, which HIP may read later."""
+    return int(call(hip.hipModuleGetFunction, call(hip.hipModuleLoadData, image), entry.encode()))
+
+
+def _copy_block(block: Block, to: int, source: int, stream: int) -> None:
+    pitch_bytes, kind = block.to_pitch_bytes, hip.hipMemcpyKind.hipMemcpyDeviceToDevice
+    sizes = (block.line_bytes, block.lines)
+    call(hip.hipMemcpy2DAsync, to, pitch_bytes, source, block.source_pitch_bytes, *sizes, kind, stream)
+    for start, width_bytes, lines in (
+        (to + block.line_bytes, block.padded_line_bytes - block.line_bytes, block.lines),
+        (to + block.lines * pitch_bytes, block.padded_line_bytes, block.padded_lines - block.lines),
+    ):
+        if width_bytes and lines:
+            call(hip.hipMemset2DAsync, start, pitch_bytes, 0, width_bytes, lines, stream)
+
+
 class HipRuntime:
     def __init__(self, index: int) -> None:
         self.index = index
@@ -62,7 +82,7 @@ class HipRuntime:
         self.compute_units: int = properties.multiProcessorCount
         self.cache_bytes: int = max(properties.l2CacheSize, _INFINITY_CACHE_MIB.get(self.processor, 0) << 20)
         self._uploads_graphs = hip.has_symbol("hipGraphUpload")
-        self._reports_capture = hip.has_symbol("hipStreamIsCapturing")
+        self._ask_capture = getattr(load().library, "hipStreamIsCapturing", None)
 
     def make_current(self) -> int:
         previous = int(call(hip.hipGetDevice))
@@ -89,6 +109,28 @@ class HipRuntime:
     def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None:
         call(hip.hipMemsetAsync, to, byte, size_bytes, stream)
 
+    def copier(self, blocks: Sequence[Block], *, starts_early: bool) -> Copier:
+        def copy(addresses: Sequence[tuple[int, int]], stream: int) -> None:
+            for block, (to, source) in zip(blocks, addresses, strict=True):
+                _copy_block(block, to, source, stream)
+
+        return copy
+
+    def load_function(self, image: bytes, entry: str, shared_bytes: int) -> int:
+        return _load_function(self.index, image, entry)
+
+    def launcher(self, function: int, shape: LaunchShape, parameters: int) -> Callable[[int], None]:
+        # hip-python's own function would want the arguments as Python objects, at every launch.
+        launch_kernel = load().library.hipModuleLaunchKernel
+        sizes = map(ctypes.c_uint, (*shape.blocks, shape.threads, 1, 1, shape.shared_bytes))
+        first, table = (ctypes.c_void_p(function), *sizes), ctypes.c_void_p(parameters)
+
+        def launch(stream: int) -> None:
+            if status := launch_kernel(*first, ctypes.c_void_p(stream), table, None):
+                raise failure("hipModuleLaunchKernel", hip.hipError_t(status))
+
+        return launch
+
     def create_stream(self) -> int:
         return int(call(hip.hipStreamCreate))
 
@@ -99,16 +141,18 @@ class HipRuntime:
         call(hip.hipStreamSynchronize, stream)
 
     def is_capturing(self, stream: int) -> bool:
-        if not self._reports_capture:
+        if self._ask_capture is None:
             return False
-        status, capture = hip.hipStreamIsCapturing(stream)
+        # After an error HIP leaves the answer unset, and hip-python's function would raise on its garbage.
+        capture = ctypes.c_int()
+        status = self._ask_capture(ctypes.c_void_p(stream), ctypes.byref(capture))
         # The null stream answers with this error while a blocking stream is being captured.
         if status == hip.hipError_t.hipErrorStreamCaptureImplicit:
             hip.hipGetLastError()  # or the application would find it after its next launch
             return True
         if status:
-            raise failure("hipStreamIsCapturing", status)
-        return bool(capture)
+            raise failure("hipStreamIsCapturing", hip.hipError_t(status))
+        return bool(capture.value)
 
     def exchange_capture_mode(self, mode: int) -> int:
         # hip-python's function takes no argument, so it can read the mode but not choose one.

@@ -1,0 +1,122 @@
+"""Repacking over the CPU's library, held to the tuner's own check. Here 16 bytes are four elements."""
+
+from contextlib import closing, contextmanager
+from random import Random
+
+import pytest
+
+from gemmtune.model import Problem, Solution
+from gemmtune.model.solution import REPACK
+from gemmtune.tuner.backends.cpu import CpuLibrary
+from gemmtune.tuner.backends.cpu.plan import Recipe
+from gemmtune.tuner.device_runner import DeviceRunner
+from gemmtune.tuner.devices import Device, open_runtime
+from gemmtune.tuner.providers import PROVIDERS, Providers, Source
+from gemmtune.tuner.repack.pieces import PieceSize, divide, scratch_slots
+from gemmtune.tuner.repack.provider import RepackProvider
+from gemmtune.tuner.repack.space import promising_sizes, unwrap, wrap
+from gemmtune.tuner.repack.steps import Call, steps_of
+from gemmtune.tuner.runner import Rejected
+from gemmtune.tuner.timing import Stopwatch
+
+CPU = Device("cpu")
+PLAIN = Solution(name=Recipe().name)
+WORKSPACE_BYTES = 2 << 20
+HEAD = Problem.linear(64, 768, 50257, "f16")
+
+
+@pytest.fixture(autouse=True)
+def _repack_on_the_cpu(monkeypatch):
+    monkeypatch.setenv("GEMMTUNE_DISABLED_PROVIDERS", "")
+    monkeypatch.setitem(PROVIDERS, REPACK, Source(("cpu",), RepackProvider))
+
+
+@contextmanager
+def runner_for(problem, workspace_bytes=WORKSPACE_BYTES):
+    runtime = open_runtime(CPU)
+    runtime.cache_bytes = 1 << 10
+    with (
+        closing(Providers(CPU, runtime)) as providers,
+        closing(DeviceRunner(providers, Stopwatch(runtime), problem, workspace_bytes)) as runner,
+    ):
+        yield runner
+
+
+def random_problem(rng):
+    m, n, k = (rng.randint(1, 23) for _ in range(3))
+    plain = Problem(m=m, n=n, k=k, dtype="f32", trans_a=rng.choice("NT"), trans_b=rng.choice("NT"))
+    padded = {f"ld{name}": getattr(plain, name).rows + rng.choice([0, 0, 1, 3]) for name in "abd"}
+    in_place = rng.random() < 0.5
+    return plain.replace(
+        **padded,
+        ldc=None if in_place else m + rng.choice([0, 2]),
+        in_place=in_place,
+        alpha=rng.choice([1, 2]),
+        beta=rng.choice([0, 1]),
+        alignment=rng.choice([4, 256]),
+        epilogue=rng.choice(["none", "bias", "relu_bias"]),
+    )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_layout_in_any_pieces_is_right_and_the_library_sees_only_aligned_problems(seed, monkeypatch):
+    rng, seen, plan = Random(seed), [], CpuLibrary.plan
+    problem = random_problem(rng)
+    size = PieceSize(*(rng.choice([whole, 4, 8, 12]) for whole in (problem.m, problem.n)))
+    with runner_for(problem) as runner:
+        monkeypatch.setattr(CpuLibrary, "plan", lambda self, piece: seen.append(piece) or plan(self, piece))
+        assert runner.check(wrap(size, PLAIN), other_scalars=seed < 4).error < 1e-5
+    matrices = [matrix for piece in seen for matrix in (piece.a, piece.b, piece.c, piece.d)]
+    assert matrices
+    assert all(matrix.rows % 4 == matrix.ld % 4 == 0 for matrix in matrices)
+
+
+def test_the_copies_count_as_workspace():
+    problem = Problem.linear(100, 1001, 400, "f32")
+    whole = wrap(PieceSize(400, 100), PLAIN)
+    with runner_for(problem, 4 << 20) as runner:
+        assert runner.screen(whole, None, False).solution.workspace_bytes > 500 * 1001 * 4
+    with runner_for(problem) as runner:
+        with pytest.raises(Rejected, match="too much workspace"):
+            runner.screen(whole, None, False)
+        in_pieces = runner.space_of(REPACK, [], False).propose()
+        assert unwrap(in_pieces)[0].count(problem) > 1
+        assert runner.check(in_pieces).solution.workspace_bytes <= WORKSPACE_BYTES
+
+
+@pytest.mark.parametrize("changes", [{"m": 64, "k": 32}, {"batch": 2}])
+def test_an_aligned_problem_or_a_batch_gets_no_proposal(changes):
+    with runner_for(Problem(**{"m": 63, "n": 7, "k": 31, "dtype": "f32"} | changes)) as runner:
+        assert runner.space_of(REPACK, [], False) is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"pieces of 6x7 by repack 1 around {PLAIN.name}",
+        f"pieces of 0x7 by repack 1 around {PLAIN.name}",
+        f"pieces of 4x7 by repack 1 around {PLAIN.name}",
+        f"pieces of 999x7 by repack 0 around {PLAIN.name}",
+        "pieces of 999x7 by repack 1 around another build's kernel",
+        "",
+    ],
+)
+def test_a_stored_name_that_does_not_fit_is_refused(name):
+    with runner_for(Problem(m=999, n=7, k=31, dtype="f32")) as runner, pytest.raises(Rejected) as refusal:
+        runner.screen(Solution(provider=REPACK, name=name), None, False)
+    assert refusal.value.reason == "unsupported"
+
+
+def test_an_odd_vocabulary_leaves_its_weight_in_place_but_for_the_last_rows():
+    pieces = divide(HEAD, promising_sizes(HEAD, 31 << 20)[0])
+    steps = list(steps_of(pieces, scratch_slots(pieces)[0]))
+    copies = [copy for step in steps if not isinstance(step, Call) for copy in step]
+    assert len(steps) == 4
+    assert [copy.block.lines for copy in copies if copy.source.base == "a"] == [1]
+
+
+def test_an_output_far_larger_than_the_workspace_is_made_in_pieces():
+    problem = HEAD.with_n(8192)
+    sizes = promising_sizes(problem, 31 << 20)
+    assert sizes
+    assert all(scratch_slots(divide(problem, size))[1] <= 31 << 20 for size in sizes)

@@ -1,0 +1,159 @@
+"""Copying blocks of any alignment in one launch. The driver assembles the kernel, so it needs no compiler.
+
+The driver's own 2-D copy takes one call for each block, and cannot pad. Here each thread writes 16 aligned
+bytes of a destination line, which it shifts together from aligned words of the source.
+"""
+
+import ctypes
+import math
+import struct
+from collections.abc import Sequence
+from functools import cache
+
+from gemmtune.tuner.backends.protocols import Block, GpuRuntime, LaunchShape
+
+ENTRY = "gemmtune_copy"
+MOST_BLOCKS = 6
+# The destination, the source and their pitches. Then the bytes of a line and the lines, as read; the bytes
+# of a line as written; the threads for a line and in all; and the first and the end of its thread blocks.
+JOB = struct.Struct("<4Q7I4x")
+_ADDRESSES = struct.Struct("<2Q")
+_THREADS, _BYTES_PER_THREAD = 256, 16
+_FIRST_WITH_EARLY_STARTS = 90
+
+_SOURCE = """
+.version 7.8
+.target sm_{capability}
+.address_size 64
+
+.visible .entry {entry}(.param .align 8 .b8 jobs[{jobs_bytes}])
+{{
+    .reg .pred %p;
+    .reg .b32 %block, %first, %end, %thread, %threads, %across, %line, %lines, %at, %read, %written;
+    .reg .b32 %t, %shift, %w<16>;
+    .reg .b64 %job, %to, %from, %pitch, %wide;
+
+    mov.u32 %block, %ctaid.x;
+    mov.u64 %job, jobs;
+FIND_JOB:
+    ld.param.u32 %end, [%job+56];
+    setp.ge.u32 %p, %block, %end;
+    @%p add.u64 %job, %job, {job_bytes};
+    @%p bra FIND_JOB;
+
+    ld.param.u32 %read, [%job+32];
+    ld.param.u32 %lines, [%job+36];
+    ld.param.u32 %written, [%job+40];
+    ld.param.u32 %across, [%job+44];
+    ld.param.u32 %threads, [%job+48];
+    ld.param.u32 %first, [%job+52];
+    sub.u32 %block, %block, %first;
+    mov.u32 %t, %tid.x;
+    mad.lo.u32 %thread, %block, {threads}, %t;
+    div.u32 %line, %thread, %across;
+    setp.ge.u32 %p, %line, %lines;
+    @%p mov.u32 %read, 0;
+
+    cvt.u64.u32 %wide, %line;
+    ld.param.u64 %to, [%job];
+    ld.param.u64 %pitch, [%job+16];
+    mad.lo.u64 %to, %wide, %pitch, %to;
+    ld.param.u64 %from, [%job+8];
+    ld.param.u64 %pitch, [%job+24];
+    mad.lo.u64 %from, %wide, %pitch, %from;
+
+    // Where in the line this thread's bytes begin. That is negative if the line begins among them.
+    mul.lo.u32 %t, %line, %across;
+    sub.u32 %at, %thread, %t;
+    shl.b32 %at, %at, 4;
+    cvt.u32.u64 %t, %to;
+    and.b32 %t, %t, 15;
+    sub.s32 %at, %at, %t;
+    cvt.s64.s32 %wide, %at;
+    add.s64 %to, %to, %wide;
+    add.s64 %from, %from, %wide;
+
+    {wait_for_the_kernel_before}
+    setp.ge.u32 %p, %thread, %threads;
+    @%p ret;
+    add.s32 %t, %at, 16;
+    setp.gt.s32 %p, %t, %read;
+    setp.lt.or.s32 %p, %at, 0, %p;
+    @%p bra BYTE_BY_BYTE;
+
+    cvt.u32.u64 %shift, %from;
+    and.b32 %shift, %shift, 3;
+    shl.b32 %shift, %shift, 3;
+    and.b64 %from, %from, -4;
+    ld.global.b32 %w0, [%from];
+    ld.global.b32 %w1, [%from+4];
+    ld.global.b32 %w2, [%from+8];
+    ld.global.b32 %w3, [%from+12];
+    mov.b32 %w4, 0;
+    setp.ne.u32 %p, %shift, 0;
+    @%p ld.global.b32 %w4, [%from+16];
+    shf.r.wrap.b32 %w0, %w0, %w1, %shift;
+    shf.r.wrap.b32 %w1, %w1, %w2, %shift;
+    shf.r.wrap.b32 %w2, %w2, %w3, %shift;
+    shf.r.wrap.b32 %w3, %w3, %w4, %shift;
+    st.global.v4.b32 [%to], {{%w0, %w1, %w2, %w3}};
+    ret;
+
+BYTE_BY_BYTE:  // compared without sign, a place before the line is beyond it
+    {read_bytes}
+    {write_bytes}
+    ret;
+}}
+"""
+_READ_BYTE = """
+    add.s32 %t, %at, {0};
+    setp.lt.u32 %p, %t, %read;
+    mov.b32 %w{0}, 0;
+    @%p ld.global.u8 %w{0}, [%from+{0}];"""
+_WRITE_BYTE = """
+    add.s32 %t, %at, {0};
+    setp.lt.u32 %p, %t, %written;
+    @%p st.global.u8 [%to+{0}], %w{0};"""
+
+
+@cache
+def source(*, can_start_early: bool) -> bytes:
+    waiting = "griddepcontrol.wait;\n    griddepcontrol.launch_dependents;"
+    return _SOURCE.format(
+        entry=ENTRY,
+        capability=_FIRST_WITH_EARLY_STARTS if can_start_early else 60,
+        job_bytes=JOB.size,
+        jobs_bytes=MOST_BLOCKS * JOB.size,
+        threads=_THREADS,
+        wait_for_the_kernel_before=waiting if can_start_early else "",
+        read_bytes="".join(map(_READ_BYTE.format, range(_BYTES_PER_THREAD))),
+        write_bytes="".join(map(_WRITE_BYTE.format, range(_BYTES_PER_THREAD))),
+    ).encode()
+
+
+class BlockCopier:
+    """Each block's destination must be under 2 GiB, as the kernel counts in 32 bits."""
+
+    def __init__(
+        self, runtime: GpuRuntime, capability: int, blocks: Sequence[Block], *, starts_early: bool
+    ) -> None:
+        self._jobs = ctypes.create_string_buffer(MOST_BLOCKS * JOB.size)
+        self._parameters = ctypes.c_void_p(ctypes.addressof(self._jobs))
+        end = 0
+        for place, block in enumerate(blocks):
+            # An unaligned line lies across one more run of 16 bytes.
+            across = math.ceil((block.padded_line_bytes + _BYTES_PER_THREAD - 1) / _BYTES_PER_THREAD)
+            threads = across * block.padded_lines
+            first, end = end, end + math.ceil(threads / _THREADS)
+            pitches = (block.to_pitch_bytes, block.source_pitch_bytes)
+            sizes = (block.line_bytes, block.lines, block.padded_line_bytes)
+            JOB.pack_into(self._jobs, place * JOB.size, 0, 0, *pitches, *sizes, across, threads, first, end)
+        starts_early &= capability >= _FIRST_WITH_EARLY_STARTS
+        function = runtime.load_function(source(can_start_early=starts_early), ENTRY, 0)
+        shape = LaunchShape((end, 1, 1), _THREADS, starts_early=starts_early)
+        self._launch = runtime.launcher(function, shape, ctypes.addressof(self._parameters))
+
+    def __call__(self, addresses: Sequence[tuple[int, int]], stream: int) -> None:
+        for place, pair in enumerate(addresses):
+            _ADDRESSES.pack_into(self._jobs, place * JOB.size, *pair)
+        self._launch(stream)

@@ -1,0 +1,40 @@
+"""What the template may use on each kind of GPU, and what Triton calls it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from gemmtune.errors import DeviceUnavailable
+from gemmtune.model import DType
+
+_OCP: tuple[DType, ...] = ("f8e4m3", "f8e5m2")
+# For one block, in KiB, by compute capability. NVIDIA's other GPUs since Ampere allow 99.
+_NVIDIA_SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
+_AMD: dict[str, tuple[int, tuple[DType, ...]]] = {
+    "gfx90a": (64, ()),
+    "gfx942": (64, ("f8e4m3fnuz", "f8e5m2fnuz")),
+    "gfx950": (160, _OCP),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Architecture:
+    name: str
+    platform: Literal["cuda", "hip"]
+    warp_threads: int
+    shared_bytes: int
+    fp8_types: tuple[DType, ...]
+    # Since Hopper: the tensor memory accelerator, and starting while the kernel before is still running.
+    has_tma: bool = False
+
+    @classmethod
+    def of(cls, arch: str) -> Self:
+        """From a target's `arch`. Raises DeviceUnavailable."""
+        name = arch.partition(":")[0]
+        if name in _AMD:
+            shared_kib, fp8_types = _AMD[name]
+            return cls(name, "hip", 64, shared_kib << 10, fp8_types)
+        if (match := re.fullmatch(r"sm_(\d+)", name)) and (capability := int(match[1])) >= 80:
+            shared_bytes = _NVIDIA_SHARED_KIB.get(capability, 99) << 10
+            return cls(name, "cuda", 32, shared_bytes, _OCP if capability >= 89 else (), capability >= 90)
+        raise DeviceUnavailable(f"its template is for sm_80 and later, {', '.join(_AMD)}, not for {name}")

@@ -1,0 +1,125 @@
+"""Launching a compiled variant for one problem."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Callable
+from itertools import count
+from typing import TYPE_CHECKING
+
+from gemmtune.errors import LibraryError
+from gemmtune.model import Matrix, Problem, Solution
+from gemmtune.tuner.backends.protocols import GpuRuntime, LaunchShape
+from gemmtune.tuner.generated import parameters
+from gemmtune.tuner.generated.binary import Binary
+from gemmtune.tuner.generated.variant import Tiling
+
+if TYPE_CHECKING:
+    from gemmtune.tuner.backends.cublaslt.tensor_maps import TensorMap
+
+# Each argument has a slot of 8 bytes. A narrower one lies at its start.
+_SLOT_BYTES = 8
+_PER_LAUNCH = struct.Struct(f"<{len(parameters.PER_LAUNCH)}Q")
+_VECTORS = struct.Struct(f"<{len(parameters.VECTORS)}Q")
+_SCALARS = struct.Struct("<" + "f4x" * len(parameters.SCALARS))
+_PARTIAL_BYTES, _COUNTER_BYTES = 4, 16
+# The template says what a ticket is. They start at random, so that no data looks like a multiple of one.
+_TICKETS = count(int.from_bytes(os.urandom(7)) << 8 | 1, 1 << 8)
+_ALL_BITS = 2**64 - 1
+
+
+def workspace_bytes(tiling: Tiling, problem: Problem) -> int:
+    """Each part's sums, and a counter for each tile."""
+    if tiling.split == 1:
+        return 0
+    tile_bytes = tiling.split * tiling.m * tiling.n * _PARTIAL_BYTES + _COUNTER_BYTES
+    return problem.batch * tiling.tiles(problem) * tile_bytes
+
+
+class Arguments:
+    """The values of `parameters.NAMES` in host memory. A plan's kernels share them, but for `split`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.memory = (ctypes.c_uint64 * len(parameters.NAMES))()
+        fixed = {"m": problem.m, "n": problem.n, "k": problem.k}
+        for name, matrix in {"a": problem.a, "b": problem.b, "c": problem.c, "d": problem.d}.items():
+            fixed |= {f"ld{name}": matrix.ld, f"stride_{name}": matrix.stride}
+        for name, value in fixed.items():
+            self.memory[parameters.NAMES.index(name)] = value
+        self.set_scalars(problem.alpha, problem.beta)
+
+    def set_scalars(self, alpha: float, beta: float) -> None:
+        _SCALARS.pack_into(self.memory, _PER_LAUNCH.size + _VECTORS.size, alpha, beta)
+
+    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
+        _VECTORS.pack_into(self.memory, _PER_LAUNCH.size, bias, scale_a, scale_b)
+
+    def addresses(self) -> dict[str, int]:
+        start = ctypes.addressof(self.memory)
+        return {name: start + place * _SLOT_BYTES for place, name in enumerate(parameters.NAMES)}
+
+
+class GeneratedKernel:
+    def __init__(
+        self,
+        runtime: GpuRuntime,
+        problem: Problem,
+        arguments: Arguments,
+        solution: Solution,
+        tiling: Tiling,
+        binary: Binary,
+        *,
+        starts_early: bool,
+    ) -> None:
+        self.solution = solution
+        self._runtime, self._arguments = runtime, arguments.memory
+        self._counters_bytes = problem.batch * tiling.tiles(problem) * _COUNTER_BYTES
+        self._own_values: list[ctypes.c_uint64] = []
+        self._maps: list[TensorMap] = []
+        table = list((arguments.addresses() | {"split": self._address_of(tiling.split)}).values())
+        for matrix, box in zip((problem.a, problem.b), binary.boxes, strict=False):
+            table += self._describe(matrix, *box)
+        table += [self._address_of(0)] * parameters.HIDDEN_POINTERS
+        self._table = (ctypes.c_void_p * len(table))(*table)
+        self._function = runtime.load_function(binary.image, binary.entry, binary.shared_bytes)
+        blocks = (tiling.tiles(problem), tiling.split, problem.batch)
+        self._shape = LaunchShape(blocks, binary.threads, binary.shared_bytes, starts_early)
+        self._launch = self._launcher(self._shape)
+
+    def launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
+        if workspace_bytes < self.solution.workspace_bytes:
+            raise LibraryError(f"it needs {self.solution.workspace_bytes:,} bytes of workspace")
+        # Counters that another kernel wrote over cost a moment to put right. That is rare at the far end.
+        counters = (workspace + workspace_bytes - self._counters_bytes) & _ALL_BITS & -_COUNTER_BYTES
+        _PER_LAUNCH.pack_into(self._arguments, 0, a, b, c, d, workspace, counters, next(_TICKETS) & _ALL_BITS)
+        if self._maps:
+            self._maps[0].point_to(a)
+            self._maps[1].point_to(b)
+        self._launch(stream)
+
+    def abort_launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
+        tiles, parts, entries = self._shape.blocks
+        whole = self._launch
+        self._launch = self._launcher(self._shape._replace(blocks=(tiles, max(1, parts // 2), entries)))
+        try:
+            self.launch(a, b, c, d, workspace, workspace_bytes, stream)
+        finally:
+            self._launch = whole
+
+    def _launcher(self, shape: LaunchShape) -> Callable[[int], None]:
+        return self._runtime.launcher(self._function, shape, ctypes.addressof(self._table))
+
+    def _address_of(self, value: int) -> int:
+        self._own_values.append(ctypes.c_uint64(value))
+        return ctypes.addressof(self._own_values[-1])
+
+    def _describe(self, matrix: Matrix, lines: int, length: int, swizzle_bytes: int) -> list[int]:
+        """The addresses of a tensor descriptor's arguments."""
+        from gemmtune.tuner.backends.cublaslt.tensor_maps import TensorMap  # needs NVIDIA's bindings
+
+        self._maps.append(tensor_map := TensorMap(matrix, lines, length, swizzle_bytes))
+        return [tensor_map.address, *map(self._address_of, (matrix.cols, matrix.rows, matrix.ld, 1))]

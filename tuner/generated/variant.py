@@ -1,0 +1,156 @@
+"""What a generated kernel is: a tiling, for a form of problem. A solution's name spells out both.
+
+A name comes from a database or a service, so it is only ever parsed into these bounded values.
+"""
+
+import math
+import re
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field
+
+from gemmtune.errors import Unfit, Untunable
+from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue, ScaleMode
+
+MOST_PARTS = 32
+_INPUT_TYPES = ("f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
+_OUTPUT_TYPES = ("f16", "bf16", "f32")
+# Offsets within a tile have 32 bits, and a grid's last dimension has 16.
+_LARGEST_LD, _LARGEST_SIZE, _LARGEST_BATCH = 1 << 21, 1 << 28, 65_535
+_NAME = re.compile(r"(\d+)x(\d+)x(\d+) (.*?) for (.*) by (\S+)")
+
+
+def _power_of_two(value: int) -> int:
+    if value & (value - 1):
+        raise ValueError("must be a power of two")
+    return value
+
+
+PowerOfTwo = Annotated[int, AfterValidator(_power_of_two)]
+
+
+class Tiling(Value):
+    """How the work is divided. `first` is the operand that the tensor cores take as their first."""
+
+    m: PowerOfTwo = Field(ge=16, le=256)
+    n: PowerOfTwo = Field(ge=16, le=256)
+    k: PowerOfTwo = Field(ge=32, le=512)
+    split: int = Field(default=1, ge=1, le=MOST_PARTS)
+    stages: int = Field(ge=1, le=12)
+    warps: PowerOfTwo = Field(default=4, ge=2, le=8)
+    first: Literal["a", "b"] = "a"
+    loads: Literal["plain", "tma"] = "plain"
+    prefetch: PowerOfTwo = Field(default=0, ge=0, le=64, description="Cache lines of each of A's rows.")
+    exp: int = 0
+
+    def tiles(self, problem: Problem) -> int:
+        """Of one batch entry."""
+        return math.ceil(problem.m / self.m) * math.ceil(problem.n / self.n)
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k} {_words(self, 'm', 'n', 'k')}"
+
+
+class Form(Value):
+    """All of a problem that a binary depends on. An `align` is the bytes that can be moved at once."""
+
+    a: DType
+    b: DType
+    d: DType
+    trans: Literal["NN", "NT", "TN", "TT"] = "TN"
+    align_a: PowerOfTwo = Field(default=16, ge=1, le=16)
+    align_b: PowerOfTwo = Field(default=16, ge=1, le=16)
+    align_d: PowerOfTwo = Field(default=16, ge=1, le=16)
+    has_c: bool = False
+    epilogue: Epilogue = "none"
+    bias: DType | None = None
+    scale_a: ScaleMode = "none"
+    scale_b: ScaleMode = "none"
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """Raises Untunable if the template cannot compute the problem."""
+        if why := _obstacle(problem):
+            raise Untunable("no_solution", f"no generated kernel computes {problem}: {why}")
+        outputs = (problem.d, problem.c) if problem.beta else (problem.d,)
+        return cls.model_validate(
+            {
+                "a": problem.a_type,
+                "b": problem.b_type,
+                "d": problem.d_type,
+                "trans": problem.trans_a + problem.trans_b,
+                "align_a": _alignment_bytes(problem, problem.a),
+                "align_b": _alignment_bytes(problem, problem.b),
+                "align_d": min(_alignment_bytes(problem, each) for each in outputs),
+                "has_c": bool(problem.beta),
+                "epilogue": problem.epilogue,
+                "bias": problem.bias_type if problem.has_bias else None,
+                "scale_a": problem.scale_a,
+                "scale_b": problem.scale_b,
+            }
+        )
+
+    @property
+    def inputs_are_aligned(self) -> bool:
+        return self.align_a == self.align_b == KERNEL_ALIGNMENT_BYTES
+
+    def __str__(self) -> str:
+        return _words(self)
+
+
+class Variant(NamedTuple):
+    """`build` is Triton's version and the template's digest."""
+
+    tiling: Tiling
+    form: Form
+    build: str
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        """Raises Unfit."""
+        try:
+            if not (match := _NAME.fullmatch(name)):
+                raise ValueError(name)
+            sizes = dict(zip("mnk", match.groups(), strict=False))
+            tiling, form = (dict(word.split("=") for word in words.split()) for words in match.group(4, 5))
+            return cls(Tiling.model_validate(tiling | sizes), Form.model_validate(form), match[6])
+        except ValueError as error:
+            raise Unfit("unknown", f"{name[:200]!r} is no kernel of this release's template") from error
+
+    def as_compiled(self) -> Self:
+        """The number of parts is a run-time argument, so one binary serves all up to a power of two."""
+        most_parts = 1 << (self.tiling.split - 1).bit_length()
+        return self._replace(tiling=self.tiling.model_copy(update={"split": most_parts}))
+
+    def __str__(self) -> str:
+        return f"{self.tiling} for {self.form} by {self.build}"
+
+
+def _words(value: Value, *left_out: str) -> str:
+    fields = value.model_dump(exclude_defaults=True, exclude=set(left_out))
+    return " ".join(f"{name}={each}" for name, each in fields.items())
+
+
+def _alignment_bytes(problem: Problem, matrix: Matrix) -> int:
+    """What divides the start and the length of every column."""
+    elements = math.gcd(matrix.rows, matrix.ld, matrix.stride)
+    return math.gcd(KERNEL_ALIGNMENT_BYTES, problem.alignment, elements * ITEM_BYTES[matrix.dtype])
+
+
+def _obstacle(problem: Problem) -> str | None:
+    inputs, width_bytes = (problem.a_type, problem.b_type), ITEM_BYTES[problem.a_type]
+    if not set(inputs) <= set(_INPUT_TYPES) or problem.compute_type != "f32":
+        return "the inputs must be f16, bf16 or fp8, summed in f32"
+    if width_bytes != ITEM_BYTES[problem.b_type] or (width_bytes > 1 and problem.a_type != problem.b_type):
+        return "the inputs' types do not go together"
+    others = (problem.d_type, problem.bias_type if problem.has_bias else problem.d_type)
+    if not set(others) <= set(_OUTPUT_TYPES) or (problem.beta and problem.c_type != problem.d_type):
+        return "D and the bias must be f16, bf16 or f32, and C of D's type"
+    if problem.uses_pointer_arrays or problem.batch > _LARGEST_BATCH:
+        return f"a batch must be strided, with at most {_LARGEST_BATCH:,} entries"
+    if max(each.ld for each in (problem.a, problem.b, problem.c, problem.d)) > _LARGEST_LD:
+        return f"a leading dimension is over {_LARGEST_LD:,}"
+    if problem.is_empty or max(problem.m, problem.n, problem.k) > _LARGEST_SIZE:
+        return f"its sizes must be from 1 to {_LARGEST_SIZE:,}"
+    return None

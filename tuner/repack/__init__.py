@@ -1,0 +1,1 @@
+"""The provider `repack`: the Lt library's fast kernels, on aligned copies of unaligned operands."""
