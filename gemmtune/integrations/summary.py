@@ -27,6 +27,15 @@ _REASONS = {
     "no_client": "gemmtune could not open the device or the results",
     "no_workspace": "the stream had no workspace",
 }
+_FALLBACK_REASONS = {
+    "unavailable": "the provider is missing here; `gemmtune doctor` says why",
+    "unknown": "this version of the provider has no such kernel",
+    "renamed": "it was tuned with another version; `gemmtune tune` does it again",
+    "uncompiled": "the kernel was not compiled yet",
+    "damaged": "the kernel's compiled file was damaged",
+    "unsupported": "the provider does not support the kernel here",
+    "launch_failed": "the launch failed",
+}
 _MOST_KINDS = 8
 
 
@@ -44,12 +53,23 @@ def summary_lines(stats: Stats, where: str = "") -> list[str]:
         f"{untunable:{width},} cannot be tuned",
         *_details(stats.untunable, width),
     ]
+    if stats.fallbacks:
+        fell_back = counted(sum(stats.fallbacks.values()), "call")
+        lines.append(f"Of these, {fell_back} fell back on the library, as a faster kernel could not be used:")
+        lines += _details({_explained(name): calls for name, calls in stats.fallbacks.items()}, width)
     if stats.pauses:
         lines.append(
             "There were more: eager calls went straight to PyTorch, uncounted, while tuning could not speed "
             "them up. Graph captures are always seen."
         )
     return lines if stats.calls else ["gemmtune saw no matrix product."]
+
+
+def _explained(fallback: str) -> str:
+    """`fallback` is a provider and a reason, such as `triton: renamed`."""
+    reason = fallback.rpartition(": ")[2]
+    why = _FALLBACK_REASONS.get(reason) or _REASONS.get(reason)
+    return f"{fallback} ({why})" if why else fallback
 
 
 def _details(calls_by_kind: Mapping[str, int], width: int) -> Iterator[str]:
