@@ -1,7 +1,6 @@
 """When a handle is made, and what is waited for before it is used."""
 
 from contextlib import contextmanager
-from unittest import mock
 
 import pytest
 
@@ -37,12 +36,14 @@ def _blocking_stream_captured():
     """HIP then answers for the null stream with an error, which it also keeps as the thread's last one."""
     from rocm.bindings import hip
 
-    def answer(stream):
-        hip.hipSetDevice(99)  # leaves a last error
-        return hip.hipError_t.hipErrorStreamCaptureImplicit, None
+    from gemmtune.tuner.backends.hipblaslt.status import call
 
-    with mock.patch.object(hip, "hipStreamIsCapturing", answer):
+    stream = call(hip.hipStreamCreate)
+    call(hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+    try:
         yield hip
+    finally:
+        call(hip.hipStreamEndCapture, stream)
 
 
 def test_the_null_stream_counts_as_captured_while_a_blocking_stream_is(library):
