@@ -33,11 +33,17 @@ stub_other_libraries() {
 }
 
 # It needs sid's C library, and so sid's loader. The rig's front goes before the real hipBLASLt.
+# Where ROCM_PATH is a rig with rocBLAS, that takes the place of the stub.
 wrap_driver() {
     cat >migraphx-driver <<SH
 #!/bin/sh
-exec "$PWD/$sys/ld-linux-x86-64.so.2" --preload "$rig/lib/libhipblaslt.so" \\
-    --library-path "$rig/lib:$PWD/lib:$PWD/$sys:$PWD/$sys/migraphx/lib" "$PWD/sys/usr/bin/migraphx-driver" "\$@"
+lib="$rig/lib" fronts="$rig/lib/libhipblaslt.so"
+if [ -e "\${ROCM_PATH:-}/lib/real-rocblas.so" ]; then
+    lib="\$ROCM_PATH/lib"
+    fronts="\$fronts:\$lib/librocblas.so:\$lib/real-rocblas.so"
+fi
+exec "$PWD/$sys/ld-linux-x86-64.so.2" --preload "\$fronts" \\
+    --library-path "\$lib:$PWD/lib:$PWD/$sys:$PWD/$sys/migraphx/lib" "$PWD/sys/usr/bin/migraphx-driver" "\$@"
 SH
     chmod +x migraphx-driver
 }

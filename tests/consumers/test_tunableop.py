@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import is_required
 from tests.support.cli import run_gemmtune
-from tests.support.rig import GFX1201, GemmLogs, Rig, built_folder, gemms_of
+from tests.support.rig import GFX1201, SLOW_LT, GemmLogs, Rig, built_folder, gemms_of
 
 PYTORCH_WORKSPACE_BYTES = 76 << 20
 LAYER = "mm TN 192 48 256"
@@ -25,6 +25,7 @@ class Application:
     program: Path
     rig: Rig
     folder: Path
+    has_rocblas: bool = False
 
     def tune(self, gemms, **settings):
         (self.folder / "validators.csv").write_text(self._start("validators"))
@@ -42,7 +43,7 @@ class Application:
         return self._start(*gemms, **logs.settings, **settings).split(), logs.read()
 
     def _start(self, *arguments, **settings):
-        switches = {"ENABLED": 1, "TUNING": 0, "ROCBLAS_ENABLED": 0}
+        switches = {"ENABLED": 1, "TUNING": 0, "ROCBLAS_ENABLED": int(self.has_rocblas)}
         env = self.rig.env(**{f"PYTORCH_TUNABLEOP_{name}": switches[name] for name in switches}, **settings)
         command = [self.program, *" ".join(arguments).split()]
         return subprocess.check_output(command, env=env, cwd=self.folder, text=True, timeout=300)
@@ -80,6 +81,18 @@ def test_bf16_rows_launch_their_winners(application, trans):
 def test_fnuz_fp8_rows_launch_their_winners_on_an_mi300x(program, mi300x_rig, tmp_path):
     gemms = [f"{kind} TN 192 48 256" for kind in ("fp8", "fp8_rows", "fp8_rows_bias")]
     assert_each_row_launches_its_winner(Application(program, mi300x_rig, tmp_path), gemms)
+
+
+def test_rocblas_rows_launch_their_winners_on_an_mi300x(program, rocblas_5_rig, tmp_path):
+    rig = Rig(rocblas_5_rig.path, {**rocblas_5_rig.usual_settings, **SLOW_LT})
+    application = Application(program, rig, tmp_path, has_rocblas=True)
+    gemms = ["mm TN 192 48 256", "mm NT 192 48 256", "bmm NN 192 48 256"]
+    results = application.tune(gemms)
+    application.export()
+    assert (tmp_path / "tunableop_results0.csv").read_text().count("Gemm_Rocblas_") == len(gemms)
+    outputs, ran = application.run(gemms)
+    assert outputs == ["written"] * len(gemms)
+    assert ran.virtual_us == pytest.approx(sum(result["best"]["time_us"] for result in results), abs=0.01)
 
 
 @pytest.mark.parametrize(

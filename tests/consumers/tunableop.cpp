@@ -5,7 +5,7 @@
 // Runs each GEMM through PyTorch's own TunableOp for ROCm, and prints what became of its output: `written` by a
 // row's kernel, `unwritten`, or left to PyTorch's `default`. Every wheel ships the ROCm headers, which make the keys,
 // list the candidates and launch them. libtorch_cuda reads and writes the files. Set PYTORCH_TUNABLEOP_* as for
-// PyTorch, with TUNING and ROCBLAS_ENABLED at 0.
+// PyTorch, with TUNING at 0.
 #include "tunableop_device.h"
 
 #include <ATen/cuda/tunable/TunableGemm.h>

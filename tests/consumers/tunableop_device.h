@@ -34,7 +34,6 @@ int memcpyAsync(...);
 
 namespace at::cuda { inline namespace on_rig {
 void flush_icache();
-rocblas_handle getCurrentCUDABlasHandle();
 
 inline hipStream_t getCurrentCUDAStream(int = 0) { return nullptr; }
 inline size_t getCUDABlasLtWorkspaceSize() { return 76 << 20; }  // PyTorch's default on ROCm
@@ -42,6 +41,12 @@ inline size_t getCUDABlasLtWorkspaceSize() { return 76 << 20; }  // PyTorch's de
 inline void* getCUDABlasLtWorkspace() {
     static void* workspace = c10::cuda::CUDACachingAllocator::raw_alloc(getCUDABlasLtWorkspaceSize());
     return workspace;
+}
+
+inline rocblas_handle getCurrentCUDABlasHandle() {
+    static rocblas_handle handle;
+    if (!handle) TORCH_CUDABLAS_CHECK(rocblas_create_handle(&handle));
+    return handle;
 }
 
 inline hipblasLtHandle_t getCurrentCUDABlasLtHandle() {

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.rocblas.common import shared_providers
-from tests.support.rig import GFX1100, WITH_ROCBLAS, InProcess, Rig, with_rocblas
+from tests.support.rig import GFX1100, WITH_ROCBLAS, InProcess, Rig
 
 
 @pytest.fixture(scope="session")
@@ -18,17 +18,6 @@ def imitation_rig(rig, tmp_path_factory):
     options = f"-std=c++17 -shared -fPIC -D__HIP_PLATFORM_AMD__ -idirafter {rig.path}/sys/usr/include".split()
     subprocess.run(["g++", *options, source, rig.path / "lib/libamdhip64.so", "-o", library], check=True)
     return Rig(rig.path, {**GFX1100, **WITH_ROCBLAS, "GEMMTUNE_ROCBLAS_FILE": library})
-
-
-@pytest.fixture(scope="session")
-def rocblas_4_rig():
-    return with_rocblas("sid")
-
-
-@pytest.fixture(scope="session")
-def rocblas_5_rig(mi300x_rig):
-    """Its hipBLASLt poses as an MI300X's, and its rocBLAS has that GPU's real tables."""
-    return with_rocblas("experimental", **mi300x_rig.usual_settings)
 
 
 @pytest.fixture(scope="session")

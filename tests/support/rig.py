@@ -27,6 +27,8 @@ GFX1201 = {"arch": "gfx1201", "cus": 32}
 # Its tables are small: a process starts seconds sooner than on the usual gfx90a, and a search is short.
 GFX1100 = {"arch": "gfx1100", "cus": 48}
 WITH_ROCBLAS = {"GEMMTUNE_DISABLED_PROVIDERS": "repack,triton"}
+# Each of hipBLASLt's kernels wants more workspace than there is, and is the slower for it. So rocBLAS wins.
+SLOW_LT = {"stream_k": f"{1 << 40}@"}
 
 
 class Launch(NamedTuple):
@@ -148,7 +150,7 @@ def built_folder(name, part="rig"):
     return _RIGS / name
 
 
-def with_rocblas(suite, **settings):
+def _with_rocblas(suite, **settings):
     """The rig of that suite with its real rocBLAS, which is not part of `make rig`."""
     _find(suite)
     path = built_folder(f"rocblas-{suite}", part="rocblas")
@@ -175,3 +177,14 @@ def newer_rig():
 def mi300x_rig(newer_rig):
     device = {"name": "AMD Instinct MI300X", "arch": "gfx942:sramecc+:xnack-", "cus": 304}
     return Rig(newer_rig.path, {**device, "HIPBLASLT_TENSILE_LIBPATH": built_folder("mi300x") / "library"})
+
+
+@pytest.fixture(scope="session")
+def rocblas_4_rig():
+    return _with_rocblas("sid")
+
+
+@pytest.fixture(scope="session")
+def rocblas_5_rig(mi300x_rig):
+    """Its hipBLASLt poses as an MI300X's, and its rocBLAS has that GPU's real tables."""
+    return _with_rocblas("experimental", **mi300x_rig.usual_settings)

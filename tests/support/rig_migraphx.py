@@ -24,10 +24,13 @@ class Migraphx:
     driver: Path
     rig: Rig  # tune and export on this one
     folder: Path
+    library: str = "hipblaslt"  # or rocblas, if the rig has it
 
     def capture(self, products, cache):
         """Let MIGraphX tune the products itself, which writes its keys and winners to `cache`."""
-        self._drive("compile", products, cache, MIGRAPHX_ENABLE_HIP_GEMM_TUNING=1)
+        self._drive(
+            "compile", products, cache, MIGRAPHX_ENABLE_HIP_GEMM_TUNING=1, MIGRAPHX_ENABLE_GEMM_TUNING=1
+        )
 
     def run(self, products, cache, **settings):
         """Compile the products with `cache`, and run each once."""
@@ -38,7 +41,7 @@ class Migraphx:
     def _drive(self, verb, products, cache, **settings):
         model = self.folder / "model.onnx"
         model.write_bytes(onnx_model(products))
-        env = self.rig.env(MIGRAPHX_PROBLEM_CACHE=cache, MIGRAPHX_SET_GEMM_PROVIDER="hipblaslt", **settings)
+        env = self.rig.env(MIGRAPHX_PROBLEM_CACHE=cache, MIGRAPHX_SET_GEMM_PROVIDER=self.library, **settings)
         subprocess.run([self.driver, verb, model, "--gpu"], env=env, cwd=self.folder, check=True, timeout=300)
 
 
