@@ -13,6 +13,9 @@ FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
 FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE
 # malloc keeps freed arrays of up to 32 MiB for reuse, as asking the system for new pages each time is slow.
 FOR_TESTS += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
+FOR_TESTS += QUICK_TEST_PROCESSES=1
+QUICK_PROCESSES := tests/support/quick_processes.pth
+SITE_PACKAGES = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 
 .PHONY: run test lint rig test-tunableop hardware-report dev
 .PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
@@ -22,8 +25,10 @@ run: $(VENV)/.base  ## Tune the example workload on the best device present
 	$(BIN)/gemmtune tune examples/workload.csv
 
 # Files run in name order. By default xdist starts those with few tests last, and ours are the slow ones.
+# Many tests wait for a process or a timeout, so one more worker than cores keeps the cores busy.
 test: dev  ## A test that needs a missing part (GPU, rig, PostgreSQL, Chromium, PyTorch) skips and says so
-	$(FOR_TESTS) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(FOR_TESTS) $(BIN)/python -m pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 \
+		--dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: dev  ## mypy needs PyTorch in the environment
 	$(BIN)/ruff check .
@@ -67,6 +72,8 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e . $(FOR_NVIDIA) $(FOR_AMD)
 	@touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[cuda,rocm,postgres,ray,test,lint]' $(FOR_NVIDIA)
+# Triton is pinned here, since a pin in constraints.txt would clash with that of a PyTorch for GPUs.
+$(VENV)/.dev: pyproject.toml constraints.txt $(QUICK_PROCESSES) | $(BIN)/python
+	$(INSTALL) -e '.[cuda,rocm,postgres,ray,triton,test,lint]' triton==3.6.0 $(FOR_NVIDIA)
+	cp $(QUICK_PROCESSES) $(SITE_PACKAGES)
 	@touch $@ $(VENV)/.base
