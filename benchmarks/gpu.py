@@ -44,7 +44,7 @@ class Bench:
         row: Row = {"problem": name, "faults": []}
         with _noting_failure(row, "stopped"):
             result = self._tuner.tune(parse_name(name), Settings(budget_s=self._options.budget))
-            winner = result.best or result
+            winner = result.winner
             row |= {"provider": winner.solution.provider, "reported": winner.default_time_us / winner.time_us}
             row |= {"tuning_s": result.tuning_s, "checking_s": result.checking_s}
             row |= {"candidates": result.candidates_timed, "result": result.model_dump(mode="json")}

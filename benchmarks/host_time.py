@@ -46,7 +46,7 @@ def _cells(result: Result, client: Client) -> list[str]:
         for way in random.sample(ways, len(ways)):
             times_us[way].append(_host_us(way, operands.activation, *operands.weights))
     theirs_us = times_us.pop(functional.linear)
-    cells = [(result.best or result).solution.provider, f"{median(theirs_us):.1f}"]
+    cells = [result.winner.solution.provider, f"{median(theirs_us):.1f}"]
     for ours_us in times_us.values():
         ratio = median(ours / theirs for ours, theirs in zip(ours_us, theirs_us, strict=True))
         cells += [f"{median(ours_us):.1f}", f"{ratio:.3f}"]

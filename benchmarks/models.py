@@ -208,7 +208,7 @@ def _ratio(ours: Iterable[float], theirs: Iterable[float]) -> float:
 
 
 def _summary(result: Result, calls: int) -> dict[str, Any]:
-    winner = result.best or result
+    winner = result.winner
     timing = winner.model_dump(include={"time_us", "default_time_us", "is_default"})
     return {"problem": str(result.problem), "calls": calls, "solution": str(winner.solution), **timing}
 

@@ -29,13 +29,14 @@ def client_with(result: Result, device: Device) -> Iterator[Client]:
 
 def deviation(client: Client, result: Result, stream: torch.cuda.Stream) -> str | None:
     """How the client's launches on that stream were not the result's winner, if they were not."""
-    winner = (result.best or result).solution
+    winner = result.winner.solution
     # A solution that fails to launch is given up on its own stream only, which `solve` does not see.
     with client.dispatcher.on_device():
         launched = client.dispatcher.bind(result.problem, stream.cuda_stream).result
     for each in (client.solve(result.problem), launched):
-        ran = each and (each.best or each).solution
+        ran = each and each.winner.solution
         if ran is None or not ran.matches(winner):
             return f"the client ran {ran or 'the default'} in place of {winner}"
     stats = client.stats()
-    return None if stats.hits == stats.calls else f"not every call found the result: {stats}"
+    all_ran_it = stats.hits == stats.calls and not stats.fallbacks
+    return None if all_ran_it else f"not every call ran the winner: {stats}"

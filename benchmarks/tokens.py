@@ -91,9 +91,8 @@ def main(folder: Path) -> None:
 
     if arguments.cold:
         os.environ["GEMMTUNE_KERNEL_CACHE"] = str(folder / "kernels")
-        os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
     results, sweep_s = sweep(arguments.db, arguments.tokens)
-    winners = [result.best or result for result in results]
+    winners = [result.winner for result in results]
     mean = geometric_mean(winner.default_time_us / winner.time_us for winner in winners)
     print(f"{len(results)} problems in {sweep_s:.1f} s; mean speed-up as reported {mean:.3f}")
     print(f"won by: {dict(Counter(winner.solution.provider for winner in winners))}", flush=True)

@@ -49,6 +49,7 @@ class Route:
         self.client: Client | None = None  # kept open by this reference
         self.gain_us = 0.0  # of one launch, over PyTorch's
         self.time_us = 0.0  # of one launch, if it is known
+        self.fallback = ""  # as in PreparedGemm
         self._stream = stream
         self._torch_stream: torch.cuda.Stream | None = None
         self._result: Result | None = None
@@ -91,9 +92,10 @@ class Route:
 
     def _weigh(self, prepared: PreparedGemm) -> None:
         result = self._result = prepared.result
+        self.fallback = prepared.fallback
         fast_accum = bool(self.product and self.product.fast_accum)
         gain_us = result.gain_over_pytorch_us(fast_accum=fast_accum) if result else None
-        self.gain_us, self.time_us = gain_us or 0.0, (result.best or result).time_us if result else 0.0
+        self.gain_us, self.time_us = gain_us or 0.0, result.winner.time_us if result else 0.0
         if result is None:
             self._outcome = prepared.outcome
         elif fast_accum and result.has_fast_accum and result.pytorch_fast_accum is None:
