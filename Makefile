@@ -50,14 +50,14 @@ rig-migraphx: rig-sid
 rig-rocblas-sid rig-rocblas-experimental: rig-rocblas-%: rig-%
 	tests/rig/rocblas.sh .rig/rocblas-$* .rig/$*
 
-rig-tunableop: rig-mi300x
-	tests/consumers/build_tunableop.sh .rig/tunableop .rig/experimental
+rig-tunableop: rig-mi300x rig-rocblas-experimental
+	tests/consumers/build_tunableop.sh .rig/tunableop .rig/experimental .rig/rocblas-experimental
 
 test-rocblas: dev rig rig-rocblas-sid rig-rocblas-experimental  ## Two real rocBLAS builds on the rig; downloads 600 MB
-	GEMMTUNE_TEST_REQUIRE=rig,rocblas $(BIN)/python -m pytest tests/rocblas tests/consumers/test_migraphx.py $(ARGS)
+	GEMMTUNE_TEST_REQUIRE=rig,rocblas $(BIN)/python -m pytest tests/rocblas $(ARGS)
 
 test-tunableop: dev rig-tunableop  ## PyTorch's own TunableOp code loads an export; downloads PyTorch for CUDA, over 5 GB
-	GEMMTUNE_TEST_REQUIRE=rig,tunableop $(BIN)/python -m pytest tests/consumers/test_tunableop.py $(ARGS)
+	GEMMTUNE_TEST_REQUIRE=rig,rocblas,tunableop $(BIN)/python -m pytest tests/consumers/test_tunableop.py $(ARGS)
 
 hardware-report:  ## Run in an environment that has gemmtune, pytest, hypothesis, psutil, Transformers and PyTorch for the GPU
 	$(PYTHON) -m benchmarks.hardware_report

@@ -27,7 +27,8 @@ _COMPILING_TIMEOUT_S = 1800.0  # an exhaustive search has hundreds of kernels, a
 # With logging, launches would be slower and the user's log would fill up with the tuner's calls.
 # Under TunableOp or `gemmtune run`, PyTorch's call in the race would not be its own.
 _WITHHELD_VARIABLES = re.compile(
-    r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG|PYTORCH_TUNABLEOP)_.*|TENSILE_DB|GEMMTUNE_RUN"
+    r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG|ROCBLAS_LOG|PYTORCH_TUNABLEOP)_.*|TENSILE_DB|GEMMTUNE_RUN"
+    r"|ROCBLAS_(LAYER|CHECK_NUMERICS|TENSILE_GEMM_OVERRIDE_PATH)"
 )
 _log = logging.getLogger("gemmtune.tuner")
 

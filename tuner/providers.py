@@ -9,7 +9,7 @@ from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Backend, Problem, ProviderBuild, Solution
 from gemmtune.model.solution import LT, REPACK, ROCBLAS, TRITON
 from gemmtune.tuner import rocblas
-from gemmtune.tuner.backends.protocols import CompilingProvider, Library, OtherProvider, Plan, Runtime, on_device
+from gemmtune.tuner.backends.protocols import CompilingProvider, Library, OtherProvider, Plan, ProviderWithWarmUp, Runtime, on_device
 from gemmtune.tuner.devices import Device, open_library
 from gemmtune.tuner.generated.provider import TritonProvider
 from gemmtune.tuner.repack.provider import RepackProvider
@@ -69,6 +69,12 @@ class Providers:
             return self.others.get(name, self.lt).plan(problem)
         except Untunable as error:
             raise Unfit("unsupported", str(error)) from error
+
+    def require_warm_up(self, name: str, stream: int) -> None:
+        """Raises Unfit if that provider would have to start while the stream is captured."""
+        provider = self.others.get(name)
+        if isinstance(provider, ProviderWithWarmUp) and not provider.is_warmed_up and self._runtime.is_capturing(stream):
+            raise Unfit("unavailable", f"{name} cannot start while a graph is captured; run the GEMM once before")
 
     def compiles(self, name: str) -> bool:
         return name in self._compiling

@@ -40,7 +40,7 @@ class PreparedGemm:
         self.version: object = None  # of the snapshot in which `stored` was last looked up
         self.result: Result | None = None  # what runs; it has a `best` only while that is what runs
         self.lacks_binary = False  # whether `best` may still come to run
-        self._fallback = ""  # what each call also counts as, if `best` cannot run
+        self.fallback = ""  # what each call also counts as, if `best` cannot run
         self.is_lossy = False  # whether the result's kernel sums split K in low precision or with atomics
 
     @property
@@ -78,15 +78,15 @@ class PreparedGemm:
             self._fall_back(self.result, "launch_failed", error)
             return False
         self._counts[outcome or self.outcome] += 1
-        if self._fallback:
-            self._counts[self._fallback] += 1
+        if self.fallback:
+            self._counts[self.fallback] += 1
         return True
 
     def count(self, outcome: str | None = None) -> None:
         """Count a call that did not go through `launch`. `outcome` overrules this GEMM's own."""
         self._counts[outcome or self.outcome] += 1
-        if self._fallback:
-            self._counts[self._fallback] += 1
+        if self.fallback:
+            self._counts[self.fallback] += 1
 
     def use(self, result: Result) -> None:
         """Run the first of a result's solutions that its provider confirms."""
@@ -128,6 +128,7 @@ class PreparedGemm:
             raise Unfit(
                 "workspace", f"it needs {solution.workspace_bytes} bytes, and {allowed_bytes} are allowed"
             )
+        self._context.providers.require_warm_up(solution.provider, self._context.stream)
         self._plan = self._context.providers.plan(solution.provider, self._problem)
         self._kernel = confirm(self._plan, solution, allowed_bytes)
         if result.borrowed_from_n is None:
@@ -140,7 +141,7 @@ class PreparedGemm:
             return
         self._drop_kernel()
         provider = result.best.solution.provider
-        self._fallback = f"{FALLBACK}{provider}: {reason}"
+        self.fallback = f"{FALLBACK}{provider}: {reason}"
         if reason in ("uncompiled", "damaged"):
             self.lacks_binary = True
             self._refresher.compiling.hurry(result.best.solution, self._refresher.invalidate_prepared)

@@ -77,7 +77,6 @@ class Reporter:
     def send_calls(self, source: Source, *, pinned: bool, closed: bool) -> None:
         """If this raises, the next report has these calls too."""
         now, last = self._stats(), self._last
-        rejections = Counter(now.rejections) - Counter(last.rejections)
         report = ClientReport(
             id=self._id,
             target=self._target_id,
@@ -91,7 +90,12 @@ class Reporter:
             hits=max(now.hits + now.borrowed - last.hits - last.borrowed, 0),
             misses=max(now.misses - last.misses, 0),
             misses_reported=self._misses_reported,
-            rejections=dict(rejections.most_common(MAX_REASONS)),
+            rejections=_since(last.rejections, now.rejections),
+            fallbacks=_since(last.fallbacks, now.fallbacks),
         )
         source.report_calls(report)
         self._last, self._last_at, self._misses_reported = now, time.monotonic(), 0
+
+
+def _since(before: dict[str, int], now: dict[str, int]) -> dict[str, int]:
+    return dict((Counter(now) - Counter(before)).most_common(MAX_REASONS))

@@ -95,6 +95,8 @@ def test_otherwise_the_lt_winner_runs_with_one_warning(
     stats = run_twice(client)
     assert (einsum.launches, launched) == (0, [TUNED] * 2)
     assert (stats.hits, stats.rejections) == (2, {})
+    [(cause, calls)] = stats.fallbacks.items()
+    assert (cause.partition(":")[0], calls, stats.calls) == (best.provider, 2, 2)
     [warning] = caplog.messages
     assert why in warning
     client.close()

@@ -28,7 +28,7 @@ KINDS = {
     "a batch with one A": SMALL.replace(batch=3, stride_a=0, alignment=2),
     "bias and ReLU": ODD.replace(epilogue="relu_bias", bias_type="f32"),
     "GELU": SMALL.replace(epilogue="gelu_bias"),
-    "more columns than a band": Problem(m=33, n=280, k=96, dtype="f16"),
+    "more columns than a band": Problem(m=9, n=270, k=20, dtype="f16"),
     "fp8": Problem.linear(5, 128, 24, "f8e4m3", d_type="f16"),
     "fp8 with row scales": Problem.linear(
         19, 100, 21, "f8e4m3", b_type="f8e5m2", d_type="f16", scale_a="row", scale_b="row", bias=True
@@ -55,8 +55,8 @@ def _error(problem, tiling, arch):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("tiling", "arch"), [(WHOLE, "gfx942"), (SPLIT, "gfx950")], ids=["whole", "split"])
 def test_it_passes_the_tuners_check(in_interpreter, kind, tiling, arch):
-    if tiling is SPLIT and KINDS[kind].n > 100:
-        tiling = tiling.model_copy(update={"m": 64, "split": 2})
+    if KINDS[kind].batch > 1 or KINDS[kind].n > 100:  # the grid's last axis has another use
+        tiling = tiling.model_copy(update={"split": 1})
     assert in_interpreter(_error, KINDS[kind], tiling, arch) <= 1
 
 

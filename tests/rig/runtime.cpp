@@ -291,6 +291,21 @@ hipError_t hipExtModuleLaunchKernel(hipFunction_t function, uint32_t x, uint32_t
     return stop ? hipEventRecord(stop, stream) : hipSuccess;
 }
 
+// A generated kernel. It computes nothing. FAKEHIP_ARGUMENTS=N@FILE writes down how it was launched, with the
+// first 8 bytes of each of its N arguments.
+hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                                 unsigned, unsigned, unsigned shared_bytes, hipStream_t stream, void** arguments, void**) {
+    char* path;
+    if (long count = strtol(setting("FAKEHIP_ARGUMENTS", "0"), &path, 10)) {
+        FILE* file = fopen(path + 1, "a");
+        fprintf(file, "%s %u %u %u %u %u", function->name.c_str(), x, y, z, threads, shared_bytes);
+        for (long at = 0; at < count; ++at) fprintf(file, " %llu", *static_cast<unsigned long long*>(arguments[at]));
+        fputc('\n', file);
+        fclose(file);
+    }
+    return hipExtModuleLaunchKernel(function, x, y, z, 1, 1, 1, 0, stream, nullptr, nullptr, nullptr, nullptr, 0);
+}
+
 // A kernel that is compiled into its library, such as rocBLAS's gemv. Unwatched, it is hipblaslt-bench's buffer
 // fill or cache flush, which does nothing and is not logged.
 hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t stream) {

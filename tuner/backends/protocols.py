@@ -97,6 +97,7 @@ class LaunchShape(NamedTuple):
     threads: int
     shared_bytes: int = 0
     starts_early: bool = False
+    cluster_blocks: int = 1  # along the grid's last axis
 
 
 class GpuRuntime(Runtime, Protocol):
@@ -197,6 +198,15 @@ class CompilingProvider(Protocol):
 
     def compile_fault(self, name: str) -> str | None:
         """Why compiling failed, if it did."""
+
+
+@runtime_checkable
+class ProviderWithWarmUp(Protocol):
+    """One that makes a handle at a thread's first plan, which therefore must not be during a capture."""
+
+    @property
+    def is_warmed_up(self) -> bool:
+        """For the calling thread."""
 
 
 @runtime_checkable

@@ -33,7 +33,10 @@ def constants(variant: Variant, architecture: Architecture) -> dict[str, object]
         "TILE_M": tiling.m,
         "TILE_N": tiling.n,
         "TILE_K": tiling.k,
-        "MOST_PARTS": tiling.split,
+        "PARTS": tiling.split,
+        "IN_CLUSTER": tiling.join == "cluster",
+        "OWNERS": tiling.owners,
+        "IS_BATCH": form.is_batch,
         "A_FIRST": tiling.first == "a",
         "A_ALONG_K": form.trans[0] == "T",
         "B_ALONG_K": form.trans[1] == "N",
@@ -49,8 +52,8 @@ def constants(variant: Variant, architecture: Architecture) -> dict[str, object]
         "PREFETCH_LINES": tiling.prefetch if form.trans[0] == "T" else 0,
         "ON_AMD": architecture.platform == "hip",
         "EXP": tiling.exp,
-        "A_AHEAD": int(form.align_a < 4 and not tiling.exp & 4),
-        "B_AHEAD": int(form.align_b < 4 and not tiling.exp & 4),
+        "A_AHEAD": int(form.align_a < 4),
+        "B_AHEAD": int(form.align_b < 4),
     } | ({} if tiling.loads == "tma" else dict.fromkeys(parameters.MAPS))
 
 
@@ -83,6 +86,8 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
         raise ValueError("this version of Triton wants scratch memory for it")
     if len(maps) != len(parameters.MAPS) * (variant.tiling.loads == "tma"):
         raise ValueError("this version of Triton does not load it through tensor maps")
+    if variant.tiling.exp & 1 and compiled.asm["ptx"].count("st.async")*32*metadata.num_warps != variant.tiling.m*variant.tiling.n:
+        raise ValueError("replicated")
     boxes = (TensorMapBox(*each["block_size"], _SWIZZLE_BYTES[each["swizzle"]]) for each in maps)
     threads = metadata.num_warps * metadata.warp_size
     return Binary(metadata.name, threads, metadata.shared, tuple(boxes), compiled.kernel)
@@ -97,7 +102,7 @@ def parameter_types(variant: Variant) -> dict[str, str]:
         **{"a": f"*{a}", "b": f"*{b}", "c": f"*{d}", "d": f"*{d}", "bias": f"*{bias}"},
         **{"partials": "*fp32", "counters": "*i64", "ticket": "i64", "scale_a": "*fp32", "scale_b": "*fp32"},
         **dict.fromkeys(parameters.SCALARS, "fp32"),
-        **dict.fromkeys(parameters.SIZES, "i32"),
+        **dict.fromkeys(parameters.SIZES + parameters.OF_KERNEL, "i32"),
         **dict.fromkeys(parameters.STRIDES, "i64"),
         **{"a_map": f"tensordesc<{a}{a_block}>", "b_map": f"tensordesc<{b}{b_block}>"},
     }

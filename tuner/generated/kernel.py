@@ -1,6 +1,7 @@
 """Launching a compiled variant for one problem."""
 
 import ctypes
+import math
 import os
 import struct
 from collections.abc import Callable
@@ -23,6 +24,7 @@ _PER_LAUNCH = struct.Struct(f"<{len(parameters.PER_LAUNCH)}Q")
 _VECTORS = struct.Struct(f"<{len(parameters.VECTORS)}Q")
 _SCALARS = struct.Struct("<" + "f4x" * len(parameters.SCALARS))
 _PARTIAL_BYTES, _COUNTER_BYTES = 4, 16
+_WIDEST_BAND = 16  # tiles
 # The template says what a ticket is. They start at random, so that no data looks like a multiple of one.
 _TICKETS = count(int.from_bytes(os.urandom(7)) << 8 | 1, 1 << 8)
 _ALL_BITS = 2**64 - 1
@@ -30,22 +32,39 @@ _ALL_BITS = 2**64 - 1
 
 def workspace_bytes(tiling: Tiling, problem: Problem) -> int:
     """Each part's sums, and a counter for each tile."""
-    if tiling.split == 1:
+    if tiling.split == 1 or tiling.join == "cluster":
         return 0
     tile_bytes = tiling.split * tiling.m * tiling.n * _PARTIAL_BYTES + _COUNTER_BYTES
-    return problem.batch * tiling.tiles(problem) * tile_bytes
+    return tiling.tiles(problem) * tile_bytes
+
+
+def shared_bytes(tiling: Tiling, binary: Binary) -> int:
+    return _inbox_offset(binary) + tiling.inbox_bytes if tiling.inbox_bytes else binary.shared_bytes
+
+
+def grid(tiling: Tiling, problem: Problem) -> tuple[int, int, int]:
+    """The template says what the axes are."""
+    along_n, along_m = math.ceil(problem.n / tiling.n), math.ceil(problem.m / tiling.m)
+    if tiling.split > 1 or problem.batch > 1:
+        return along_n, along_m, tiling.split * problem.batch
+    bands = math.ceil(along_n / _WIDEST_BAND)
+    return math.ceil(along_n / bands), along_m, bands
+
+
+def _inbox_offset(binary: Binary) -> int:
+    return binary.shared_bytes + -binary.shared_bytes % 16
 
 
 class Arguments:
-    """The values of `parameters.NAMES` in host memory. A plan's kernels share them, but for `split`."""
+    """The values of `parameters.SHARED` in host memory, for all of a plan's kernels."""
 
     def __init__(self, problem: Problem) -> None:
-        self.memory = (ctypes.c_uint64 * len(parameters.NAMES))()
+        self.memory = (ctypes.c_uint64 * len(parameters.SHARED))()
         fixed = {"m": problem.m, "n": problem.n, "k": problem.k}
         for name, matrix in {"a": problem.a, "b": problem.b, "c": problem.c, "d": problem.d}.items():
             fixed |= {f"ld{name}": matrix.ld, f"stride_{name}": matrix.stride}
         for name, value in fixed.items():
-            self.memory[parameters.NAMES.index(name)] = value
+            self.memory[parameters.SHARED.index(name)] = value
         self.set_scalars(problem.alpha, problem.beta)
 
     def set_scalars(self, alpha: float, beta: float) -> None:
@@ -54,9 +73,8 @@ class Arguments:
     def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
         _VECTORS.pack_into(self.memory, _PER_LAUNCH.size, bias, scale_a, scale_b)
 
-    def addresses(self) -> dict[str, int]:
-        start = ctypes.addressof(self.memory)
-        return {name: start + place * _SLOT_BYTES for place, name in enumerate(parameters.NAMES)}
+    def addresses(self) -> list[int]:
+        return [ctypes.addressof(self.memory) + place * _SLOT_BYTES for place in range(len(self.memory))]
 
 
 class GeneratedKernel:
@@ -72,18 +90,22 @@ class GeneratedKernel:
         starts_early: bool,
     ) -> None:
         self.solution = solution
+        self.big = tiling.exp & 4
         self._runtime, self._arguments = runtime, arguments.memory
-        self._counters_bytes = problem.batch * tiling.tiles(problem) * _COUNTER_BYTES
+        self._counters_bytes = tiling.tiles(problem) * _COUNTER_BYTES
         self._own_values: list[ctypes.c_uint64] = []
         self._maps: list[TensorMap] = []
-        table = list((arguments.addresses() | {"split": self._address_of(tiling.split)}).values())
+        steps = divmod(math.ceil(problem.k / tiling.k), tiling.split)
+        table = [*arguments.addresses(), *map(self._address_of, (tiling.split, *steps, _inbox_offset(binary)))]
         for matrix, box in zip((problem.a, problem.b), binary.boxes, strict=False):
             table += self._describe(matrix, *box)
         table += [self._address_of(0)] * parameters.HIDDEN_POINTERS
         self._table = (ctypes.c_void_p * len(table))(*table)
-        self._function = runtime.load_function(binary.image, binary.entry, binary.shared_bytes)
-        blocks = (tiling.tiles(problem), tiling.split, problem.batch)
-        self._shape = LaunchShape(blocks, binary.threads, binary.shared_bytes, starts_early)
+        cluster_blocks = tiling.split if tiling.join == "cluster" else 1
+        self._shape = LaunchShape(
+            grid(tiling, problem), binary.threads, shared_bytes(tiling, binary), starts_early, cluster_blocks
+        )
+        self._function = runtime.load_function(binary.image, binary.entry, self._shape.shared_bytes)
         self._launch = self._launcher(self._shape)
 
     def launch(
@@ -102,9 +124,10 @@ class GeneratedKernel:
     def abort_launch(
         self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
     ) -> None:
-        tiles, parts, entries = self._shape.blocks
+        *tiles, parts = self._shape.blocks
+        running = max(parts // 2, self._shape.cluster_blocks)  # a cluster runs whole or not at all
         whole = self._launch
-        self._launch = self._launcher(self._shape._replace(blocks=(tiles, max(1, parts // 2), entries)))
+        self._launch = self._launcher(self._shape._replace(blocks=(tiles[0], tiles[1], running)))
         try:
             self.launch(a, b, c, d, workspace, workspace_bytes, stream)
         finally:
@@ -121,5 +144,5 @@ class GeneratedKernel:
         """The addresses of a tensor descriptor's arguments."""
         from gemmtune.tuner.backends.cublaslt.tensor_maps import TensorMap  # needs NVIDIA's bindings
 
-        self._maps.append(tensor_map := TensorMap(matrix, lines, length, swizzle_bytes))
+        self._maps.append(tensor_map := TensorMap(matrix, lines, length, swizzle_bytes, self.big))
         return [tensor_map.address, *map(self._address_of, (matrix.cols, matrix.rows, matrix.ld, 1))]

@@ -1,15 +1,19 @@
 """The template's run-time parameters, in its order. The compiler and the launcher both follow this list."""
 
-# Set at each launch, by `set_vectors`, by `set_scalars`, and once for a problem.
+# Set at each launch, by `set_vectors`, by `set_scalars`, once for a problem, and once for a kernel.
 PER_LAUNCH = ("a", "b", "c", "d", "partials", "counters", "ticket")
 VECTORS = ("bias", "scale_a", "scale_b")
 SCALARS = ("alpha", "beta")
-SIZES = ("m", "n", "k", "split", "lda", "ldb", "ldc", "ldd")
+SIZES = ("m", "n", "k", "lda", "ldb", "ldc", "ldd")
 STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
-NAMES = (*PER_LAUNCH, *VECTORS, *SCALARS, *SIZES, *STRIDES)
+SHARED = (*PER_LAUNCH, *VECTORS, *SCALARS, *SIZES, *STRIDES)
+OF_KERNEL = ("split", "part_steps", "longer_parts", "inbox")
+NAMES = (*SHARED, *OF_KERNEL)
 
 # A tensor descriptor, if the variant has any, is passed as its map, two sizes and two strides.
 MAPS = ("a_map", "b_map")
 NUMBERS_PER_MAP = 4
 # Triton appends two pointers to scratch memory, which this template does not use.
 HIDDEN_POINTERS = 2
+# The floats after each column in a cluster's inbox, which spread its writes over the memory's banks.
+INBOX_PADDING = 4

@@ -21,7 +21,7 @@ from gemmtune.tuner.space import ListedSpace
 
 _OLDEST_TRITON = (3, 5)
 # All that decides what a name compiles to.
-_SOURCES = ("template.py", "parameters.py", "compiler.py")
+_SOURCES = ("template.py", "template_parts.py", "parameters.py", "compiler.py")
 
 
 class TritonProvider:
@@ -91,8 +91,8 @@ class TritonPlan:
         if (needed_bytes := confirmed.workspace_bytes) > workspace_bytes:
             raise Unfit("workspace", f"it needs {needed_bytes:,} bytes of workspace, over {workspace_bytes:,}")
         binary = owner.binaries.get(variant)
-        if binary.shared_bytes > owner.architecture.shared_bytes:
-            raise Unfit("unsupported", f"it needs {binary.shared_bytes:,} bytes of shared memory")
+        if (shared_bytes := kernel.shared_bytes(tiling, binary)) > owner.architecture.shared_bytes:
+            raise Unfit("unsupported", f"it needs {shared_bytes:,} bytes of shared memory")
         early = owner.architecture.has_tma
         with beside_captures(owner.runtime):
             return kernel.GeneratedKernel(

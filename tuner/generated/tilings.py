@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from gemmtune.model import ITEM_BYTES, Problem
 from gemmtune.tuner.generated.architectures import Architecture
+from gemmtune.tuner.generated.kernel import grid, workspace_bytes
 from gemmtune.tuner.generated.variant import Form, Tiling
 
 _LARGEST_TILE = 128 * 256
 _MOST_PARTIALS_OF_TILE = 1 << 17
+_LONGEST_GRID_AXIS = 65_535
 _PROPOSALS = 40
 
 
@@ -33,25 +35,33 @@ def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | No
 
 
 def suits(tiling: Tiling, problem: Problem) -> bool:
-    outputs = problem.batch * tiling.tiles(problem) * (tiling.m * tiling.n * tiling.split if tiling.split > 1 else 1)
+    if problem.batch > 1 and (tiling.split > 1 or tiling.loads == "tma"):
+        return False
     has_work_for_each_part = tiling.split <= math.ceil(problem.k / tiling.k)
-    return outputs < 2**31 and has_work_for_each_part and (tiling.loads == "plain" or problem.batch == 1)
+    fits_32_bits = workspace_bytes(tiling, problem) < 2**31
+    return has_work_for_each_part and fits_32_bits and max(grid(tiling, problem)[1:]) <= _LONGEST_GRID_AXIS
 
 
 def promising(problem, form, gpu, hinted, *, exhaustive):
     size=ITEM_BYTES[problem.a_type]; m,n,k=problem.m,problem.n,problem.k; found=[]
-    for bm,bn,kb,split in product((16,32,64,128,256),(16,32,64,128,256),(128,256,512),(1,2,3,4,6,8,11,16,24)):
-        bk=kb//size; tiles=-(-m//bm)*-(-n//bn)*problem.batch; blocks=tiles*split
+    for bm,bn,split in product((16,32,64,128,256),(16,32,64,128,256),(1,2,3,4,6,8,16)):
+        tiles=-(-m//bm)*-(-n//bn)*problem.batch; blocks=tiles*split
         slow=min(form.align_a,form.align_b)<4
-        if bn>=2*max(n,9) or bm>=2*max(m,9) or bm*bn>128*256 or split>max(1,k//bk) or (split>1 and (blocks>(800 if slow else 300) or bm*bn*split>1<<16)) or (size==1 and max(bm,bn)<64): continue
-        if slow and (bm*(form.align_a<4)+bn*(form.align_b<4))*bk>128*96: continue
-        stage=(bm+bn)*kb; busy=min(blocks,132) if blocks<=132 else blocks/math.ceil(blocks/132)
-        cost=max(m*k*size/3e6, blocks*(bm+bn)*k/split*size/min(5.5e6,busy*6e4), 2*blocks*bm*bn*k/split/(busy*6e6*2/size))+(split>1)*(1+bm*bn*split/4e4)
-        for budget in (224,110) if blocks>132 else (224,):
-            stages=min(8,budget*1024//stage)
-            if stages<3: continue
-            for loads in ("plain","tma") if form.inputs_are_aligned else ("plain",):
-                for first in {"a" if bn<64 or bm>bn else "b", "b" if bn>=64 else "a"}:
-                    found.append((cost,Tiling(m=bm,n=bn,k=bk,split=split,stages=stages,warps=8 if bm*bn>=128*128 else 4,first=first,loads=loads)))
-    found=[t for _,t in sorted(found,key=lambda x:x[0]) if suits(t,problem) and not obstacle(t,form,gpu.architecture)]
-    return found[:100 if exhaustive else _PROPOSALS]
+        if bn>=2*max(n,9) or bm>=2*max(m,9) or bm*bn>128*256 or (split>1 and (blocks>(800 if slow else 280) or bm*bn>128*128)): continue
+        busy=min(blocks,132) if blocks<=132 else blocks/math.ceil(blocks/132)
+        cost=max(m*k*size/3e6, blocks*(bm+bn)*k/split*size/(busy*1e5)*(1.3 if max(bm,bn)<64 else 1)*(3 if slow else 1), 2*blocks*bm*bn*k/split/(busy*6e6*2/size))+(split>1)*(.3+bm*bn/6e3+split/40)+bm*bn/2e4+blocks*(bm+bn)*k/split*size/6e7
+        found.append((cost,bm,bn,split,blocks))
+    out=[]
+    for _,bm,bn,split,blocks in sorted(found)[:15]:
+      for kb,loads in ((128,"plain"),(256,"plain"),(128,"tma"),(256,"tma"),(512,"tma")) if form.inputs_are_aligned else ((64,"plain"),(128,"plain"),(256,"plain")):
+        bk=kb//size
+        if bk<32 or (slow and (bm*(form.align_a<4)+bn*(form.align_b<4))*bk>128*64): continue
+        if kb==128 and loads=="tma" and bm+bn<192: continue
+        for budget in (226,112) if blocks>132 or split>2 else (226,):
+            t=Tiling(m=bm,n=bn,k=bk,split=split,join="cluster" if split>1 else "workspace",stages=1,warps=8 if bm*bn>=128*128 else 4,first="a" if bn<64 or (bm>bn and bn<128) else "b",loads=loads)
+            steps=math.ceil(math.ceil(k/bk)/split); stages=min(4 if slow else 8,(budget*1024-t.inbox_bytes)//((bm+bn)*kb))
+            if stages<min(3,steps+1): continue
+            stages=min(stages,next(s for s in (3,4,6,8,1e9) if s>steps))
+            t=t.model_copy(update={"stages":stages})
+            if suits(t,problem) and not obstacle(t,form,gpu.architecture): out.append(t)
+    return list(dict.fromkeys(out))

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue, ScaleMode
+from gemmtune.tuner.generated.parameters import INBOX_PADDING
 
 MOST_PARTS = 32
 _INPUT_TYPES = ("f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
@@ -37,6 +38,7 @@ class Tiling(Value):
     n: PowerOfTwo = Field(ge=16, le=256)
     k: PowerOfTwo = Field(ge=32, le=512)
     split: int = Field(default=1, ge=1, le=MOST_PARTS)
+    join: Literal["workspace", "cluster"] = Field(default="workspace", description="Where the parts meet.")
     stages: int = Field(ge=1, le=12)
     warps: PowerOfTwo = Field(default=4, ge=2, le=8)
     first: Literal["a", "b"] = "a"
@@ -44,8 +46,18 @@ class Tiling(Value):
     prefetch: PowerOfTwo = Field(default=0, ge=0, le=64, description="Cache lines of each of A's rows.")
     exp: int = 0
 
+    @property
+    def owners(self) -> int:
+        """How many of a tile's parts write some of it."""
+        return 1 << (self.split.bit_length() - 1) if self.join == "cluster" else 1
+
+    @property
+    def inbox_bytes(self) -> int:
+        """The shared memory in which a part of a cluster receives the sums of the columns that it owns."""
+        columns = self.split * self.n // self.owners if self.join == "cluster" else 0
+        return 4 * columns * (self.m + INBOX_PADDING) + 16 * bool(columns)
+
     def tiles(self, problem: Problem) -> int:
-        """Of one batch entry."""
         return math.ceil(problem.m / self.m) * math.ceil(problem.n / self.n)
 
     def __str__(self) -> str:
@@ -62,6 +74,7 @@ class Form(Value):
     align_a: PowerOfTwo = Field(default=16, ge=1, le=16)
     align_b: PowerOfTwo = Field(default=16, ge=1, le=16)
     align_d: PowerOfTwo = Field(default=16, ge=1, le=16)
+    is_batch: bool = False
     has_c: bool = False
     epilogue: Epilogue = "none"
     bias: DType | None = None
@@ -83,6 +96,7 @@ class Form(Value):
                 "align_a": _alignment_bytes(problem, problem.a),
                 "align_b": _alignment_bytes(problem, problem.b),
                 "align_d": min(_alignment_bytes(problem, each) for each in outputs),
+                "is_batch": problem.batch > 1,
                 "has_c": bool(problem.beta),
                 "epilogue": problem.epilogue,
                 "bias": problem.bias_type if problem.has_bias else None,
@@ -119,7 +133,9 @@ class Variant(NamedTuple):
             raise Unfit("unknown", f"{name[:200]!r} is no kernel of this release's template") from error
 
     def as_compiled(self) -> Self:
-        """The number of parts is a run-time argument, so one binary serves all up to a power of two."""
+        """Parts that meet in the workspace are counted at run time, up to the next power of two."""
+        if self.tiling.join == "cluster":
+            return self
         most_parts = 1 << (self.tiling.split - 1).bit_length()
         return self._replace(tiling=self.tiling.model_copy(update={"split": most_parts}))
 

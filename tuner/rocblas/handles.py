@@ -53,9 +53,13 @@ class HandlePool:
         self.take, self.give_back = idle.get, idle.put
         self._threads: set[int] = set()
 
+    @property
+    def has_one_for_thread(self) -> bool:
+        return threading.get_ident() in self._threads
+
     def add_for_thread(self, runtime: Runtime) -> None:
         """Unless it has one. During a capture it shares the others', and raises Unfit if there are none."""
-        if threading.get_ident() in self._threads:
+        if self.has_one_for_thread:
             return
         with on_device(runtime):
             if not runtime.is_capturing(_NULL_STREAM):

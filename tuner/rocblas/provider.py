@@ -37,6 +37,11 @@ class Rocblas:
     def version(self) -> str:
         return self._files.digest
 
+    @property
+    def is_warmed_up(self) -> bool:
+        handles = _pools.get(self._runtime.index)
+        return handles is not None and handles.has_one_for_thread
+
     def plan(self, problem: Problem) -> Plan:
         """Also raises Unfit, if rocBLAS cannot be started."""
         require_expressible(problem)

@@ -41,7 +41,7 @@ class Reporter:
             _warn_once(f"gemmtune: this process is tuned, but left out of the summary: {error}")
         self._lines = lru_cache(maxsize=MAX_ROUTES)(self._lines_of)
         self._calls = 0
-        self._unwritten: dict[tuple[Route, str], int] = {}
+        self._unwritten: dict[tuple[Route, str, str], int] = {}
         if record:
             _count_replays()
         self.note(STARTED)
@@ -52,11 +52,11 @@ class Reporter:
     def observe(self, route: Route, outcome: str) -> None:
         """Writing takes microseconds. A recording needs every call at once, but a summary can lag."""
         self._calls += 1
-        key, unwritten = (route, outcome), self._unwritten
+        key, unwritten = (route, outcome, route.fallback), self._unwritten
         if key in unwritten:
             unwritten[key] += 1
         else:
-            lines = self._lines(route, outcome)
+            lines = self._lines(*key)
             _add(lines, 1)
             if self._record and route.capturing:
                 _captured[lines] += 1
@@ -85,7 +85,7 @@ class Reporter:
         self._calls, self._unwritten = 0, {}
         self._lines.cache_clear()
 
-    def _lines_of(self, route: Route, outcome: str) -> _Lines:
+    def _lines_of(self, route: Route, outcome: str, fallback: str) -> _Lines:
         lines, problem = [], route.product and route.product.problem.model_dump(mode="json")
         if self._record and problem:
             lines.append((self._record, label_of(problem)))
@@ -94,6 +94,8 @@ class Reporter:
             if outcome == MISS and route.client:
                 fields |= {"problem": problem, "target": route.client.target.model_dump(mode="json")}
             lines.append((self._outcomes, label_of(fields)))
+            if fallback:
+                lines.append((self._outcomes, label_of({"pid": os.getpid(), "outcome": fallback})))
         return tuple(lines)
 
 

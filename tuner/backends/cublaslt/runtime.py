@@ -1,6 +1,6 @@
 """The CUDA driver API, on the device's primary context, which PyTorch and cuBLASLt share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,8 @@ from gemmtune.errors import LibraryError, OutOfMemory
 from gemmtune.tuner.backends.cublaslt import copy_kernel
 from gemmtune.tuner.backends.protocols import Block, Copier, LaunchShape
 
-_Attribute = driver.CUdevice_attribute
+_Attribute, _Setting = driver.CUdevice_attribute, driver.CUfunction_attribute
+_LARGEST_PORTABLE_CLUSTER = 8
 _FIRST_TO_CAPTURE_EARLY_STARTS = 12030  # the driver's version
 
 
@@ -32,9 +33,23 @@ def _primary_context(index: int) -> Any:
 def _load_function(index: int, image: bytes, entry: str, shared_bytes: int) -> int:
     """Into the current context, which is that of the device `index`."""
     function = ok(driver.cuModuleGetFunction(ok(driver.cuModuleLoadData(image)), entry.encode()))
-    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    ok(driver.cuFuncSetAttribute(function, limit, shared_bytes))
+    ok(driver.cuFuncSetAttribute(function, _Setting.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes))
     return int(function)
+
+
+def _launch_attributes(shape: LaunchShape) -> Iterator[Any]:
+    names = driver.CUlaunchAttributeID
+    if shape.starts_early and ok(driver.cuDriverGetVersion()) >= _FIRST_TO_CAPTURE_EARLY_STARTS:
+        early = driver.CUlaunchAttribute()
+        early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+        yield early
+    if shape.cluster_blocks > 1:
+        cluster = driver.CUlaunchAttribute()
+        cluster.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sizes = cluster.value.clusterDim
+        sizes.x, sizes.y, sizes.z = 1, 1, shape.cluster_blocks
+        yield cluster
 
 
 class CudaRuntime:
@@ -81,11 +96,10 @@ class CudaRuntime:
         config.gridDimX, config.gridDimY, config.gridDimZ = shape.blocks
         config.blockDimX, config.blockDimY, config.blockDimZ = shape.threads, 1, 1
         config.sharedMemBytes = shape.shared_bytes
-        if shape.starts_early and ok(driver.cuDriverGetVersion()) >= _FIRST_TO_CAPTURE_EARLY_STARTS:
-            early = driver.CUlaunchAttribute()
-            early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [early], 1
+        if shape.cluster_blocks > _LARGEST_PORTABLE_CLUSTER:
+            ok(driver.cuFuncSetAttribute(handle, _Setting.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
+        if attributes := list(_launch_attributes(shape)):
+            config.attrs, config.numAttrs = attributes, len(attributes)
         last_stream = 0
 
         def launch(stream: int) -> None:
