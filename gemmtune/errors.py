@@ -3,7 +3,9 @@
 from typing import Literal
 
 UntunableReason = Literal["empty", "no_solution", "too_large", "wrong_result", "out_of_memory", "device_lost"]
-UnfitReason = Literal["unavailable", "unknown", "renamed", "unsupported", "alignment", "workspace", "uncompiled", "damaged"]
+UnfitReason = Literal[
+    "unavailable", "unknown", "renamed", "unsupported", "alignment", "workspace", "uncompiled", "damaged"
+]
 
 
 class GemmtuneError(Exception):

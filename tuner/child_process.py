@@ -21,7 +21,7 @@ def start_child(
             pass_fds=[theirs.fileno()],
             stdin=subprocess.PIPE,
             stdout=2,  # what a library prints must not mix with our JSON
-            env={**environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={**environment, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
     return process, Connection(ours.detach())

@@ -5,6 +5,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
 from functools import cached_property
+from itertools import islice
 
 from gemmtune.errors import LibraryError, OutOfMemory, Unfit, Untunable
 from gemmtune.model import Problem, Solution
@@ -18,10 +19,9 @@ from gemmtune.tuner.confirmation import as_timed, within
 from gemmtune.tuner.providers import Providers
 from gemmtune.tuner.pytorch_race import PYTORCH
 from gemmtune.tuner.repeatability import require_same_bits
-from gemmtune.tuner.runner import Checked, Rejected, Screened
-from gemmtune.tuner.space import Space
+from gemmtune.tuner.runner import Checked, Offer, Rejected, Screened
+from gemmtune.tuner.space import ListedSpace, Space
 from gemmtune.tuner.timing import Stopwatch, Timer
-from gemmtune.units import counted
 
 
 class DeviceRunner:
@@ -44,7 +44,6 @@ class DeviceRunner:
             self._resources = stack.pop_all()
         self._inputs_are_random = True
         self._finalists: dict[Solution, Kernel] = {}
-        self._proposed: list[Solution] = []  # by the providers that compile
 
     def default(self, workspace_bytes: int) -> Solution:
         return self._plans[LT].default(workspace_bytes).solution
@@ -53,24 +52,21 @@ class DeviceRunner:
         own_hints = [hint for hint in hints if hint.provider == LT]
         return self._plans[LT].space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
 
-    def space_of(self, provider: str, hints: Sequence[Solution], exhaustive: bool) -> Space | None:
-        own_hints = [hint for hint in hints if hint.provider == provider]
+    def offer_of(self, provider: str, hints: Sequence[Solution], most_compiled: int | None) -> Offer | None:
+        own_hints, exhaustive = [hint for hint in hints if hint.provider == provider], most_compiled is None
         try:
             space = self._plan(provider).space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
         except (Unfit, Untunable):
             return None
-        proposals = iter(deepcopy(space).propose, None)
-        if (first := next(proposals, None)) is None:
-            return None
-        if self._providers.compiles(provider):
-            self._proposed += [first, *proposals]
-            self._providers.compile(self._proposed)
-        return space
+        if not self._providers.compiles(provider):
+            return Offer(space) if deepcopy(space).propose() else None  # proposing uses a candidate up
+        solutions = list(islice(iter(space.propose, None), most_compiled))
+        self._providers.compile(solutions)
+        return Offer(ListedSpace(solutions), solutions) if solutions else None
 
-    def await_compilers(self) -> str | None:
-        wait(self._providers.compile(self._proposed))
-        faults = list(filter(None, map(self._providers.compile_fault, self._proposed)))
-        return f"{counted(len(faults), 'kernel')} could not be compiled: {faults[0]}" if faults else None
+    def await_compilers(self, solutions: Sequence[Solution]) -> list[str]:
+        wait(self._providers.compile(solutions))
+        return list(filter(None, map(self._providers.compile_fault, solutions)))
 
     def screen(
         self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None = None

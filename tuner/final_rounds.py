@@ -26,7 +26,16 @@ _OVERRUN_SHARE = 0.08  # of the budget, by which it may be exceeded to get enoug
 
 
 class FinalRounds:
-    def __init__(self, problem: Problem, candidates: Candidates, rng: Random, *, verify: bool) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        candidates: Candidates,
+        rng: Random,
+        *,
+        verify: bool,
+        rounds: int = CONFIRMING_ROUNDS,
+    ) -> None:
+        self._most_rounds = rounds
         self._problem, self._candidates, self._rng, self._verify = problem, candidates, rng, verify
         self.slower_under_load: dict[int, Solution] = {}  # by workspace limit
         self.undecided_limits: set[int] = set()  # those for which the budget left too few rounds
@@ -134,7 +143,7 @@ class FinalRounds:
             entrants,
             self._rng,
             least=FEWEST_DECISIVE_ROUNDS if decisive or must_decide else 1,
-            most=CONFIRMING_ROUNDS,
+            most=self._most_rounds,
             until_s=until_s,
         )
         candidates.samples_us |= samples

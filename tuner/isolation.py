@@ -1,6 +1,5 @@
 """The parent's side of the child process: calls with a deadline, and a Runner that survives a crash."""
 
-import logging
 import os
 import re
 import signal
@@ -17,7 +16,7 @@ from gemmtune.tuner.child_process import start_child
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.providers import Availability
-from gemmtune.tuner.runner import Checked, Rejected, Screened
+from gemmtune.tuner.runner import Checked, Offer, Rejected, Screened
 from gemmtune.tuner.space import Space
 
 # Loading a library or its kernel index from a cold network disk can take minutes.
@@ -30,7 +29,6 @@ _WITHHELD_VARIABLES = re.compile(
     r"(HIPBLASLT_TUNING|HIPBLASLT_LOG|CUBLASLT_LOG|ROCBLAS_LOG|PYTORCH_TUNABLEOP)_.*|TENSILE_DB|GEMMTUNE_RUN"
     r"|ROCBLAS_(LAYER|CHECK_NUMERICS|TENSILE_GEMM_OVERRIDE_PATH)"
 )
-_log = logging.getLogger("gemmtune.tuner")
 
 
 class ChildLost(Exception):
@@ -166,24 +164,23 @@ class IsolatedRunner:
         self._deadlines = deadlines
         self._open()
 
+    @property
+    def is_open(self) -> bool:
+        """False once it has given up."""
+        return self._child.alive
+
     def default(self, workspace_bytes: int) -> Solution:
         return cast(Solution, self._call_or_give_up("default", workspace_bytes))
 
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
         return cast(Space, self._call_or_give_up("space", hints, exhaustive))
 
-    def space_of(self, provider: str, hints: Sequence[Solution], exhaustive: bool) -> Space | None:
-        try:
-            return cast(Space, self._call_or_reject("space_of", provider, hints, exhaustive, timeout_s=_SETUP_TIMEOUT_S))
-        except Rejected as rejected:  # the other providers still race
-            _log.warning("%s takes no part for %s: %s", provider, self._problem, rejected.detail)
-            return None
+    def offer_of(self, provider: str, hints: Sequence[Solution], most_compiled: int | None) -> Offer | None:
+        arguments = (provider, hints, most_compiled)
+        return cast(Offer | None, self._call_or_reject("offer_of", *arguments, timeout_s=_SETUP_TIMEOUT_S))
 
-    def await_compilers(self) -> str | None:
-        try:
-            return cast(str | None, self._call_or_reject("await_compilers", timeout_s=_COMPILING_TIMEOUT_S))
-        except Rejected as rejected:
-            return f"Compiling did not end: {rejected.detail}."
+    def await_compilers(self, solutions: Sequence[Solution]) -> list[str]:
+        return list(self._call_or_reject("await_compilers", solutions, timeout_s=_COMPILING_TIMEOUT_S))
 
     def screen(
         self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None

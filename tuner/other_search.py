@@ -1,7 +1,7 @@
 """After the Lt library's search: can another provider beat its winner?
 
 Its stages are those of that search, with the Lt winner in the place of the default. Each provider's screening
-and the race have budgets of their own, on top of the search's. Waiting for a compiler counts against none.
+and the race have budgets of their own. Waiting for a compiler counts against none.
 
 Back to back, a generated kernel starts while the one before it ends. In a model something else usually runs
 in between. So the race is spaced, the winner must also lead back to back, and the smaller gain is claimed.
@@ -13,20 +13,27 @@ from collections.abc import Sequence
 from itertools import takewhile
 from random import Random
 
-from gemmtune.model import Choice, Guidance, Result, Settings, Solution
+from gemmtune.model import Choice, Guidance, ProviderBuild, Result, Settings, Solution
+from gemmtune.model.solution import REPACK
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.candidates import Candidates
 from gemmtune.tuner.final_rounds import FinalRounds
 from gemmtune.tuner.race import FEWEST_DECISIVE_ROUNDS, rank, run_rounds
-from gemmtune.tuner.runner import RunnerWithProviders
+from gemmtune.tuner.repack.space import host_us
+from gemmtune.tuner.runner import Offer, Rejected, RunnerWithProviders
 from gemmtune.tuner.screening import screen_space
 from gemmtune.tuner.search import worth_keeping
 from gemmtune.tuner.sustained_load import paired_gain
+from gemmtune.units import counted
 
-# Of the search's budget. Screening uses a third of its own, or up to 60% while it finds faster kernels.
+# Of the budget. Screening uses a third of its share, or up to 60% while it finds faster kernels.
 _SCREENING_SHARE, _RACING_SHARE = 0.2, 0.15
+# What the library's search keeps if another provider has candidates.
+_LT_SHARE, _LEAST_LT_BUDGET_S = 0.75, 1.0
 _LEAST_BUDGET_S = 0.2
 _SAMPLES_IN_LEAST_BUDGET = 40  # so that a long kernel is not passed over because the library's was slow
+_COMPILED_PER_BUDGET_S, _FEWEST_COMPILED = 24, 16
+_CONFIRMING_ROUNDS = 11  # enough to win with one round lost
 # A candidate that screened slower than this times the Lt winner does not race.
 _ENTRY_MARGIN = 1.03
 # A smaller gain is not worth a compilation or the copies in every client.
@@ -39,46 +46,72 @@ class OtherSearch:
     def __init__(
         self,
         runner: RunnerWithProviders,
-        providers: Sequence[str],
+        builds: Sequence[ProviderBuild],
         settings: Settings,
         guidance: Guidance,
         rng: Random,
     ) -> None:
-        self._runner, self._settings, self._guidance, self._rng = runner, settings, guidance, rng
+        self._runner, self._builds, self._settings, self._rng = runner, builds, settings, rng
+        self._avoid, self._incumbent = guidance.avoid, guidance.best
+        self._offers: dict[str, Offer] = {}
+        self._failed: set[str] = set()
+        self._notes: list[str] = []
         hints = [*filter(None, [guidance.best]), *guidance.hints]
-        spaces = (runner.space_of(name, hints, settings.exhaustive) for name in providers)
-        self._spaces = [space for space in spaces if space]
-        self._incumbent = guidance.best if guidance.best and guidance.best.provider in providers else None
+        wanted = max(_FEWEST_COMPILED, round(_COMPILED_PER_BUDGET_S * settings.budget_s))
+        for name in (build.name for build in builds):
+            try:
+                if offer := runner.offer_of(name, hints, None if settings.exhaustive else wanted):
+                    self._offers[name] = offer
+            except Rejected as rejected:
+                self._fail(name, rejected.detail)
+
+    def lt_budget_s(self, whole_s: float) -> float:
+        """What is left for the library's search."""
+        return max(_LT_SHARE * whole_s, min(whole_s, _LEAST_LT_BUDGET_S)) if self._offers else whole_s
 
     def improve(self, result: Result) -> Result:
         """The same result, with a `best` if there is one."""
-        if not self._spaces:
-            return result
-        notes = filter(None, [self._runner.await_compilers()])
-        candidates = Candidates(self._runner, Budget(None, time.monotonic), self._guidance.avoid)
+        for name, offer in list(self._offers.items()):
+            self._await_compilers(name, offer.to_compile)
+        candidates = Candidates(self._runner, Budget(None, time.monotonic), self._avoid)
         default = result.default_solution or result.solution
         candidates.allow_lossy = result.problem.allows_lossy(default.lossy_reduction)
-        best = self._best(candidates, result)
         added = {
-            "best": best,
+            "best": self._best(candidates, result) if self._offers else None,
+            # One that failed is left out, so that the result does not count as cached once that is mended.
+            "providers": tuple(build for build in self._builds if build.name not in self._failed),
             "candidates_timed": result.candidates_timed + max(0, len(candidates.screened_us) - 1),
             "checking_s": result.checking_s + candidates.checking_s,
             "rejections": worth_keeping([*result.rejections, *candidates.rejections.values()]),
-            "notes": (*result.notes, *notes),
+            "notes": (*result.notes, *self._notes),
         }
         return result.model_copy(update=added)
+
+    def _await_compilers(self, name: str, solutions: Sequence[Solution]) -> None:
+        try:
+            faults = self._runner.await_compilers(solutions) if solutions else []
+        except Rejected as rejected:
+            faults = [rejected.detail] * len(solutions)
+        if faults and len(faults) == len(solutions):
+            self._fail(name, faults[0])
+        elif faults:
+            self._notes.append(f"{counted(len(faults), 'kernel')} could not be compiled: {faults[0]}")
+
+    def _fail(self, name: str, why: str) -> None:
+        self._offers.pop(name, None)
+        self._failed.add(name)
+        self._notes.append(f"The provider {name} took no part: {why}")
 
     def _best(self, candidates: Candidates, result: Result) -> Choice | None:
         if not (reading := candidates.screen(result.solution, lossy=True)):
             return None
         lt, limit_bytes = reading.solution, result.settings.workspace_on(result.target)
         candidates.count_as_checked(lt)
-        held = self._incumbent and candidates.screen(self._incumbent)
-        incumbent = held.solution if held else None
-        for space in self._spaces:
-            candidates.budget = self._budget(_SCREENING_SHARE, candidates.sample_s(reading.time_us))
-            timed = len(candidates.screened_us)
-            screen_space(candidates, space, exhaustive=self._settings.exhaustive, timed_before=timed)
+        incumbent = self._screen(candidates, candidates.sample_s(reading.time_us))
+        for each in candidates.fastest_first():
+            # Timing in graphs hides the host. Its launches must not take longer than the Lt winner runs.
+            if each.provider == REPACK and host_us(result.problem, each) > reading.time_us:
+                candidates.rejections[each] = Rejected("unsupported", "the host cannot keep up").of(each)
         others_us = (candidates.screened_us[each] for each in candidates.fastest_first() if each != lt)
         if not incumbent and next(others_us, math.inf) > _ENTRY_MARGIN * reading.time_us:
             return None
@@ -86,15 +119,27 @@ class OtherSearch:
         candidates.budget = self._budget(_RACING_SHARE, candidates.sample_s(reading.time_us))
         candidates.is_spaced = True
         ranking = rank(candidates, [lt, *filter(None, [incumbent])], [limit_bytes], self._rng)
-        final_rounds = FinalRounds(result.problem, candidates, self._rng, verify=self._settings.verify)
+        final_rounds = FinalRounds(
+            result.problem, candidates, self._rng, verify=self._settings.verify, rounds=_CONFIRMING_ROUNDS
+        )
         leader = final_rounds.first_right(takewhile(lambda each: each != lt, ranking), limit_bytes, lt)
         spaced = final_rounds.choose(limit_bytes, lt, incumbent, [leader]) if leader or incumbent else None
         if spaced is None or spaced.is_default:
             return None
-        gain = min(spaced.default_time_us / spaced.time_us, self._gain_back_to_back(candidates, spaced.solution, lt))
+        gain = min(spaced.speedup, self._gain_back_to_back(candidates, spaced.solution, lt))
         if gain < _LEAST_GAIN:
             return None
-        return spaced.model_copy(update={"time_us": result.time_us / gain, "default_time_us": result.default_time_us})
+        times_us = {"time_us": result.time_us / gain, "default_time_us": result.default_time_us}
+        return spaced.model_copy(update=times_us)
+
+    def _screen(self, candidates: Candidates, sample_s: float) -> Solution | None:
+        """Returns the current `best`, if it still runs."""
+        current = self._incumbent
+        held = candidates.screen(current) if current and current.provider in self._offers else None
+        for offer in self._offers.values():
+            candidates.budget, timed = self._budget(_SCREENING_SHARE, sample_s), len(candidates.screened_us)
+            screen_space(candidates, offer.space, exhaustive=self._settings.exhaustive, timed_before=timed)
+        return held.solution if held else None
 
     def _gain_back_to_back(self, candidates: Candidates, winner: Solution, lt: Solution) -> float:
         candidates.is_spaced = False
@@ -105,4 +150,5 @@ class OtherSearch:
     def _budget(self, share: float, sample_s: float) -> Budget:
         settings = self._settings
         least_s = min(settings.budget_s, max(_LEAST_BUDGET_S, _SAMPLES_IN_LEAST_BUDGET * sample_s))
-        return Budget(None if settings.exhaustive else max(least_s, share * settings.budget_s), time.monotonic)
+        limit_s = None if settings.exhaustive else max(least_s, share * settings.budget_s)
+        return Budget(limit_s, time.monotonic)

@@ -9,7 +9,15 @@ from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Backend, Problem, ProviderBuild, Solution
 from gemmtune.model.solution import LT, REPACK, ROCBLAS, TRITON
 from gemmtune.tuner import rocblas
-from gemmtune.tuner.backends.protocols import CompilingProvider, Library, OtherProvider, Plan, ProviderWithWarmUp, Runtime, on_device
+from gemmtune.tuner.backends.protocols import (
+    CompilingProvider,
+    Library,
+    OtherProvider,
+    Plan,
+    ProviderWithWarmUp,
+    Runtime,
+    on_device,
+)
 from gemmtune.tuner.devices import Device, open_library
 from gemmtune.tuner.generated.provider import TritonProvider
 from gemmtune.tuner.repack.provider import RepackProvider
@@ -47,14 +55,16 @@ class Providers:
         self._refusals = dict(refusals or {})
         self.lt = open_library(device, runtime)
         self.others: dict[str, OtherProvider] = {}
+        self._builds: list[ProviderBuild] = []
         for name, source in PROVIDERS.items():
             if self.lt.target.backend in source.backends and name not in self._refusals:
                 self._open(name, source)
-        self._compiling = {name: each for name, each in self.others.items() if isinstance(each, CompilingProvider)}
+        self._compiling = {
+            name: each for name, each in self.others.items() if isinstance(each, CompilingProvider)
+        }
 
     def availability(self) -> Availability:
-        builds = (ProviderBuild(name=name, version=each.version) for name, each in self.others.items())
-        return Availability(tuple(builds), self._refusals)
+        return Availability(tuple(self._builds), self._refusals)
 
     def open_another(self) -> "Providers":
         """New handles, for another stream. A provider that did not open here is not tried again."""
@@ -73,8 +83,14 @@ class Providers:
     def require_warm_up(self, name: str, stream: int) -> None:
         """Raises Unfit if that provider would have to start while the stream is captured."""
         provider = self.others.get(name)
-        if isinstance(provider, ProviderWithWarmUp) and not provider.is_warmed_up and self._runtime.is_capturing(stream):
-            raise Unfit("unavailable", f"{name} cannot start while a graph is captured; run the GEMM once before")
+        if (
+            isinstance(provider, ProviderWithWarmUp)
+            and not provider.is_warmed_up
+            and self._runtime.is_capturing(stream)
+        ):
+            raise Unfit(
+                "unavailable", f"{name} cannot start while a graph is captured; run the GEMM once before"
+            )
 
     def compiles(self, name: str) -> bool:
         return name in self._compiling
@@ -84,7 +100,9 @@ class Providers:
         return [
             request
             for name, provider in self._compiling.items()
-            for request in provider.compile((each.name for each in solutions if each.provider == name), urgent=urgent)
+            for request in provider.compile(
+                (each.name for each in solutions if each.provider == name), urgent=urgent
+            )
         ]
 
     def compile_fault(self, solution: Solution) -> str | None:
@@ -101,6 +119,8 @@ class Providers:
             return
         try:
             with on_device(self._runtime):
-                self.others[name] = source.open(self.lt)
+                provider = source.open(self.lt)
+            self._builds.append(ProviderBuild(name=name, version=provider.version))
+            self.others[name] = provider
         except Exception as error:  # whatever is wrong with an optional provider, the others still work
             self._refusals[name] = f"it cannot be opened on {self.device}: {error}"

@@ -45,18 +45,28 @@ def with_baselines(runner: Runner, result: Result, version: str, rng: Random) ->
 
 
 def _baseline(runner: Runner, result: Result, call: Solution, version: str, rng: Random) -> Baseline | None:
-    winner = result.best or result
+    winner = result.winner
     candidates = Candidates(runner, Budget(result.settings.budget_s, time.monotonic), quarantined=())
-    samples = _rounds(candidates, result, [winner.solution, call], rng)
+    races = _races(candidates, result, [winner.solution, call], rng)
     if (fault := candidates.rejections.get(call)) and fault.reason in ("crashed", "hung"):
         raise Rejected(fault.reason, fault.detail)
-    if len(samples) < 2:
+    if any(len(samples) < 2 for samples in races):
         return None
-    ours_us, theirs_us = samples[winner.solution], samples[call]
+    pairs = ((samples[winner.solution], samples[call]) for samples in races)
+    ours_us, theirs_us = min(pairs, key=lambda pair: sustained_load.paired_gain(*pair))
     gain = sustained_load.paired_gain(ours_us, theirs_us)
     # PyTorch often runs the library's default. A winner has beaten that already, so it need only stay ahead.
     is_beaten = gain > SMALLEST_GAIN and (result.beats_default or beats(ours_us, theirs_us))
     return Baseline(version=version, time_us=winner.time_us * gain, is_beaten=is_beaten)
+
+
+def _races(candidates: Candidates, result: Result, entrants: list[Solution], rng: Random) -> list[Samples]:
+    """Another provider's kernel also races spaced, as it did against the library's."""
+    back_to_back = _rounds(candidates, result, entrants, rng)
+    if not (result.best and back_to_back):
+        return [back_to_back]
+    candidates.is_spaced, rounds = True, FEWEST_DECISIVE_ROUNDS
+    return [back_to_back, run_rounds(candidates, entrants, rng, least=rounds, most=rounds, until_s=0)]
 
 
 def _rounds(candidates: Candidates, result: Result, entrants: list[Solution], rng: Random) -> Samples:
@@ -72,7 +82,7 @@ def _rounds(candidates: Candidates, result: Result, entrants: list[Solution], rn
     if sustained_load.load_matters(result.problem, result.time_us):
         allowed_s = max(usual_s, sustained_load.least_load_s(candidates, entrants))
         return sustained_load.rounds_under_load(candidates, entrants, rng, allowed_s) or {}
-    until_s = budget.spent_s + usual_s
+    until_s = budget.spent_s + (0 if result.best else usual_s)  # with a `best`, the rest of it is spaced
     return run_rounds(
         candidates, entrants, rng, least=FEWEST_DECISIVE_ROUNDS, most=CONFIRMING_ROUNDS, until_s=until_s
     )

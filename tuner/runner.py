@@ -42,6 +42,14 @@ class Checked:
     tolerance: float
 
 
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """One provider's candidates."""
+
+    space: Space
+    to_compile: Sequence[Solution] = ()
+
+
 class Runner(Protocol):
     """One problem on one device. Every method that takes a solution may raise Rejected."""
 
@@ -72,8 +80,8 @@ class Runner(Protocol):
 
 
 class RunnerWithProviders(Runner, Protocol):
-    def space_of(self, provider: str, hints: Sequence[Solution], exhaustive: bool) -> Space | None:
-        """None if it has no candidate. Those that need compiling are compiled from now on."""
+    def offer_of(self, provider: str, hints: Sequence[Solution], most_compiled: int | None) -> Offer | None:
+        """None if it has no candidate. Compiling starts now. With no limit, the search is exhaustive."""
 
-    def await_compilers(self) -> str | None:
-        """Returns a note for the user if a kernel could not be compiled."""
+    def await_compilers(self, solutions: Sequence[Solution]) -> list[str]:
+        """Returns why, for each that could not be compiled."""

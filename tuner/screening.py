@@ -26,7 +26,9 @@ def has_time_to_screen(candidates: Candidates) -> bool:
     return early and budget.left_s > _RESERVED_SAMPLES * candidates.sample_s(candidates.best_us)
 
 
-def screen_space(candidates: Candidates, space: Space, *, exhaustive: bool, timed_before: int = 0) -> str | None:
+def screen_space(
+    candidates: Candidates, space: Space, *, exhaustive: bool, timed_before: int = 0
+) -> str | None:
     """Returns a note for the user if the search was cut short. `timed_before` were another provider's."""
     budget = candidates.budget
     last_gain_s, last_best_us = 0.0, candidates.best_us

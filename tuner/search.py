@@ -15,7 +15,17 @@ from random import Random
 from statistics import median
 
 from gemmtune.errors import Untunable, WrongIncumbent
-from gemmtune.model import SMALL_WORKSPACE_BYTES, Choice, Problem, Rejection, Result, Settings, Solution, Target, Timing
+from gemmtune.model import (
+    SMALL_WORKSPACE_BYTES,
+    Choice,
+    Problem,
+    Rejection,
+    Result,
+    Settings,
+    Solution,
+    Target,
+    Timing,
+)
 from gemmtune.model.checks import CHECK_VERSION
 from gemmtune.model.result import NOISY_SPREAD
 from gemmtune.model.solution import LT

@@ -133,7 +133,9 @@ class Timer:
         b = self._buffers.regions["b"]
         size_bytes = min(b.size_bytes, _MOST_SPACER_BYTES)
         block = Block(size_bytes, 1, size_bytes, size_bytes, size_bytes, 1)
-        return partial(self._runtime.copier([block], starts_early=False), [(b.pointer, b.pointer)], self._stream)
+        return partial(
+            self._runtime.copier([block], starts_early=False), [(b.pointer, b.pointer)], self._stream
+        )
 
     @cached_property
     def _spacers_us(self) -> float:

@@ -54,13 +54,15 @@ class Tuner:
             deadlines = Deadlines(problem, self.target, budget.limit_s, self._hang_timeout_s)
             runner = IsolatedRunner(self._supervisor, problem, settings.workspace_on(self.target), deadlines)
             deadlines.require_feasible()
-            others = OtherSearch(runner, [each.name for each in builds], settings, guidance, Random())
+            others = OtherSearch(runner, builds, settings, guidance, Random())
+            budget.limit_s = others.lt_budget_s(budget.limit_s)
             search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
-            result = others.improve(search.run(guidance.hints, guidance.incumbent, guidance.alternatives))
-            if pytorch_version:
+            result = self._improve(
+                others, search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
+            )
+            if pytorch_version and runner.is_open:
                 result = self._race_pytorch(runner, result, pytorch_version)
-        facts = {"providers": builds, "created_by": _signature(), "tuning_s": budget.elapsed_s}
-        return result.model_copy(update=facts)
+        return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})
 
     def check(self, problem: Problem, solution: Solution, workspace_bytes: int) -> Rejection | None:
         """Why a solution is not right for a problem when it is offered that workspace, if it is not.
@@ -88,6 +90,16 @@ class Tuner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _improve(self, others: OtherSearch, result: Result) -> Result:
+        try:
+            return others.improve(result)
+        except Untunable as error:  # the library's result stands, and says that nothing else has raced
+            if self._supervisor.aborted:
+                raise
+            return result.model_copy(
+                update={"notes": (*result.notes, f"No other provider took part: {error}")}
+            )
 
     def _load_pytorch(self) -> str | None:
         """Its version, if it is to race. The first call in each child takes seconds."""

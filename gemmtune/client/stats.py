@@ -48,7 +48,8 @@ class Stats(Value):
         default={}, description="PyTorch's products that are no Problem, by kind."
     )
     fallbacks: dict[str, int] = Field(
-        default={}, description="Calls counted above that could not run `Result.best`, by provider and reason."
+        default={},
+        description="Calls counted above that could not run `Result.best`, by provider and reason.",
     )
     pauses: int = Field(
         default=0, description="How often the PyTorch integration left eager calls uncounted."
@@ -85,7 +86,9 @@ class Stats(Value):
         )
 
         def taken(prefix: str) -> dict[str, int]:
-            return {each.removeprefix(prefix): rest.pop(each) for each in list(rest) if each.startswith(prefix)}
+            return {
+                each.removeprefix(prefix): rest.pop(each) for each in list(rest) if each.startswith(prefix)
+            }
 
         return cls(
             hits=tuned + kept_default,

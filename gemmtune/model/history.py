@@ -50,9 +50,17 @@ def eligible(history: Sequence[Entry]) -> list[Entry]:
 
 
 def quarantined_solutions(history: Iterable[HistoryEntry]) -> list[Solution]:
-    """Of a result with a `best`, both winners: a client runs one or the other, so either may be at fault."""
+    """Of a result with a `best`, both winners: a client runs one or the other, so either may be at fault.
+
+    But a `best` does not take the library's default with it, which would leave only slower kernels.
+    """
     results = (entry.result for entry in history if entry.standing == "quarantined")
-    return [winner.solution for result in results for winner in (result, result.best) if winner]
+    return [
+        winner.solution
+        for result in results
+        for winner in (result, result.best)
+        if winner and not (result.best and winner.is_default)
+    ]
 
 
 def offers_any(result: Result, solutions: Iterable[Solution]) -> bool:

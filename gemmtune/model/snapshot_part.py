@@ -25,8 +25,8 @@ _MAX_TEXT_BYTES = 128 << 20
 _INDEX_ROW = struct.Struct("<III")
 # Parsing every line would take a hundred times as long. One that this misses is compiled at its first use.
 _GENERATED_BEST = re.compile(
-    rb'"best":\{"workspace_limit_bytes":\d+,"solution":\{"provider":"%b",[^{}]*?"name":"([ -!#-\[\]-~]{1,400})"'
-    % TRITON.encode()
+    rb'"best":\{"workspace_limit_bytes":\d+,"solution":\{"provider":"%b",'
+    rb'[^{}]*?"name":"([ -!#-\[\]-~]{1,400})"' % TRITON.encode()
 )
 
 

@@ -60,7 +60,10 @@ def way_of(solution):
 def kinds_with(sizes, *left_out):
     fixed = ("m", "lda", "ldd", *left_out)
     wanted = {kind: each for kind, each in KINDS.items() if each.keys().isdisjoint(fixed)}
-    return [pytest.param(Problem(**{"dtype": "bf16", "trans_a": "T"} | each | sizes), id=kind) for kind, each in wanted.items()]
+    return [
+        pytest.param(Problem(**{"dtype": "bf16", "trans_a": "T"} | each | sizes), id=kind)
+        for kind, each in wanted.items()
+    ]
 
 
 LAYOUTS = [pytest.param(problem_of(kind), id=kind) for kind in KINDS if "ldd" in KINDS[kind]]
@@ -74,7 +77,9 @@ def test_each_way_of_the_template_is_right_and_repeats_its_bits(providers, tuner
     assert [tuner.check(problem, each, WORKSPACE_BYTES) for each in ways] == [None] * len(ways)
 
 
-@pytest.mark.parametrize("problem", [*kinds_with(ODD), *kinds_with(ODD | {"m": 40_003, "n": 600, "k": 72})[:4]])
+@pytest.mark.parametrize(
+    "problem", [*kinds_with(ODD), *kinds_with(ODD | {"m": 40_003, "n": 600, "k": 72})[:4]]
+)
 def test_repacking_is_right(providers, tuner, problem):
     if (first := next(proposals(providers, "repack", problem), None)) is None:
         pytest.skip("the library has no kernel for the pieces")
@@ -94,15 +99,26 @@ def snapshot(providers, tmp_path_factory):
     for name, problem in (("triton", UP), ("repack", DOWN)):
         best = Choice(
             workspace_limit_bytes=WORKSPACE_BYTES,
-            solution=next(proposals(providers, name, problem)).model_copy(update={"workspace_bytes": 8 << 20}),
+            solution=next(proposals(providers, name, problem)).model_copy(
+                update={"workspace_bytes": 8 << 20}
+            ),
             is_default=False,
             time_us=5,
             default_time_us=1000,
         )
         with closing(providers.lt.plan(problem)) as plan:
-            lt = {"solution": plan.default(0).solution, "is_default": True, "time_us": 1000, "default_time_us": 1000}
+            lt = {
+                "solution": plan.default(0).solution,
+                "is_default": True,
+                "time_us": 1000,
+                "default_time_us": 1000,
+            }
         beaten = Baseline(version="any", time_us=1000, is_beaten=True)
-        results.append(Result(problem=problem, target=providers.lt.target, **lt, verified=True, best=best, pytorch=beaten))
+        results.append(
+            Result(
+                problem=problem, target=providers.lt.target, **lt, verified=True, best=best, pytorch=beaten
+            )
+        )
     write_snapshot(Snapshot.of(results), path := tmp_path_factory.mktemp("snapshot") / "snapshot.jsonl")
     return path
 
@@ -119,7 +135,10 @@ def test_they_run_wherever_a_client_does(torch, gpu, snapshot, way, mode, monkey
     x = torch.randn(24, 4096, device="cuda", dtype=torch.bfloat16)
     expected = (x.double() @ up.weight.double().T + up.bias.double()) @ down.weight.double().T
     monkeypatch.setenv("GEMMTUNE_EAGER", "always")
-    with Client(snapshot, device=gpu) as client, torch._inductor.config.patch(shape_padding=False, comprehensive_padding=False):
+    with (
+        Client(snapshot, device=gpu) as client,
+        torch._inductor.config.patch(shape_padding=False, comprehensive_padding=False),
+    ):
         try:
             if way == "install":
                 gt.install(client)

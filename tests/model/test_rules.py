@@ -49,6 +49,7 @@ def stored(day, name, standing="active", **changes):
         ([stored(1, "a"), stored(2, "b"), stored(3, "b", "quarantined"), stored(4, "b")], 1),
         ([stored(1, "a", "quarantined", best=make_best()), stored(2, "b", best=make_best())], None),
         ([stored(1, "a", "quarantined", best=make_best()), stored(2, "a")], None),
+        ([stored(1, "a", "quarantined", best=make_best(), is_default=True), stored(2, "a")], 2),
     ],
 )
 def test_the_current_result_does_not_depend_on_the_order_of_arrival(history, day):

@@ -90,5 +90,7 @@ def interpreted(problem, tiling, arch):
         arguments, vectors = kernel.Arguments(problem), buffers.vectors()
         arguments.set_vectors(*(vectors.get(name, 0) for name in parameters.VECTORS))
         binary = Binary("", 0, 0, (), b"")
-        made = kernel.GeneratedKernel(runtime, problem, arguments, solution, tiling, binary, starts_early=False)
+        made = kernel.GeneratedKernel(
+            runtime, problem, arguments, solution, tiling, binary, starts_early=False
+        )
         yield problem, runtime, buffers, _Plan(arguments), made

@@ -1,21 +1,27 @@
 """Triton's real compiler, with no GPU: for each architecture, and through the folder that processes share."""
 
+import fcntl
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor, wait
 from multiprocessing import get_context
+from unittest.mock import Mock
 
 import pytest
+from tenacity import stop_after_attempt
 
 from gemmtune.errors import Unfit
 from gemmtune.model import Problem
 from gemmtune.tuner.backends.cublaslt import copy_kernel
 from gemmtune.tuner.backends.loading import package_folder
+from gemmtune.tuner.generated import binaries as binaries_module
 from gemmtune.tuner.generated import compiler_pool, parameters, tilings
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binaries import Binaries
 from gemmtune.tuner.generated.binary import Binary
+from gemmtune.tuner.generated.estimate import Gpu
 from gemmtune.tuner.generated.variant import Form, Tiling, Variant
 
 H100, MI300X = Architecture.of("sm_90"), Architecture.of("gfx942:sramecc+:xnack-")
@@ -38,7 +44,7 @@ def _compile(variant, architecture):
 
 
 def first_proposal(problem, architecture, **wanted):
-    form, gpu = Form.of(problem), tilings.Gpu(architecture, 132 if architecture.platform == "cuda" else 304)
+    form, gpu = Form.of(problem), Gpu(architecture, 132 if architecture.platform == "cuda" else 304)
     proposals = tilings.promising(problem, form, gpu, [], exhaustive=False)
     return Variant(next(each for each in proposals if wanted.items() <= dict(each).items()), form, "")
 
@@ -152,6 +158,33 @@ def test_a_compiler_that_dies_or_cannot_start_is_a_refusal(tmp_path, monkeypatch
         with pytest.raises(Unfit, match="Triton's process failed") as refusal:
             ready(Binaries(tmp_path, H100))
         assert refusal.value.reason == "unavailable"
+
+
+@pytest.mark.parametrize("broken", [(compiler_pool.Compiler, "compile"), (threading.Thread, "start")])
+def test_any_other_failure_is_a_refusal_too_and_is_not_asked_again(tmp_path, monkeypatch, broken):
+    monkeypatch.setattr(*broken, Mock(side_effect=RuntimeError("no luck")))
+    binaries = Binaries(tmp_path, H100)
+    with pytest.raises(Unfit) as refusal:
+        ready(binaries)
+    assert refusal.value.reason == "unavailable"
+    assert binaries.request(VARIANT, urgent=True).done()
+
+
+def test_a_holder_of_the_lock_that_is_stuck_is_waited_for_only_so_long(compiled, tmp_path, monkeypatch):
+    ready(Binaries(tmp_path, H100))
+    [path] = tmp_path.glob("*.kernel")
+    path.unlink()
+    monkeypatch.setattr(binaries_module._WHILE_LOCKED, "stop", stop_after_attempt(2))
+    with path.with_suffix(".lock").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert ready(Binaries(tmp_path, H100)).entry == "entry"
+
+
+def test_a_compiler_of_another_build_writes_nothing_under_the_old_name(triton, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])  # not every entry is a string
+    with pytest.raises(Unfit, match="was changed after"):
+        ready(Binaries(tmp_path, H100))
+    assert not list(tmp_path.glob("*.kernel"))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A client on the rig's MI300X, with Triton's real compiler. The rig computes nothing for a generated kernel."""
+"""A client on the rig's MI300X, with Triton's real compiler. The rig only logs a generated kernel."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from gemmtune.client.snapshot_files import write_snapshot
 from gemmtune.model import Choice, Settings
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.tuner.devices import Device, open_library
-from gemmtune.tuner.generated import binaries, kernel, parameters, provider
+from gemmtune.tuner.generated import binaries, build, kernel, parameters
 from gemmtune.tuner.generated.variant import Form, Tiling, Variant
 from gemmtune.tuner.repack.pieces import PieceSize
 from gemmtune.tuner.repack.space import wrap
@@ -54,17 +54,19 @@ class Application(logging.Handler):
     def emit(self, record):
         self.warnings.append(record.getMessage())
 
-    def client(self, build=None):
+    def client(self, tuned_with=None):
         binaries._binaries.cache_clear()
         results = []
         with closing(open_library(GPU)) as library:
             for problem in LAYERS:
-                name = str(Variant(TILING, Form.of(problem), build or provider._build()))
+                name = str(Variant(TILING, Form.of(problem), tuned_with or build.current_build()))
                 size_bytes = kernel.workspace_bytes(TILING, problem)
                 best = Solution(provider="triton", name=name, workspace_bytes=size_bytes)
                 with closing(library.plan(problem)) as plan:
                     lt = {"solution": plan.default(0).solution, "is_default": True, "time_us": 9}
-                choice = Choice(workspace_limit_bytes=0, solution=best, is_default=False, time_us=3, default_time_us=9)
+                choice = Choice(
+                    workspace_limit_bytes=0, solution=best, is_default=False, time_us=3, default_time_us=9
+                )
                 place = {"problem": problem, "target": library.target}
                 results.append(Result(**place, **lt, default_time_us=9, verified=True, best=choice))
         write_snapshot(Snapshot.of(results), path := self.log.with_name("snapshot.jsonl"))
@@ -117,14 +119,14 @@ def assert_falls_back(app, client, cause, warning):
 
 
 def test_another_triton_gives_the_lt_winner(app):
-    with app.client(build="3.1.0-0123abcd") as client:
+    with app.client(tuned_with="3.1.0-0123abcd") as client:
         assert_falls_back(app, client, "renamed", "3.1.0-0123abcd")
 
 
 def test_a_missing_triton_gives_the_lt_winner(app):
-    build = provider._build()
-    provider._build.cache_clear()
-    with patch.object(provider, "package_folder", return_value=None), app.client(build) as client:
+    tuned_with = build.current_build()
+    build.current_build.cache_clear()
+    with patch.object(build, "package_folder", return_value=None), app.client(tuned_with) as client:
         assert_falls_back(app, client, "unavailable", "Triton is not installed")
 
 

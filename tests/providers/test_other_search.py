@@ -2,33 +2,37 @@
 
 import pytest
 
-from gemmtune.model import Guidance, Settings, Solution
+from gemmtune.model import Guidance, ProviderBuild, Settings, Solution
 from gemmtune.tuner.other_search import OtherSearch
-from gemmtune.tuner.runner import Rejected
+from gemmtune.tuner.pytorch_race import PLAIN_CALL, with_baselines
+from gemmtune.tuner.runner import Offer, Rejected
 from gemmtune.tuner.space import ListedSpace
+from tests.factories import LAYER
 from tests.tuner.scripted import Scripted, kernel, kernels
 
 FAST, SECOND = (Solution(provider="triton", name=name) for name in ("fast", "second"))
-REPACKED = Solution(provider="repack", name="repacked")
+REPACKED = Solution(provider="repack", name=f"pieces of {LAYER.m}x{LAYER.n} by repack 1 around k1")
 
 
 class WithProviders(Scripted):
     """The library's default takes 100 us and its winner 90."""
 
-    def __init__(self, others_us, *, spaced_us=None, faults=None, note=None):
+    def __init__(self, others_us, *, spaced_us=None, faults=None):
         super().__init__(kernels(100, 90) | others_us)
-        self.spaced_us, self.faults, self.note = self.times_us | (spaced_us or {}), faults or {}, note
+        self.spaced_us, self.faults = self.times_us | (spaced_us or {}), faults or {}
         self.spaced_samples = 0
 
     def space(self, hints, exhaustive):
-        return self.space_of("lt", hints, exhaustive)
+        return self.offer_of("lt", hints, None).space
 
-    def space_of(self, provider, hints, exhaustive):
+    def offer_of(self, provider, hints, most_compiled):
+        if self.faults.get(provider):
+            raise Rejected("crashed", "the process ended")
         own = [each for each in self.times_us if each.provider == provider]
-        return ListedSpace(own) if own else None
+        return Offer(ListedSpace(own), own * (provider == "triton")) if own else None
 
-    def await_compilers(self):
-        return self.note
+    def await_compilers(self, solutions):
+        return ["Triton refused it" for each in solutions if self.faults.get(each) == "unsupported"]
 
     def spaced_time_us(self, solution):
         self.spaced_samples += 1
@@ -40,7 +44,8 @@ class WithProviders(Scripted):
         return super().check(solution, other_scalars)
 
     def tune_all(self, providers=("triton", "repack"), **guidance):
-        others = OtherSearch(self, providers, Settings(), Guidance(**guidance), self.rng)
+        builds = [ProviderBuild(name=name, version="1") for name in providers]
+        others = OtherSearch(self, builds, Settings(), Guidance(**guidance), self.rng)
         return others.improve(self.tune())
 
 
@@ -95,5 +100,29 @@ def test_the_current_best_stays_unless_it_is_beaten(challenger_us, winner):
     assert WithProviders({FAST: challenger_us, SECOND: 70}).tune_all(best=SECOND).best.solution == winner
 
 
-def test_a_failure_to_compile_is_noted():
-    assert WithProviders({FAST: 120}, note="It could not.").tune_all().notes == ("It could not.",)
+def test_a_repacking_whose_launches_would_take_the_host_longer_does_not_win():
+    many_pieces = REPACKED.model_copy(
+        update={"name": f"pieces of {LAYER.m // 32}x{LAYER.n} by repack 1 around k1"}
+    )
+    assert WithProviders({FAST: 80, many_pieces: 45}).tune_all().best.solution == FAST
+
+
+@pytest.mark.parametrize(
+    ("faults", "note", "took_part"),
+    [
+        ({FAST: "unsupported"}, "1 kernel could not be compiled", ["triton", "repack"]),
+        ({FAST: "unsupported", SECOND: "unsupported"}, "triton took no part: Triton refused", ["repack"]),
+        ({"triton": "crashed"}, "triton took no part: the process ended", ["repack"]),
+    ],
+)
+def test_a_provider_that_fails_is_noted_and_does_not_count_as_having_raced(faults, note, took_part):
+    result = WithProviders({FAST: 70, SECOND: 70, REPACKED: 45}, faults=faults).tune_all()
+    assert (result.best.solution, [each.name for each in result.providers]) == (REPACKED, took_part)
+    assert [note in each for each in result.notes] == [True]
+
+
+@pytest.mark.parametrize(("pytorch_us", "is_beaten"), [(70, False), (85, True)])
+def test_pytorch_too_must_be_beaten_when_spaced(pytorch_us, is_beaten):
+    runner = WithProviders({FAST: 55, PLAIN_CALL: pytorch_us}, spaced_us={FAST: 80})
+    raced = with_baselines(runner, runner.tune_all(), "any", runner.rng).pytorch
+    assert (raced.is_beaten, raced.time_us) == (is_beaten, pytest.approx(pytorch_us, rel=0.01))

@@ -79,7 +79,7 @@ def test_the_copies_count_as_workspace():
     with runner_for(problem) as runner:
         with pytest.raises(Rejected, match="too much workspace"):
             runner.screen(whole, None, False)
-        in_pieces = runner.space_of(REPACK, [], False).propose()
+        in_pieces = runner.offer_of(REPACK, [], 1).space.propose()
         assert unwrap(in_pieces)[0].count(problem) > 1
         assert runner.check(in_pieces).solution.workspace_bytes <= WORKSPACE_BYTES
 
@@ -87,7 +87,7 @@ def test_the_copies_count_as_workspace():
 @pytest.mark.parametrize("changes", [{"m": 64, "k": 32}, {"batch": 2}])
 def test_an_aligned_problem_or_a_batch_gets_no_proposal(changes):
     with runner_for(Problem(**{"m": 63, "n": 7, "k": 31, "dtype": "f32"} | changes)) as runner:
-        assert runner.space_of(REPACK, [], False) is None
+        assert runner.offer_of(REPACK, [], 1) is None
 
 
 @pytest.mark.parametrize(

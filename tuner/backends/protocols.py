@@ -213,7 +213,9 @@ class ProviderWithWarmUp(Protocol):
 class KernelWithState(Kernel, Protocol):
     """A kernel whose blocks work together through memory that outlives a launch."""
 
-    def abort_launch(self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int) -> None:
+    def abort_launch(
+        self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
+    ) -> None:
         """For the check: leave that memory as a launch would that was stopped halfway."""
 
 

@@ -24,8 +24,9 @@ class Architecture:
     warp_threads: int
     shared_bytes: int
     fp8_types: tuple[DType, ...]
-    # Since Hopper: the tensor memory accelerator, and starting while the kernel before is still running.
-    has_tma: bool = False
+    # It has the tensor memory accelerator, and can start a kernel while the one before is still running.
+    is_hopper_or_later: bool = False
+    largest_cluster: int = 1
 
     @classmethod
     def of(cls, arch: str) -> Self:
@@ -36,5 +37,7 @@ class Architecture:
             return cls(name, "hip", 64, shared_kib << 10, fp8_types)
         if (match := re.fullmatch(r"sm_(\d+)", name)) and (capability := int(match[1])) >= 80:
             shared_bytes = _NVIDIA_SHARED_KIB.get(capability, 99) << 10
-            return cls(name, "cuda", 32, shared_bytes, _OCP if capability >= 89 else (), capability >= 90)
+            fp8_types = _OCP if capability >= 89 else ()
+            largest_cluster = 1 if capability < 90 else 16 if capability < 110 else 8
+            return cls(name, "cuda", 32, shared_bytes, fp8_types, capability >= 90, largest_cluster)
         raise DeviceUnavailable(f"its template is for sm_80 and later, {', '.join(_AMD)}, not for {name}")

@@ -10,15 +10,22 @@ from functools import cache, partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from gemmtune.atomic import write_atomically
 from gemmtune.errors import Unfit
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binary import Binary
-from gemmtune.tuner.generated.compiler_pool import CompileFailed, Compiler, CompilerPool
+from gemmtune.tuner.generated.compiler_pool import Compiler, CompilerPool
 from gemmtune.tuner.generated.variant import Variant
 
 FOLDER_VARIABLE = "GEMMTUNE_KERNEL_CACHE"
+_WHILE_LOCKED = Retrying(
+    retry=retry_if_exception_type(BlockingIOError),
+    wait=wait_fixed(0.05),
+    stop=stop_after_delay(20),
+    reraise=True,
+)
 
 
 class Binaries:
@@ -46,7 +53,9 @@ class Binaries:
         done = self._requests.setdefault(variant, mine)
         if done is mine or (urgent and variant in self._waiting):
             self._waiting[variant] = done
-            self._pool.submit(partial(self._settle, variant), urgent=urgent)
+            if not self._pool.submit(partial(self._settle, variant), urgent=urgent):
+                self._outcomes[variant] = Unfit("unavailable", "no thread could be started to compile it")
+                self._waiting.pop(variant, Future()).set_result(None)
         return done
 
     def _start_afresh(self) -> None:
@@ -62,16 +71,22 @@ class Binaries:
         key = f"{variant} on {self._architecture.name}"
         path = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
         try:
-            was_damaged = isinstance(self._outcomes.get(variant), Unfit)
-            found = None if was_damaged else _read(path, key)
-            self._outcomes[variant] = found or self._compile(variant, compiler, path, key)
-        except ValueError as error:
-            self._outcomes[variant] = Unfit("damaged", f"{path} is damaged ({error}), and is compiled again")
+            self._outcomes[variant] = self._read_first_time(variant, path, key) or self._compile(
+                variant, compiler, path, key
+            )
+        except Unfit as damage:
+            self._outcomes[variant] = damage
             del self._requests[variant]
-        except CompileFailed as error:
-            self._outcomes[variant] = Unfit("unavailable", str(error))
-        finally:
-            done.set_result(None)
+        except Exception as error:  # without an outcome, every GEMM would ask for it again
+            self._outcomes[variant] = Unfit("unavailable", str(error) or repr(error))
+        done.set_result(None)
+
+    def _read_first_time(self, variant: Variant, path: Path, key: str) -> Binary | None:
+        """Raises Unfit for a damaged file, but only once."""
+        try:
+            return None if variant in self._outcomes else _read(path, key)
+        except ValueError as error:
+            raise Unfit("damaged", f"{path} is damaged ({error}), and is compiled again") from error
 
     def _compile(self, variant: Variant, compiler: Compiler, path: Path, key: str) -> Binary:
         with _turn_to_write(path):
@@ -103,11 +118,11 @@ def _read(path: Path, key: str) -> Binary | None:
 
 @contextmanager
 def _turn_to_write(path: Path) -> Iterator[None]:
-    """Only saves work. In a folder that is read-only or has no locks, each process compiles for itself."""
+    """Only saves work. A process compiles for itself if it cannot lock, or if the holder seems stuck."""
     with ExitStack() as stack:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             lock = stack.enter_context(path.with_suffix(".lock").open("ab"))
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            _WHILE_LOCKED.copy()(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child may hold the file open too
         yield

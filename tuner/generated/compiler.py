@@ -13,7 +13,8 @@ from gemmtune.tuner.child_process import connect_to_parent
 from gemmtune.tuner.generated import parameters, template
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binary import Binary, TensorMapBox
-from gemmtune.tuner.generated.variant import Variant
+from gemmtune.tuner.generated.build import current_build
+from gemmtune.tuner.generated.variant import Tiling, Variant
 
 _TYPES = {
     "f32": "fp32",
@@ -35,6 +36,7 @@ def constants(variant: Variant, architecture: Architecture) -> dict[str, object]
         "TILE_K": tiling.k,
         "PARTS": tiling.split,
         "IN_CLUSTER": tiling.join == "cluster",
+        "COUNTS_BYTES": _counts_bytes(tiling),
         "OWNERS": tiling.owners,
         "IS_BATCH": form.is_batch,
         "A_FIRST": tiling.first == "a",
@@ -48,12 +50,11 @@ def constants(variant: Variant, architecture: Architecture) -> dict[str, object]
         "HAS_C": form.has_c,
         "HAS_BIAS": form.bias is not None,
         "ACTIVATION": form.epilogue.partition("_")[0],
-        "STARTS_EARLY": architecture.has_tma,
-        "PREFETCH_LINES": tiling.prefetch if form.trans[0] == "T" else 0,
+        "STARTS_EARLY": architecture.is_hopper_or_later,
+        "PREFETCHES": tiling.prefetches and form.trans[0] == "T",
         "ON_AMD": architecture.platform == "hip",
-        "EXP": tiling.exp,
-        "A_AHEAD": int(form.align_a < 4),
-        "B_AHEAD": int(form.align_b < 4),
+        "A_AHEAD": int(form.a_is_unaligned),
+        "B_AHEAD": int(form.b_is_unaligned),
     } | ({} if tiling.loads == "tma" else dict.fromkeys(parameters.MAPS))
 
 
@@ -65,10 +66,18 @@ def compile_variant(variant: Variant, architecture: Architecture) -> Any:
     # Without these promises, nothing is loaded asynchronously or more than an element at a time.
     alignments = {"a": form.align_a, "b": form.align_b, "c": form.align_d, "d": form.align_d, "partials": 16}
     hints = {(names.index(name),): [["tt.divisibility", size]] for name, size in alignments.items()}
-    source = triton.compiler.ASTSource(template.gemmtune_gemm, {name: types[name] for name in names}, fixed, hints)
-    arch = int(architecture.name.removeprefix("sm_")) if architecture.platform == "cuda" else architecture.name
+    source = triton.compiler.ASTSource(
+        template.gemmtune_gemm, {name: types[name] for name in names}, fixed, hints
+    )
+    arch = (
+        int(architecture.name.removeprefix("sm_")) if architecture.platform == "cuda" else architecture.name
+    )
     target = GPUTarget(architecture.platform, arch, architecture.warp_threads)
-    options = {"num_warps": variant.tiling.warps, "num_stages": variant.tiling.stages, "enable_fp_fusion": True}
+    options = {
+        "num_warps": variant.tiling.warps,
+        "num_stages": variant.tiling.stages,
+        "enable_fp_fusion": True,
+    }
     with TemporaryDirectory() as folder:  # our own cache keeps what is needed, a twentieth of Triton's
         os.environ["TRITON_CACHE_DIR"] = folder
         return triton.compile(source, target=target, options=options)
@@ -78,7 +87,9 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
     """Raises ValueError if this version of Triton would launch the kernel in another way than we do."""
     metadata = compiled.metadata
     maps = getattr(metadata, "tensordesc_meta", None) or ()
-    expected = len(parameters.NAMES) + len(maps) * (1 + parameters.NUMBERS_PER_MAP) + parameters.HIDDEN_POINTERS
+    expected = (
+        len(parameters.NAMES) + len(maps) * (1 + parameters.NUMBERS_PER_MAP) + parameters.HIDDEN_POINTERS
+    )
     signature = re.search(rf"^define .*@{metadata.name}\((.*)$", compiled.asm["llir"], re.MULTILINE)
     if not signature or len(re.findall(r"%\d+", signature[1])) != expected:
         raise ValueError("this version of Triton passes its arguments in another way")
@@ -86,11 +97,19 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
         raise ValueError("this version of Triton wants scratch memory for it")
     if len(maps) != len(parameters.MAPS) * (variant.tiling.loads == "tma"):
         raise ValueError("this version of Triton does not load it through tensor maps")
-    if variant.tiling.exp & 1 and compiled.asm["ptx"].count("st.async")*32*metadata.num_warps != variant.tiling.m*variant.tiling.n:
-        raise ValueError("replicated")
-    boxes = (TensorMapBox(*each["block_size"], _SWIZZLE_BYTES[each["swizzle"]]) for each in maps)
-    threads = metadata.num_warps * metadata.warp_size
+    threads, tiling = metadata.num_warps * metadata.warp_size, variant.tiling
+    if _counts_bytes(tiling) and threads * compiled.asm["ptx"].count("st.async") != tiling.m * tiling.n:
+        raise ValueError("its threads would not send each sum exactly once")
+    boxes = (
+        TensorMapBox(each["block_size"][0], each["block_size"][1], _SWIZZLE_BYTES[each["swizzle"]])
+        for each in maps
+    )
     return Binary(metadata.name, threads, metadata.shared, tuple(boxes), compiled.kernel)
+
+
+def _counts_bytes(tiling: Tiling) -> bool:
+    """That is the faster way for a cluster with a small tile. In a smaller one, warps hold the same sums."""
+    return tiling.join == "cluster" and 128 * tiling.warps <= tiling.m * tiling.n <= 2048
 
 
 def parameter_types(variant: Variant) -> dict[str, str]:
@@ -99,12 +118,21 @@ def parameter_types(variant: Variant) -> dict[str, str]:
     a_block = [tiling.m, tiling.k] if form.trans[0] == "T" else [tiling.k, tiling.m]
     b_block = [tiling.n, tiling.k] if form.trans[1] == "N" else [tiling.k, tiling.n]
     return {
-        **{"a": f"*{a}", "b": f"*{b}", "c": f"*{d}", "d": f"*{d}", "bias": f"*{bias}"},
-        **{"partials": "*fp32", "counters": "*i64", "ticket": "i64", "scale_a": "*fp32", "scale_b": "*fp32"},
+        "a": f"*{a}",
+        "b": f"*{b}",
+        "c": f"*{d}",
+        "d": f"*{d}",
+        "bias": f"*{bias}",
+        "partials": "*fp32",
+        "counters": "*i64",
+        "ticket": "i64",
+        "scale_a": "*fp32",
+        "scale_b": "*fp32",
         **dict.fromkeys(parameters.SCALARS, "fp32"),
         **dict.fromkeys(parameters.SIZES + parameters.OF_KERNEL, "i32"),
         **dict.fromkeys(parameters.STRIDES, "i64"),
-        **{"a_map": f"tensordesc<{a}{a_block}>", "b_map": f"tensordesc<{b}{b_block}>"},
+        "a_map": f"tensordesc<{a}{a_block}>",
+        "b_map": f"tensordesc<{b}{b_block}>",
     }
 
 
@@ -117,6 +145,8 @@ def main() -> None:
         except (EOFError, OSError):
             return
         try:
+            if variant.build != current_build():
+                raise ValueError("Triton or gemmtune was changed after the process that asks for it started")
             parent.send(binary_of(compile_variant(variant, architecture), variant))
         except Exception as error:  # Triton raises all kinds. Its messages end with the cause.
             parent.send((str(error).strip() or repr(error))[-300:])

@@ -5,6 +5,7 @@ import re
 import subprocess
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from multiprocessing.connection import Connection
 from queue import Empty, PriorityQueue
@@ -68,13 +69,16 @@ class CompilerPool:
         self._threads = 0
         self._counting = threading.Lock()
 
-    def submit(self, job: Job, *, urgent: bool) -> None:
-        """The job must not raise."""
+    def submit(self, job: Job, *, urgent: bool) -> bool:
+        """The job must not raise. False if there is no thread to run it, and none can be started."""
         with self._counting:
-            self._jobs.put((not urgent, next(self._order), job))
             if self._threads < min(_MOST_COMPILERS, len(os.sched_getaffinity(0))):
-                threading.Thread(target=self._work, name="gemmtune-compiler", daemon=True).start()
-                self._threads += 1
+                with suppress(RuntimeError):
+                    threading.Thread(target=self._work, name="gemmtune-compiler", daemon=True).start()
+                    self._threads += 1
+            if self._threads:
+                self._jobs.put((not urgent, next(self._order), job))
+            return bool(self._threads)
 
     def _work(self) -> None:
         compiler = Compiler()

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 _SLOT_BYTES = 8
 _PER_LAUNCH = struct.Struct(f"<{len(parameters.PER_LAUNCH)}Q")
 _VECTORS = struct.Struct(f"<{len(parameters.VECTORS)}Q")
-_SCALARS = struct.Struct("<" + "f4x" * len(parameters.SCALARS))
 _PARTIAL_BYTES, _COUNTER_BYTES = 4, 16
 _WIDEST_BAND = 16  # tiles
 # The template says what a ticket is. They start at random, so that no data looks like a multiple of one.
@@ -65,10 +64,14 @@ class Arguments:
             fixed |= {f"ld{name}": matrix.ld, f"stride_{name}": matrix.stride}
         for name, value in fixed.items():
             self.memory[parameters.SHARED.index(name)] = value
+        self._alpha, self._beta = (
+            ctypes.c_float.from_buffer(self.memory, parameters.SHARED.index(name) * _SLOT_BYTES)
+            for name in parameters.SCALARS
+        )
         self.set_scalars(problem.alpha, problem.beta)
 
     def set_scalars(self, alpha: float, beta: float) -> None:
-        _SCALARS.pack_into(self.memory, _PER_LAUNCH.size + _VECTORS.size, alpha, beta)
+        self._alpha.value, self._beta.value = alpha, beta
 
     def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
         _VECTORS.pack_into(self.memory, _PER_LAUNCH.size, bias, scale_a, scale_b)
@@ -90,13 +93,15 @@ class GeneratedKernel:
         starts_early: bool,
     ) -> None:
         self.solution = solution
-        self.big = tiling.exp & 4
         self._runtime, self._arguments = runtime, arguments.memory
         self._counters_bytes = tiling.tiles(problem) * _COUNTER_BYTES
         self._own_values: list[ctypes.c_uint64] = []
         self._maps: list[TensorMap] = []
         steps = divmod(math.ceil(problem.k / tiling.k), tiling.split)
-        table = [*arguments.addresses(), *map(self._address_of, (tiling.split, *steps, _inbox_offset(binary)))]
+        table = [
+            *arguments.addresses(),
+            *map(self._address_of, (tiling.split, *steps, _inbox_offset(binary))),
+        ]
         for matrix, box in zip((problem.a, problem.b), binary.boxes, strict=False):
             table += self._describe(matrix, *box)
         table += [self._address_of(0)] * parameters.HIDDEN_POINTERS
@@ -144,5 +149,5 @@ class GeneratedKernel:
         """The addresses of a tensor descriptor's arguments."""
         from gemmtune.tuner.backends.cublaslt.tensor_maps import TensorMap  # needs NVIDIA's bindings
 
-        self._maps.append(tensor_map := TensorMap(matrix, lines, length, swizzle_bytes, self.big))
+        self._maps.append(tensor_map := TensorMap(matrix, lines, length, swizzle_bytes))
         return [tensor_map.address, *map(self._address_of, (matrix.cols, matrix.rows, matrix.ld, 1))]

@@ -15,5 +15,6 @@ MAPS = ("a_map", "b_map")
 NUMBERS_PER_MAP = 4
 # Triton appends two pointers to scratch memory, which this template does not use.
 HIDDEN_POINTERS = 2
-# The floats after each column in a cluster's inbox, which spread its writes over the memory's banks.
-INBOX_PADDING = 4
+
+# A cluster's inbox starts with a barrier. The floats after each column spread it over the memory's banks.
+INBOX_BARRIER_BYTES, INBOX_PADDING = 16, 4

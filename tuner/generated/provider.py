@@ -1,27 +1,21 @@
 """The provider, and its plan for one problem."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import cast
 
-from gemmtune.errors import DeviceUnavailable, Unfit, Untunable
+from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, Problem, Solution
 from gemmtune.model.solution import TRITON
-from gemmtune.tuner.backends.loading import file_digest, package_folder
 from gemmtune.tuner.backends.protocols import GpuRuntime, Library, beside_captures
 from gemmtune.tuner.generated import kernel, tilings
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binaries import binaries_for
+from gemmtune.tuner.generated.build import current_build
+from gemmtune.tuner.generated.estimate import Gpu
 from gemmtune.tuner.generated.variant import Form, Tiling, Variant
 from gemmtune.tuner.space import ListedSpace
-
-_OLDEST_TRITON = (3, 5)
-# All that decides what a name compiles to.
-_SOURCES = ("template.py", "template_parts.py", "parameters.py", "compiler.py")
 
 
 class TritonProvider:
@@ -29,7 +23,7 @@ class TritonProvider:
         self.runtime = cast(GpuRuntime, library.runtime)
         self.compute_units = library.target.compute_units
         self.architecture = Architecture.of(library.target.arch)
-        self.version = _build()
+        self.version = current_build()
         self.binaries = binaries_for(self.architecture)
 
     def plan(self, problem: Problem) -> "TritonPlan":
@@ -89,11 +83,13 @@ class TritonPlan:
             raise Unfit("unsupported", f"it was not made for problems like {problem}")
         confirmed = self._solution(tiling)
         if (needed_bytes := confirmed.workspace_bytes) > workspace_bytes:
-            raise Unfit("workspace", f"it needs {needed_bytes:,} bytes of workspace, over {workspace_bytes:,}")
+            raise Unfit(
+                "workspace", f"it needs {needed_bytes:,} bytes of workspace, over {workspace_bytes:,}"
+            )
         binary = owner.binaries.get(variant)
         if (shared_bytes := kernel.shared_bytes(tiling, binary)) > owner.architecture.shared_bytes:
             raise Unfit("unsupported", f"it needs {shared_bytes:,} bytes of shared memory")
-        early = owner.architecture.has_tma
+        early = owner.architecture.is_hopper_or_later
         with beside_captures(owner.runtime):
             return kernel.GeneratedKernel(
                 owner.runtime, problem, self._arguments, confirmed, tiling, binary, starts_early=early
@@ -104,7 +100,7 @@ class TritonPlan:
         for hint in hints:  # only its tiling is used, so it may be for any problem and from any build
             with suppress(Unfit):
                 hinted.append(Variant.parse(hint.name).tiling)
-        gpu = tilings.Gpu(self._owner.architecture, self._owner.compute_units)
+        gpu = Gpu(self._owner.architecture, self._owner.compute_units)
         promising = tilings.promising(self._problem, self._form, gpu, hinted, exhaustive=exhaustive)
         return ListedSpace(
             each for each in map(self._solution, promising) if each.workspace_bytes <= workspace_bytes
@@ -117,15 +113,3 @@ class TritonPlan:
         name = str(Variant(tiling, self._form, self._owner.version))
         needed_bytes = kernel.workspace_bytes(tiling, self._problem)
         return Solution(provider=TRITON, name=name, workspace_bytes=needed_bytes)
-
-
-@cache
-def _build() -> str:
-    """Triton's version and the template's digest. Importing Triton would take the application a second."""
-    folder = package_folder("triton")
-    text = (folder / "__init__.py").read_text() if folder else ""
-    if not (match := re.search(r"""^__version__ = ['"]((\d+)\.(\d+)[\w.+]*)""", text, re.MULTILINE)):
-        raise DeviceUnavailable("Triton is not installed; install gemmtune with its `triton` extra")
-    if (int(match[2]), int(match[3])) < _OLDEST_TRITON:
-        raise DeviceUnavailable(f"Triton {match[1]} is older than {'.'.join(map(str, _OLDEST_TRITON))}")
-    return f"{match[1]}-{file_digest(*(Path(__file__).with_name(name) for name in _SOURCES))[:8]}"

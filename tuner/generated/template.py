@@ -16,22 +16,26 @@ from gemmtune.tuner.generated.template_parts import (
 
 # The tensor cores of an H100 sum fp8 products with few bits. After this many terms, the sum moves to f32.
 _FP8_TERMS = tl.constexpr(128)
-_LINE_BYTES = tl.constexpr(128)
+_LINE_BYTES, _PREFETCHED_LINES = tl.constexpr(128), tl.constexpr(2)
 
 
 @triton.jit
 def gemmtune_gemm(
-    a, b, c, d, partials, counters, ticket, bias, scale_a, scale_b, alpha, beta,
-    m, n, k, lda, ldb, ldc, ldd, stride_a, stride_b, stride_c, stride_d,
-    split, part_steps, longer_parts, inbox, a_map, b_map,
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, partials: tl.tensor, counters: tl.tensor,
+    ticket: tl.tensor, bias: tl.tensor, scale_a: tl.tensor, scale_b: tl.tensor, alpha: tl.tensor,
+    beta: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, lda: tl.tensor, ldb: tl.tensor, ldc: tl.tensor, ldd: tl.tensor,
+    stride_a: tl.tensor, stride_b: tl.tensor, stride_c: tl.tensor, stride_d: tl.tensor,
+    split: tl.tensor, part_steps: tl.tensor, longer_parts: tl.tensor, inbox: tl.tensor, a_map: tl.tensor,
+    b_map: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, A_FIRST: tl.constexpr,
-    PARTS: tl.constexpr, IN_CLUSTER: tl.constexpr, OWNERS: tl.constexpr, IS_BATCH: tl.constexpr,
+    PARTS: tl.constexpr, IN_CLUSTER: tl.constexpr, OWNERS: tl.constexpr, COUNTS_BYTES: tl.constexpr,
     A_ALONG_K: tl.constexpr, A_WIDTH: tl.constexpr, A_AHEAD: tl.constexpr,
     B_ALONG_K: tl.constexpr, B_WIDTH: tl.constexpr, B_AHEAD: tl.constexpr, D_WIDTH: tl.constexpr,
-    SCALE_A: tl.constexpr, SCALE_B: tl.constexpr, HAS_C: tl.constexpr, HAS_BIAS: tl.constexpr,
-    ACTIVATION: tl.constexpr, STARTS_EARLY: tl.constexpr, PREFETCH_LINES: tl.constexpr, ON_AMD: tl.constexpr,
-    EXP: tl.constexpr,
-):  # fmt: skip
+    IS_BATCH: tl.constexpr, SCALE_A: tl.constexpr, SCALE_B: tl.constexpr, HAS_C: tl.constexpr,
+    HAS_BIAS: tl.constexpr, ACTIVATION: tl.constexpr,
+    STARTS_EARLY: tl.constexpr, PREFETCHES: tl.constexpr, ON_AMD: tl.constexpr,
+) -> None:  # fmt: skip
     """D = activation(alpha * scales * op(A) op(B) + beta * C + bias).
 
     The grid's axes are tiles along n, tiles along m, and one of three: parts of K, batch entries, or bands of
@@ -61,11 +65,11 @@ def gemmtune_gemm(
     own_rows, own_columns = tl.arange(0, TILE_M), tl.arange(0, TILE_N // OWNERS)
     rows, columns = first_m + own_rows, first_column + own_columns
     if IN_CLUSTER:
-        inbox = meet_cluster(inbox, PARTS * TILE_M * TILE_N // OWNERS * 4, EXP)
+        inbox = meet_cluster(inbox, PARTS * TILE_M * TILE_N // OWNERS, COUNTS_BYTES)
     if STARTS_EARLY:
         # The kernel before this one may still be running. Until the wait, nothing may be read or written.
-        if PREFETCH_LINES:
-            _prefetch(a, lda, tl.minimum(rows, m - 1), first_k, end_k, PREFETCH_LINES)
+        if PREFETCHES:
+            _prefetch(a, lda, tl.minimum(rows, m - 1), first_k, end_k)
         tl.extra.cuda.gdc_wait()
     # Loaded first, so that they arrive while the products are summed.
     row_scales, column_scales = _scales(scale_a, rows, m, SCALE_A), _scales(scale_b, columns, n, SCALE_B)
@@ -75,13 +79,13 @@ def gemmtune_gemm(
     sums = tl.zeros((TILE_M, TILE_N) if A_FIRST else (TILE_N, TILE_M), tl.float32)
     # Triton loads tiles some steps ahead, unless they are too unaligned. Those we load one step ahead.
     if A_AHEAD:
-        a_next = _load(a, a_map, lda, first_m, m, first_k, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, EXP)
+        a_next = _load(a, a_map, lda, first_m, m, first_k, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH)
     if B_AHEAD:
-        b_next = _load(b, b_map, ldb, first_n, n, first_k, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH, EXP)
+        b_next = _load(b, b_map, ldb, first_n, n, first_k, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
     for step in range(first_step, end_step):
         a_at, b_at = (step + A_AHEAD) * TILE_K, (step + B_AHEAD) * TILE_K
-        a_values = _load(a, a_map, lda, first_m, m, a_at, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, EXP)
-        b_values = _load(b, b_map, ldb, first_n, n, b_at, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH, EXP)
+        a_values = _load(a, a_map, lda, first_m, m, a_at, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH)
+        b_values = _load(b, b_map, ldb, first_n, n, b_at, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
         if A_AHEAD:
             a_values, a_next = a_next, a_values
         if B_AHEAD:
@@ -97,7 +101,7 @@ def gemmtune_gemm(
     in_n = (columns < n)[:, None]
     writes = True
     if IN_CLUSTER:
-        sums = sum_in_cluster(sums, inbox, part, n - first_n, PARTS, OWNERS, EXP)
+        sums = sum_in_cluster(sums, inbox, part, n - first_n, PARTS, OWNERS, COUNTS_BYTES)
         writes = part < OWNERS
     elif PARTS > 1:
         tile = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
@@ -119,13 +123,16 @@ def gemmtune_gemm(
 
 
 @triton.jit
-def _multiple(value, WIDTH: tl.constexpr):
+def _multiple(value: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     """The same value, in a form that tells the compiler that it is a multiple of WIDTH."""
     return value // WIDTH * WIDTH
 
 
 @triton.jit
-def _addresses(matrix, ld, first_line, first_place, lines, places, WIDTH: tl.constexpr):
+def _addresses(
+    matrix: tl.tensor, ld: tl.tensor, first_line: tl.tensor, first_place: tl.tensor, lines: tl.tensor,
+    places: tl.tensor, WIDTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """Of a tile, from its own indices of the matrix's contiguous lines and within them."""
     ld = _multiple(ld, WIDTH)
     return matrix + (tl.cast(first_line, tl.int64) * ld + first_place) + (lines * ld + places)
@@ -133,9 +140,10 @@ def _addresses(matrix, ld, first_line, first_place, lines, places, WIDTH: tl.con
 
 @triton.jit
 def _load(
-    matrix, tensor_map, ld, first_row, end_row, first_k, end_k,
-    ROWS: tl.constexpr, TILE_K: tl.constexpr, ALONG_K: tl.constexpr, WIDTH: tl.constexpr, EXP: tl.constexpr,
-):  # fmt: skip
+    matrix: tl.tensor, tensor_map: tl.tensor, ld: tl.tensor, first_row: tl.tensor, end_row: tl.tensor,
+    first_k: tl.tensor, end_k: tl.tensor, ROWS: tl.constexpr, TILE_K: tl.constexpr, ALONG_K: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """A tile of rows by K, with zeros beyond the ends."""
     if tensor_map is None:
         rows, along_k = tl.arange(0, ROWS)[:, None], tl.arange(0, TILE_K)[None, :]
@@ -145,10 +153,7 @@ def _load(
         else:
             addresses = _addresses(matrix, ld, first_k, first_row, along_k, rows, WIDTH)
             end_row = _multiple(end_row, WIDTH)
-        if EXP & 2:
-            values = tl.load(addresses, (rows < end_row - first_row), 0.0)
-        else:
-            values = tl.load(addresses, (rows < end_row - first_row) & (along_k < end_k - first_k), 0.0)
+        values = tl.load(addresses, (rows < end_row - first_row) & (along_k < end_k - first_k), 0.0)
     elif ALONG_K:
         values = tensor_map.load([first_row, first_k])
     else:
@@ -157,10 +162,12 @@ def _load(
 
 
 @triton.jit
-def _prefetch(matrix, ld, rows, first_k, end_k, LINES: tl.constexpr):
+def _prefetch(
+    matrix: tl.tensor, ld: tl.tensor, rows: tl.tensor, first_k: tl.tensor, end_k: tl.tensor,
+) -> None:  # fmt: skip
     """Have the L2 cache fetch the start of each row. That reads no value, so it may overtake a writer."""
     line: tl.constexpr = _LINE_BYTES * 8 // matrix.dtype.element_ty.primitive_bitwidth
-    at_k = tl.minimum(first_k + tl.arange(0, LINES) * line, end_k - 1)
+    at_k = tl.minimum(first_k + tl.arange(0, _PREFETCHED_LINES) * line, end_k - 1)
     addresses = matrix + rows.to(tl.int64)[:, None] * ld + at_k[None, :]
     tl.inline_asm_elementwise(
         "prefetch.global.L2 [$1]; // $0", "=r,l", [addresses], dtype=tl.int32, is_pure=False, pack=1
@@ -168,7 +175,7 @@ def _prefetch(matrix, ld, rows, first_k, end_k, LINES: tl.constexpr):
 
 
 @triton.jit
-def _add_products(first, second, sums):
+def _add_products(first: tl.tensor, second: tl.tensor, sums: tl.tensor) -> tl.tensor:
     if first.dtype.is_fp8():
         terms: tl.constexpr = min(_FP8_TERMS, first.shape[1])
         sums = tl.dot(first, second.T, sums, max_num_imprecise_acc=terms)
@@ -178,7 +185,7 @@ def _add_products(first, second, sums):
 
 
 @triton.jit
-def _scales(vector, positions, length, MODE: tl.constexpr):
+def _scales(vector: tl.tensor, positions: tl.tensor, length: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
     if MODE == "none":
         values = tl.full(positions.shape, 1.0, tl.float32)
     elif MODE == "scalar":
@@ -189,7 +196,7 @@ def _scales(vector, positions, length, MODE: tl.constexpr):
 
 
 @triton.jit
-def _activate(values, ACTIVATION: tl.constexpr):
+def _activate(values: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     if ACTIVATION == "relu":
         values = tl.where(values < 0, 0.0, values)  # a NaN stays
     elif ACTIVATION == "gelu":  # the tanh form, as in both Lt libraries

@@ -9,11 +9,37 @@ import triton.language as tl
 
 from gemmtune.tuner.generated import parameters
 
-_INBOX_PADDING = tl.constexpr(parameters.INBOX_PADDING)
+_BARRIER_BYTES, _PADDING = (
+    tl.constexpr(parameters.INBOX_BARRIER_BYTES),
+    tl.constexpr(parameters.INBOX_PADDING),
+)
+
+# PTX that Triton has no words for. $0 is an output, which Triton requires even where there is none.
+_EXPECT_BYTES = tl.constexpr("""{
+    .reg .pred first; .reg .b32 thread; mov.u32 thread, %tid.x; setp.eq.u32 first, thread, 0;
+    @first mbarrier.init.shared::cta.b64 [$1], 1;
+    @first mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [$1], $2;
+    @first fence.mbarrier_init.release.cluster;
+} // $0""")
+_SEND_COUNTED = tl.constexpr("""{
+    .reg .b32 to, barrier; mapa.shared::cluster.u32 to, $1, $2; mapa.shared::cluster.u32 barrier, $4, $2;
+    st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], $3, [barrier];
+} // $0""")
+_AWAIT_BYTES = tl.constexpr("""{
+    .reg .pred done;
+    AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [$1], 0; @!done bra AGAIN;
+} // $0""")
+_SEND_IF_USED = tl.constexpr("""{
+    .reg .pred used; .reg .b32 to; setp.gt.s32 used, $4, 0; mapa.shared::cluster.u32 to, $1, $2;
+    @used st.shared::cluster.f32 [to], $3;
+} // $0""")
+_AWAIT_ALL = tl.constexpr(
+    "barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned; // $0"
+)
 
 
 @triton.jit
-def publish(addresses, sums, mask, ON_AMD: tl.constexpr):
+def publish(addresses: tl.tensor, sums: tl.tensor, mask: tl.tensor, ON_AMD: tl.constexpr) -> None:
     """Store a block's partial sums, so that they are visible before its arrival is.
 
     Each die of an MI300 has its own L2 cache. So there the stores write through it, and every thread waits
@@ -21,18 +47,19 @@ def publish(addresses, sums, mask, ON_AMD: tl.constexpr):
     """
     tl.store(addresses, sums, mask, cache_modifier=".wt" if ON_AMD else ".cg")
     if ON_AMD:
-        _run("s_waitcnt vmcnt(0) ; $0", "=v,~{memory}")
+        _run("s_waitcnt vmcnt(0) ; $0", "=v,~{memory}", ())
     tl.debug_barrier()
 
 
 @triton.jit
-def arrives_last(counter, ticket, split):
+def arrives_last(counter: tl.tensor, ticket: tl.tensor, split: tl.tensor) -> tl.tensor:
     """Count a part's arrival. The last one leaves the counter's two words at 0 for the next launch.
 
     A ticket is a 64-bit number that differs between launches, and whose low byte is 1. Each part adds it to
     the first word, which thus holds a small multiple of it. If it holds anything else, an aborted launch or
     another kernel has left that there, and every part sees so. They then count again in the second word,
-    whose high bytes say which launch the count belongs to.
+    whose high bytes say which launch the count belongs to. A graph's replays repeat its tickets, so they
+    would not notice what an aborted replay of that very launch had left.
     """
     before = tl.atomic_add(counter, ticket, sem="acq_rel", scope="gpu")
     arrived = before & 0xFF
@@ -48,7 +75,9 @@ def arrives_last(counter, ticket, split):
 
 
 @triton.jit
-def sum_of_published(addresses, mask, split, MOST_PARTS: tl.constexpr, ON_AMD: tl.constexpr):
+def sum_of_published(
+    addresses: tl.tensor, mask: tl.tensor, split: tl.tensor, MOST_PARTS: tl.constexpr, ON_AMD: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     total = tl.zeros(addresses.shape, tl.float32)
     for part in tl.static_range(MOST_PARTS):
         of_part = addresses + part * addresses.numel
@@ -57,57 +86,50 @@ def sum_of_published(addresses, mask, split, MOST_PARTS: tl.constexpr, ON_AMD: t
 
 
 @triton.jit
-def meet_cluster(inbox_offset, BYTES: tl.constexpr, EXP: tl.constexpr):
-    """Tell the other parts that this one has started. Returns the address of its inbox.
+def meet_cluster(inbox_offset: tl.tensor, SUMS: tl.constexpr, COUNTS_BYTES: tl.constexpr) -> tl.tensor:
+    """Tell the other parts that this one has started. Returns the address of its inbox, which takes SUMS.
 
     Triton knows nothing of the inbox: it is shared memory that the launch adds after Triton's own.
     """
-    inbox = inbox_offset + tl.inline_asm_elementwise("mov.u32 $0, global_smem;", "=r", [], dtype=tl.int32, is_pure=True, pack=1)
-    if EXP & 1:
-        tl.inline_asm_elementwise(
-            """{ .reg .pred p; .reg .b32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0;
-            @p mbarrier.init.shared::cta.b64 [$1], 1;
-            @p mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [$1], $2;
-            @p fence.mbarrier_init.release.cluster; } // $0""",
-            "=r,r,r,~{memory}", [inbox, tl.full((), BYTES, tl.int32)], dtype=tl.int32, is_pure=False, pack=1)
-    _run("barrier.cluster.arrive.relaxed.aligned; // $0", "=r,~{memory}")
+    inbox = inbox_offset + _run("mov.u32 $0, global_smem;", "=r", ())
+    if COUNTS_BYTES:
+        _run(_EXPECT_BYTES, "=r,r,r,~{memory}", (inbox, tl.full((), 4 * SUMS, tl.int32)))
+    _run("barrier.cluster.arrive.relaxed.aligned; // $0", "=r,~{memory}", ())
     return inbox
 
 
 @triton.jit
-def sum_in_cluster(sums, inbox, part, used_columns, PARTS: tl.constexpr, OWNERS: tl.constexpr, EXP: tl.constexpr):
-    """Send each column of the tile to the part that owns it. Returns the sums of this part's columns."""
+def sum_in_cluster(
+    sums: tl.tensor, inbox: tl.tensor, part: tl.tensor, used_columns: tl.tensor, PARTS: tl.constexpr,
+    OWNERS: tl.constexpr, COUNTS_BYTES: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Send each column of the tile to the part that owns it. Returns the sums of this part's columns.
+
+    An owner knows that all have come by counting their bytes, or else from a barrier of the whole cluster.
+    """
     owned: tl.constexpr = sums.shape[0] // OWNERS
-    pitch: tl.constexpr = 4 * (sums.shape[1] + _INBOX_PADDING)
+    pitch: tl.constexpr = 4 * (sums.shape[1] + _PADDING)
     columns, rows = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
-    to = inbox + 16 + (part * owned + columns % owned) * pitch + 4 * rows
-    _run("barrier.cluster.wait.aligned; // $0", "=r,~{memory}")  # a block must be running to be written to
-    if EXP & 1:
-        tl.inline_asm_elementwise(
-            """{ .reg .b32 remote, bar; mapa.shared::cluster.u32 remote, $1, $2; mapa.shared::cluster.u32 bar, $4, $2;
-            st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [remote], $3, [bar]; } // $0""",
-            "=r,r,r,f,r", [to, columns // owned, sums, inbox], dtype=tl.int32, is_pure=False, pack=1)
+    to = inbox + _BARRIER_BYTES + (part * owned + columns % owned) * pitch + 4 * rows
+    _run(
+        "barrier.cluster.wait.aligned; // $0", "=r,~{memory}", ()
+    )  # a block must be running to be written to
+    if COUNTS_BYTES:
+        _run(_SEND_COUNTED, "=r,r,r,f,r", (to, columns // owned, sums, inbox))
         if part < OWNERS:
-            tl.inline_asm_elementwise(
-                """{ .reg .pred p; WAIT: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [$1], 0; @!p bra WAIT; } // $0""",
-                "=r,r,~{memory}", [inbox], dtype=tl.int32, is_pure=False, pack=1)
+            _run(_AWAIT_BYTES, "=r,r,~{memory}", (inbox,))
     else:
-        tl.inline_asm_elementwise(
-            """{ .reg .pred used; .reg .b32 remote; setp.gt.s32 used, $4, 0;
-            mapa.shared::cluster.u32 remote, $1, $2; @used st.shared::cluster.f32 [remote], $3; } // $0""",
-            "=r,r,r,f,r", [to, columns // owned, sums, used_columns - columns], dtype=tl.int32, is_pure=False, pack=1,
-        )  # fmt: skip
-        _run("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned; // $0", "=r,~{memory}")
-    received = inbox + 16 + tl.arange(0, owned)[:, None] * pitch + 4 * rows
+        _run(_SEND_IF_USED, "=r,r,r,f,r", (to, columns // owned, sums, used_columns - columns))
+        _run(_AWAIT_ALL, "=r,~{memory}", ())
+    received = inbox + _BARRIER_BYTES + tl.arange(0, owned)[:, None] * pitch + 4 * rows
     total = tl.zeros(received.shape, tl.float32)
     for sender in tl.static_range(PARTS):
-        total += tl.inline_asm_elementwise(
-            "ld.shared.f32 $0, [$1];", "=f,r", [received + sender * owned * pitch], dtype=tl.float32, is_pure=False, pack=1
-        )
+        bits = _run("ld.shared.b32 $0, [$1];", "=r,r", (received + sender * owned * pitch,))
+        total += bits.to(tl.float32, bitcast=True)
     return total
 
 
 @triton.jit
-def _run(INSTRUCTIONS: tl.constexpr, CONSTRAINTS: tl.constexpr):
-    """In every thread. Triton wants an output, which the instructions name in a comment."""
-    tl.inline_asm_elementwise(INSTRUCTIONS, CONSTRAINTS, [], dtype=tl.int32, is_pure=False, pack=1)
+def _run(INSTRUCTIONS: tl.constexpr, CONSTRAINTS: tl.constexpr, operands: tuple[tl.tensor, ...]) -> tl.tensor:
+    """For each element of the operands, or in every thread if they are scalars."""
+    return tl.inline_asm_elementwise(INSTRUCTIONS, CONSTRAINTS, operands, tl.int32, is_pure=False, pack=1)

@@ -1,67 +1,135 @@
-"""Which tilings can run, and which have a chance on a problem. Each proposal costs a compilation."""
+"""Which tilings can run, and which have a chance on a problem. Each proposal may cost a compilation."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any
 
 from gemmtune.model import ITEM_BYTES, Problem
+from gemmtune.tuner.generated import estimate
 from gemmtune.tuner.generated.architectures import Architecture
+from gemmtune.tuner.generated.estimate import Gpu
 from gemmtune.tuner.generated.kernel import grid, workspace_bytes
-from gemmtune.tuner.generated.variant import Form, Tiling
+from gemmtune.tuner.generated.variant import SIDES, Form, Tiling
 
-_LARGEST_TILE = 128 * 256
-_MOST_PARTIALS_OF_TILE = 1 << 17
+_LARGEST_TILE, _LARGEST_SPLIT_TILE, _MOST_PARTIALS_OF_TILE = 128 * 256, 128 * 128, 1 << 17
 _LONGEST_GRID_AXIS = 65_535
-_PROPOSALS = 40
 
-
-class Gpu(NamedTuple):
-    architecture: Architecture
-    compute_units: int
+_SPLITS = (1, 2, 3, 4, 6, 8, 16)
+_STAGES = (3, 4, 5, 6, 8)
+_MOST_SPLIT_BLOCKS_PER_UNIT = 2.2
+_MOST_UNALIGNED_PER_WARP = 2560  # more would not fit the registers
+_MOST_HINTS, _MOST_OF_ONE_TILE, _MOST_PROPOSALS = 4, 3, 300
+# An aligned problem beyond both of these keeps the tensor cores busy, and there the libraries always win.
+_MOST_FLOPS_PER_ELEMENT, _MOST_FLOPS = 300, 2e9
 
 
 def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | None:
     """Why it cannot be compiled for that GPU. This also bounds the work that a stored name can ask for."""
-    if (tiling.loads == "tma" or tiling.prefetch) and not architecture.has_tma:
+    if (tiling.loads == "tma" or tiling.prefetches) and not architecture.is_hopper_or_later:
         return f"{architecture.name} has no tensor memory accelerator"
+    if tiling.join == "cluster" and not 1 < tiling.split <= architecture.largest_cluster:
+        return f"{architecture.name} has no clusters of {tiling.split} blocks"
     if tiling.loads == "tma" and not form.inputs_are_aligned:
         return "the tensor memory accelerator needs aligned inputs"
+    if form.is_batch and (tiling.split > 1 or tiling.loads == "tma"):
+        return "a batch is neither split nor loaded through tensor maps"
     if tiling.m * tiling.n > _LARGEST_TILE or tiling.m * tiling.n * tiling.split > _MOST_PARTIALS_OF_TILE:
         return "its tile is too large"
-    if (tiling.m + tiling.n) * tiling.k * ITEM_BYTES[form.a] > architecture.shared_bytes:
-        return "its tiles do not fit the shared memory"
+    if estimate.shared_bytes(tiling, form) > architecture.shared_bytes:
+        return "its stages do not fit the shared memory"
     return None
 
 
 def suits(tiling: Tiling, problem: Problem) -> bool:
-    if problem.batch > 1 and (tiling.split > 1 or tiling.loads == "tma"):
-        return False
     has_work_for_each_part = tiling.split <= math.ceil(problem.k / tiling.k)
     fits_32_bits = workspace_bytes(tiling, problem) < 2**31
     return has_work_for_each_part and fits_32_bits and max(grid(tiling, problem)[1:]) <= _LONGEST_GRID_AXIS
 
 
-def promising(problem, form, gpu, hinted, *, exhaustive):
-    size=ITEM_BYTES[problem.a_type]; m,n,k=problem.m,problem.n,problem.k; found=[]
-    for bm,bn,split in product((16,32,64,128,256),(16,32,64,128,256),(1,2,3,4,6,8,16)):
-        tiles=-(-m//bm)*-(-n//bn)*problem.batch; blocks=tiles*split
-        slow=min(form.align_a,form.align_b)<4
-        if bn>=2*max(n,9) or bm>=2*max(m,9) or bm*bn>128*256 or (split>1 and (blocks>(800 if slow else 280) or bm*bn>128*128)): continue
-        busy=min(blocks,132) if blocks<=132 else blocks/math.ceil(blocks/132)
-        cost=max(m*k*size/3e6, blocks*(bm+bn)*k/split*size/(busy*1e5)*(1.3 if max(bm,bn)<64 else 1)*(3 if slow else 1), 2*blocks*bm*bn*k/split/(busy*6e6*2/size))+(split>1)*(.3+bm*bn/6e3+split/40)+bm*bn/2e4+blocks*(bm+bn)*k/split*size/6e7
-        found.append((cost,bm,bn,split,blocks))
-    out=[]
-    for _,bm,bn,split,blocks in sorted(found)[:15]:
-      for kb,loads in ((128,"plain"),(256,"plain"),(128,"tma"),(256,"tma"),(512,"tma")) if form.inputs_are_aligned else ((64,"plain"),(128,"plain"),(256,"plain")):
-        bk=kb//size
-        if bk<32 or (slow and (bm*(form.align_a<4)+bn*(form.align_b<4))*bk>128*64): continue
-        if kb==128 and loads=="tma" and bm+bn<192: continue
-        for budget in (226,112) if blocks>132 or split>2 else (226,):
-            t=Tiling(m=bm,n=bn,k=bk,split=split,join="cluster" if split>1 else "workspace",stages=1,warps=8 if bm*bn>=128*128 else 4,first="a" if bn<64 or (bm>bn and bn<128) else "b",loads=loads)
-            steps=math.ceil(math.ceil(k/bk)/split); stages=min(4 if slow else 8,(budget*1024-t.inbox_bytes)//((bm+bn)*kb))
-            if stages<min(3,steps+1): continue
-            stages=min(stages,next(s for s in (3,4,6,8,1e9) if s>steps))
-            t=t.model_copy(update={"stages":stages})
-            if suits(t,problem) and not obstacle(t,form,gpu.architecture): out.append(t)
-    return list(dict.fromkeys(out))
+def promising(
+    problem: Problem, form: Form, gpu: Gpu, hints: Sequence[Tiling], *, exhaustive: bool
+) -> list[Tiling]:
+    """The hints, and then the rest by their estimates. Those are rough, so no one tile takes many places."""
+    if not (exhaustive or _has_a_chance(problem, form)):
+        return []
+
+    def can_run(tiling: Tiling) -> bool:
+        return not obstacle(tiling, form, gpu.architecture) and suits(tiling, problem)
+
+    chosen = dict.fromkeys(list(filter(can_run, hints))[:_MOST_HINTS])
+    places: Counter[tuple[int, int, int, str]] = Counter()
+    ordered = sorted(
+        _all_tilings(problem, form, gpu), key=lambda each: estimate.estimated_us(each, problem, form, gpu)
+    )
+    for tiling in ordered:
+        tile = (tiling.m, tiling.n, tiling.split, tiling.loads)
+        if (
+            len(chosen) < _MOST_PROPOSALS
+            and (exhaustive or places[tile] < _MOST_OF_ONE_TILE)
+            and can_run(tiling)
+        ):
+            chosen[tiling] = None
+            places[tile] += 1
+    return list(chosen)
+
+
+def _has_a_chance(problem: Problem, form: Form) -> bool:
+    elements = problem.traffic_bytes / ITEM_BYTES[form.a]
+    is_compute_bound = problem.flops > max(_MOST_FLOPS, _MOST_FLOPS_PER_ELEMENT * elements)
+    return not (form.is_aligned and is_compute_bound)
+
+
+def _all_tilings(problem: Problem, form: Form, gpu: Gpu) -> Iterator[Tiling]:
+    for division in _divisions(problem, gpu):
+        for loads, row_bytes in _ways_to_load(form, gpu.architecture):
+            k = row_bytes // ITEM_BYTES[form.a]
+            # Fetching a tensor map takes a moment, in which the weight can be on its way.
+            prefetches = loads == "tma" and form.trans[0] == "T" and problem.n <= 2 * division["n"] <= 128
+            tiling = Tiling(**division, k=k, loads=loads, prefetches=prefetches, stages=1)
+            if estimate.unaligned_elements(tiling, form) <= _MOST_UNALIGNED_PER_WARP * tiling.warps:
+                for stages in _stage_counts(tiling, problem, form, gpu.architecture):
+                    yield tiling.model_copy(update={"stages": stages})
+
+
+def _divisions(problem: Problem, gpu: Gpu) -> Iterator[dict[str, Any]]:
+    """Tiles and splits. A side is never twice what it has to cover, unless it is the shortest."""
+    along_m, along_n = (
+        [side for side in SIDES if side < 2 * size] or SIDES[:1] for size in (problem.m, problem.n)
+    )
+    for m, n, split in product(along_m, along_n, _SPLITS):
+        blocks = math.ceil(problem.m / m) * math.ceil(problem.n / n) * split
+        is_worth_splitting = (
+            m * n <= _LARGEST_SPLIT_TILE and blocks <= _MOST_SPLIT_BLOCKS_PER_UNIT * gpu.compute_units
+        )
+        if m * n <= _LARGEST_TILE and (split == 1 or is_worth_splitting):
+            # Clusters add up faster. But where blocks must share compute units, large ones spread unevenly.
+            in_cluster = 1 < split <= gpu.architecture.largest_cluster and (
+                split == 2 or blocks <= gpu.compute_units
+            )
+            # The first operand wants 64 rows. If both have them, A sends sums faster, and B stores faster.
+            is_a_first = m >= n if min(m, n) < 64 else in_cluster
+            ways = {"join": "cluster" if in_cluster else "workspace", "first": "a" if is_a_first else "b"}
+            yield {"m": m, "n": n, "split": split, "warps": 8 if m * n >= _LARGEST_SPLIT_TILE else 4, **ways}
+
+
+def _ways_to_load(form: Form, architecture: Architecture) -> list[tuple[Any, int]]:
+    """Each with the bytes of a row that one step takes."""
+    if not form.inputs_are_aligned:
+        return [("plain", 64), ("plain", 128), ("plain", 256)]
+    through_maps = [("tma", 128), ("tma", 256), ("tma", 512)] if architecture.is_hopper_or_later else []
+    return [("plain", 128), ("plain", 256), *through_maps]
+
+
+def _stage_counts(tiling: Tiling, problem: Problem, form: Form, architecture: Architecture) -> set[int]:
+    """As many as fit a compute unit, and as fit half of one. More than the steps would delay the start."""
+    if architecture.platform == "hip" or (form.a_is_unaligned and form.b_is_unaligned):
+        return {2}  # those loads go through registers, which hold one step
+    steps = math.ceil(problem.k / (tiling.k * tiling.split))
+    useful = next((stages for stages in _STAGES if stages > steps), _STAGES[-1])
+    stage_bytes, counts = estimate.stage_bytes(tiling, form), set()
+    for blocks in (1, 2):
+        fitting = (architecture.shared_bytes // blocks - tiling.inbox_bytes) // stage_bytes
+        counts |= set([stages for stages in _STAGES if stages <= min(useful, fitting)][-1:])
+    return counts

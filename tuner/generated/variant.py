@@ -12,9 +12,11 @@ from pydantic import AfterValidator, Field
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue, ScaleMode
-from gemmtune.tuner.generated.parameters import INBOX_PADDING
+from gemmtune.tuner.generated.parameters import INBOX_BARRIER_BYTES, INBOX_PADDING
 
-MOST_PARTS = 32
+SIDES = (16, 32, 64, 128, 256)  # of a tile
+_MOST_PARTS = 32
+_LEAST_ASYNCHRONOUS_BYTES = 4
 _INPUT_TYPES = ("f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
 _OUTPUT_TYPES = ("f16", "bf16", "f32")
 # Offsets within a tile have 32 bits, and a grid's last dimension has 16.
@@ -34,17 +36,16 @@ PowerOfTwo = Annotated[int, AfterValidator(_power_of_two)]
 class Tiling(Value):
     """How the work is divided. `first` is the operand that the tensor cores take as their first."""
 
-    m: PowerOfTwo = Field(ge=16, le=256)
-    n: PowerOfTwo = Field(ge=16, le=256)
+    m: PowerOfTwo = Field(ge=SIDES[0], le=SIDES[-1])
+    n: PowerOfTwo = Field(ge=SIDES[0], le=SIDES[-1])
     k: PowerOfTwo = Field(ge=32, le=512)
-    split: int = Field(default=1, ge=1, le=MOST_PARTS)
+    split: int = Field(default=1, ge=1, le=_MOST_PARTS)
     join: Literal["workspace", "cluster"] = Field(default="workspace", description="Where the parts meet.")
     stages: int = Field(ge=1, le=12)
     warps: PowerOfTwo = Field(default=4, ge=2, le=8)
     first: Literal["a", "b"] = "a"
     loads: Literal["plain", "tma"] = "plain"
-    prefetch: PowerOfTwo = Field(default=0, ge=0, le=64, description="Cache lines of each of A's rows.")
-    exp: int = 0
+    prefetches: bool = Field(default=False, description="The start of A, while the kernel before ends.")
 
     @property
     def owners(self) -> int:
@@ -55,7 +56,7 @@ class Tiling(Value):
     def inbox_bytes(self) -> int:
         """The shared memory in which a part of a cluster receives the sums of the columns that it owns."""
         columns = self.split * self.n // self.owners if self.join == "cluster" else 0
-        return 4 * columns * (self.m + INBOX_PADDING) + 16 * bool(columns)
+        return 4 * columns * (self.m + INBOX_PADDING) + INBOX_BARRIER_BYTES * bool(columns)
 
     def tiles(self, problem: Problem) -> int:
         return math.ceil(problem.m / self.m) * math.ceil(problem.n / self.n)
@@ -108,6 +109,19 @@ class Form(Value):
     @property
     def inputs_are_aligned(self) -> bool:
         return self.align_a == self.align_b == KERNEL_ALIGNMENT_BYTES
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.inputs_are_aligned and self.align_d == KERNEL_ALIGNMENT_BYTES
+
+    @property
+    def a_is_unaligned(self) -> bool:
+        """Too much so for asynchronous loads."""
+        return self.align_a < _LEAST_ASYNCHRONOUS_BYTES
+
+    @property
+    def b_is_unaligned(self) -> bool:
+        return self.align_b < _LEAST_ASYNCHRONOUS_BYTES
 
     def __str__(self) -> str:
         return _words(self)

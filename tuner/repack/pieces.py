@@ -103,7 +103,9 @@ def _piece(problem: Problem, m: _Range, n: _Range, k: _Range) -> Piece:
     }
     if copied & {"c", "d"}:
         copied |= {"c", "d"}
-    parts = {name: _part(spec.layout, *windows[name], is_copied=name in copied) for name, spec in specs.items()}
+    parts = {
+        name: _part(spec.layout, *windows[name], is_copied=name in copied) for name, spec in specs.items()
+    }
     layout = {f"ld{name}": parts.get(name, parts["d"]).ld for name in "abcd"}
     packed = dict.fromkeys(f"stride_{name}" for name in "abcd")
     in_place = problem.in_place or ("d" in copied and "c" in specs)

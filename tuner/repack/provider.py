@@ -28,7 +28,9 @@ class RepackProvider:
 
     def plan(self, problem: Problem) -> "RepackPlan":
         if problem.is_empty or problem.batch > 1 or (problem.beta and problem.c_type != problem.d_type):
-            raise Untunable("no_solution", f"{problem} is not repacked: it is a batch, or C is not of D's type")
+            raise Untunable(
+                "no_solution", f"{problem} is not repacked: it is a batch, or C is not of D's type"
+            )
         return RepackPlan(self._library, problem)
 
     def close(self) -> None:
@@ -120,7 +122,10 @@ class RepackPlan:
 
     def _is_possible(self, size: PieceSize) -> bool:
         problem, step = self._problem, granule(self._problem)
-        start_aligned = all(each == whole or each % step == 0 for each, whole in zip(size, (problem.m, problem.n), strict=True))
+        start_aligned = all(
+            each == whole or each % step == 0
+            for each, whole in zip(size, (problem.m, problem.n), strict=True)
+        )
         return start_aligned and size.count(problem) <= MOST_PIECES
 
     def _scratch_limit_bytes(self, workspace_bytes: int) -> int:
@@ -131,7 +136,7 @@ class RepackPlan:
     ) -> tuple[dict[Problem, Kernel], int]:
         """A kernel for each, and the workspace that they are all given.
 
-        The first piece runs the tuned solution, and so does another of about its size. The rest run the default.
+        The first piece runs the tuned solution, as does another of about its size. The rest run the default.
         """
         first, *others = dict.fromkeys(problems)
         kernels = {first: self._plan(first).rebuild(inner, limit_bytes)}
@@ -168,6 +173,8 @@ class RepackPlan:
         ends = [(*copy.to, *copy.source) for copy in copies]
 
         def step(addresses: Mapping[str, int], stream: int) -> None:
-            copier([(addresses[to] + at, addresses[source] + start) for to, at, source, start in ends], stream)
+            copier(
+                [(addresses[to] + at, addresses[source] + start) for to, at, source, start in ends], stream
+            )
 
         return step

@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from more_itertools import ilen
 
 from gemmtune.errors import Unfit
 from gemmtune.model import Problem, Solution
@@ -19,6 +22,7 @@ _SIZES_TRIED = 3
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _TILE = 128  # most kernels' tiles divide this
 _BYTES_AS_SLOW_AS_A_LAUNCH = 6e6
+_HOST_US_PER_STEP = 6
 
 
 def wrap(size: PieceSize, inner: Solution) -> Solution:
@@ -34,11 +38,22 @@ def unwrap(solution: Solution) -> tuple[PieceSize, Solution]:
     return PieceSize(int(match[1]), int(match[2])), inner
 
 
+def host_us(problem: Problem, solution: Solution) -> float:
+    """About what its launches cost the host."""
+    return _HOST_US_PER_STEP * _step_count(problem, unwrap(solution)[0])
+
+
+@lru_cache(maxsize=8)
+def _step_count(problem: Problem, size: PieceSize) -> int:
+    pieces = divide(problem, size)
+    return ilen(steps_of(pieces, scratch_slots(pieces)[0]))
+
+
 def promising_sizes(problem: Problem, scratch_limit_bytes: int) -> list[PieceSize]:
     """Those that move the least, among the ones whose copies fit."""
     if not scratch_slots(divide(problem, PieceSize(problem.m, problem.n)))[1]:
         return []  # it is aligned as it is
-    moved_bytes = {}
+    moved_bytes: dict[PieceSize, float] = {}
     for axis in ("m", "n"):
         for sizes in _sizes_along(problem, axis):
             fitting = {size: _moved_bytes(problem, size, scratch_limit_bytes) for size in sizes}
@@ -54,7 +69,9 @@ def _sizes_along(problem: Problem, axis: str) -> Iterator[set[PieceSize]]:
     length = getattr(whole, axis)
     for count in _COUNTS:
         step = _TILE if count > 1 else granule(problem)
-        rounded = (min(length, step * to_whole(length / count / step)) for to_whole in (math.floor, math.ceil))
+        rounded = (
+            min(length, step * to_whole(length / count / step)) for to_whole in (math.floor, math.ceil)
+        )
         yield {whole._replace(**{axis: each}) for each in rounded if each}
 
 

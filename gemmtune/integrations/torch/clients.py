@@ -18,6 +18,7 @@ from gemmtune.tuner.devices import seems_present
 
 silenced_warnings: set[str] = set()  # by topic
 
+_READING_KERNELS_S = 0.2
 _log = logging.getLogger("gemmtune.client")
 _clients: dict[torch.device, Client | None] = {}
 _arguments: dict[str, Any] = {}
@@ -101,7 +102,13 @@ def _open(device: torch.device) -> Client | None:
     try:
         if switched_off():
             return None
-        client = Client(**{**_arguments, "device": name})
+        # This may be within a product, which waits for kernels to be read from the disk but not compiled.
+        # Where the bits must not change later, it has to.
+        wait_s = read_options(**_options()).compile_wait_s
+        needs_same_bits = is_pinned() or torch.are_deterministic_algorithms_enabled()
+        at_first_s = wait_s if needs_same_bits else min(wait_s, _READING_KERNELS_S)
+        client = Client(**{**_arguments, "device": name, "compile_wait_s": at_first_s})
+        client.dispatcher.refresher.compiling.wait_s = wait_s
     except Exception as error:  # whatever it is, the application runs on
         reraise_from_handler(error)
         _log.warning("gemmtune: PyTorch runs all GEMMs on %s, because %s", device, error)

@@ -58,6 +58,7 @@ def _prepare_current_stream() -> None:
     try:
         if client := client_for("cuda"):
             client.prepare(torch.cuda.current_stream())
+            client.dispatcher.refresher.compiling.wait()  # a graph keeps the kernels that it gets now
     except Exception as error:  # whatever it is, the capture can go on with PyTorch's kernels
         reraise_from_handler(error)
         _log.warning("gemmtune: this graph may capture untuned kernels, because %s", error)

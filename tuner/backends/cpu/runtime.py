@@ -53,7 +53,10 @@ class HostRuntime:
         def copy(addresses: Sequence[tuple[int, int]], stream: int) -> None:
             for block, (to, source) in zip(blocks, addresses, strict=True):
                 for line in range(block.padded_lines):
-                    start, size_bytes = to + line * block.to_pitch_bytes, block.line_bytes * (line < block.lines)
+                    start, size_bytes = (
+                        to + line * block.to_pitch_bytes,
+                        block.line_bytes * (line < block.lines),
+                    )
                     ctypes.memmove(start, source + line * block.source_pitch_bytes, size_bytes)
                     ctypes.memset(start + size_bytes, 0, block.padded_line_bytes - size_bytes)
 

@@ -33,7 +33,11 @@ def _primary_context(index: int) -> Any:
 def _load_function(index: int, image: bytes, entry: str, shared_bytes: int) -> int:
     """Into the current context, which is that of the device `index`."""
     function = ok(driver.cuModuleGetFunction(ok(driver.cuModuleLoadData(image)), entry.encode()))
-    ok(driver.cuFuncSetAttribute(function, _Setting.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes))
+    ok(
+        driver.cuFuncSetAttribute(
+            function, _Setting.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
+        )
+    )
     return int(function)
 
 
@@ -97,7 +101,11 @@ class CudaRuntime:
         config.blockDimX, config.blockDimY, config.blockDimZ = shape.threads, 1, 1
         config.sharedMemBytes = shape.shared_bytes
         if shape.cluster_blocks > _LARGEST_PORTABLE_CLUSTER:
-            ok(driver.cuFuncSetAttribute(handle, _Setting.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
+            ok(
+                driver.cuFuncSetAttribute(
+                    handle, _Setting.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1
+                )
+            )
         if attributes := list(_launch_attributes(shape)):
             config.attrs, config.numAttrs = attributes, len(attributes)
         last_stream = 0

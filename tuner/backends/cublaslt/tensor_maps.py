@@ -14,7 +14,7 @@ _ANY_ALIGNED_ADDRESS = 256
 class TensorMap:
     """It lies at `address`, from which a launch copies it. Loads beyond the matrix give zeros."""
 
-    def __init__(self, matrix: Matrix, box_columns: int, box_rows: int, swizzle_bytes: int, big=0) -> None:
+    def __init__(self, matrix: Matrix, box_columns: int, box_rows: int, swizzle_bytes: int) -> None:
         item_bytes = ITEM_BYTES[matrix.dtype]
         swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
         encoded = ok(
@@ -28,7 +28,7 @@ class TensorMap:
                 [driver.cuuint32_t(1), driver.cuuint32_t(1)],
                 driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
                 getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-                driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B if big else driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )
         )
