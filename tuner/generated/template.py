@@ -22,12 +22,12 @@ _LINE_BYTES, _PREFETCHED_LINES = tl.constexpr(128), tl.constexpr(2)
 @triton.jit
 def gemmtune_gemm(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, partials: tl.tensor, counters: tl.tensor,
-    ticket: tl.tensor, bias: tl.tensor, scale_a: tl.tensor, scale_b: tl.tensor, alpha: tl.tensor,
-    beta: tl.tensor,
-    m: tl.tensor, n: tl.tensor, k: tl.tensor, lda: tl.tensor, ldb: tl.tensor, ldc: tl.tensor, ldd: tl.tensor,
+    ticket: tl.tensor, bias: tl.tensor, scale_a: tl.tensor, scale_b: tl.tensor,
+    alpha: tl.tensor, beta: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor,
+    lda: tl.tensor, ldb: tl.tensor, ldc: tl.tensor, ldd: tl.tensor,
     stride_a: tl.tensor, stride_b: tl.tensor, stride_c: tl.tensor, stride_d: tl.tensor,
-    split: tl.tensor, part_steps: tl.tensor, longer_parts: tl.tensor, inbox: tl.tensor, a_map: tl.tensor,
-    b_map: tl.tensor,
+    split: tl.tensor, part_steps: tl.tensor, longer_parts: tl.tensor, inbox: tl.tensor,
+    a_map: tl.tensor_descriptor, b_map: tl.tensor_descriptor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, A_FIRST: tl.constexpr,
     PARTS: tl.constexpr, IN_CLUSTER: tl.constexpr, OWNERS: tl.constexpr, COUNTS_BYTES: tl.constexpr,
     A_ALONG_K: tl.constexpr, A_WIDTH: tl.constexpr, A_AHEAD: tl.constexpr,
@@ -140,9 +140,9 @@ def _addresses(
 
 @triton.jit
 def _load(
-    matrix: tl.tensor, tensor_map: tl.tensor, ld: tl.tensor, first_row: tl.tensor, end_row: tl.tensor,
-    first_k: tl.tensor, end_k: tl.tensor, ROWS: tl.constexpr, TILE_K: tl.constexpr, ALONG_K: tl.constexpr,
-    WIDTH: tl.constexpr,
+    matrix: tl.tensor, tensor_map: tl.tensor_descriptor, ld: tl.tensor,
+    first_row: tl.tensor, end_row: tl.tensor, first_k: tl.tensor, end_k: tl.tensor,
+    ROWS: tl.constexpr, TILE_K: tl.constexpr, ALONG_K: tl.constexpr, WIDTH: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """A tile of rows by K, with zeros beyond the ends."""
     if tensor_map is None:

@@ -130,6 +130,6 @@ def sum_in_cluster(
 
 
 @triton.jit
-def _run(INSTRUCTIONS: tl.constexpr, CONSTRAINTS: tl.constexpr, operands: tuple[tl.tensor, ...]) -> tl.tensor:
+def _run(INSTRUCTIONS: tl.constexpr, CONSTRAINTS: tl.constexpr, operands: tl.tuple) -> tl.tensor:
     """For each element of the operands, or in every thread if they are scalars."""
     return tl.inline_asm_elementwise(INSTRUCTIONS, CONSTRAINTS, operands, tl.int32, is_pure=False, pack=1)
