@@ -30,6 +30,7 @@ TORCH_TYPES = {
     "f8e4m3fnuz": torch.float8_e4m3fnuz,
 }
 _ROTATION_BYTES, _MOST_COPIES, _WORKSPACE_BYTES = 256 << 20, 256, 76 << 20
+_CAPTURES = 3  # two graphs of the same launches can differ by a microsecond a launch
 
 
 class Operands:
@@ -94,7 +95,9 @@ class Retimer(Operands):
         turns = math.ceil(1500 / (rough_us * len(self.weights)))
         weights = (self.weights * turns)[: max(2, int(5000 / rough_us))]
         works = [*map(self._after_spacer, [*calls.values(), lambda _: None])] if spaced else calls.values()
-        times_us = _replay_times_us([_graph(work, weights) for work in works], rounds)
+        graphs = [[_graph(work, weights) for work in works] for _ in range(_CAPTURES)]
+        captures_us = [_replay_times_us(each, math.ceil(rounds / _CAPTURES)) for each in graphs]
+        times_us = list(map(median, zip(*captures_us, strict=True)))
         spacers_us = times_us.pop() if spaced else 0.0
         return {name: (each - spacers_us) / len(weights) for name, each in zip(calls, times_us, strict=True)}
 

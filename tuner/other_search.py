@@ -36,8 +36,8 @@ _COMPILED_PER_BUDGET_S, _FEWEST_COMPILED = 24, 16
 _CONFIRMING_ROUNDS = 11  # enough to win with one round lost
 # A candidate that screened slower than this times the Lt winner does not race.
 _ENTRY_MARGIN = 1.03
-# A smaller gain is not worth a compilation or the copies in every client.
-_LEAST_GAIN = 1.01
+# A smaller gain is not worth a compilation in every client, and may not hold after another kind of kernel.
+_LEAST_GAIN, _LEAST_GAIN_US = 1.01, 0.2
 
 
 class OtherSearch:
@@ -127,7 +127,7 @@ class OtherSearch:
         if spaced is None or spaced.is_default:
             return None
         gain = min(spaced.speedup, self._gain_back_to_back(candidates, spaced.solution, lt))
-        if gain < _LEAST_GAIN:
+        if gain < _LEAST_GAIN or result.time_us * (1 - 1 / gain) < _LEAST_GAIN_US:
             return None
         times_us = {"time_us": result.time_us / gain, "default_time_us": result.default_time_us}
         return spaced.model_copy(update=times_us)

@@ -54,7 +54,7 @@ def proposals(providers, name, problem, *, exhaustive=False):
 
 def way_of(solution):
     tiling = Variant.parse(solution.name).tiling
-    return tiling.loads, tiling.split > 1 and tiling.join
+    return tiling.is_for_one_token, tiling.loads, tiling.split > 1 and tiling.join
 
 
 def kinds_with(sizes, *left_out):
@@ -66,10 +66,16 @@ def kinds_with(sizes, *left_out):
     ]
 
 
+ONE_TOKEN = [
+    pytest.param(Problem.linear(1, k, 1001, dtype, bias=True), id=f"one token, {dtype}")
+    for k, dtype in ((4160, "bf16"), (2061, "f16"), (4160, "f8e4m3"))
+]
 LAYOUTS = [pytest.param(problem_of(kind), id=kind) for kind in KINDS if "ldd" in KINDS[kind]]
 
 
-@pytest.mark.parametrize("problem", [*kinds_with(SMALL), *kinds_with(ODD, "compute_type"), *LAYOUTS])
+@pytest.mark.parametrize(
+    "problem", [*kinds_with(SMALL), *kinds_with(ODD, "compute_type"), *LAYOUTS, *ONE_TOKEN]
+)
 def test_each_way_of_the_template_is_right_and_repeats_its_bits(providers, tuner, problem):
     ways = list(unique_everseen(proposals(providers, "triton", problem, exhaustive=True), key=way_of))
     providers.compile(ways)

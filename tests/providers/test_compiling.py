@@ -67,6 +67,16 @@ def test_what_is_proposed_for_a_gpu_compiles_and_fits_it(compile_elsewhere, arch
     assert variant.tiling.split > 1 or kind != "split"
 
 
+@pytest.mark.parametrize(
+    "architecture", [H100, MI300X, Architecture.of("gfx950")], ids=lambda each: each.name
+)
+def test_one_token_compiles_to_wide_loads_and_no_tensor_cores(compile_elsewhere, architecture):
+    variant = first_proposal(ROUTER.with_n(1), architecture)
+    _, assembly = compile_elsewhere(variant, architecture)
+    assert re.search(r"ld\.global\S*\.v4|load_dwordx4", assembly)
+    assert not re.search(r"v_mfma|mma", assembly)
+
+
 def test_aligned_inputs_are_loaded_asynchronously_or_through_tensor_maps(compile_elsewhere):
     wide = ROUTER.replace(m=8192, ldc=None, ldd=None)
     assert "cp.async.cg" in compile_elsewhere(first_proposal(wide, H100, loads="plain"), H100)[1]

@@ -73,6 +73,11 @@ def test_the_smaller_of_the_two_gains_is_claimed(back_to_back_us, spaced_us):
     assert result.best.time_us == pytest.approx(80, rel=0.01)
 
 
+def test_nor_is_a_tenth_of_a_microsecond():
+    runner = WithProviders(kernels(5, 4) | {FAST: 3.9})
+    assert runner.tune_all().best is None
+
+
 def test_the_spaced_race_picks_among_the_finalists():
     runner = WithProviders({FAST: 60, SECOND: 63}, spaced_us={FAST: 75, SECOND: 66})
     assert runner.tune_all().best.solution == SECOND

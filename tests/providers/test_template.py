@@ -60,6 +60,11 @@ def test_it_passes_the_tuners_check(in_interpreter, kind, tiling, arch):
     assert in_interpreter(_error, KINDS[kind], tiling, arch) <= 1
 
 
+@pytest.mark.parametrize("kind", ["odd sizes", "bias and ReLU", "a batch with one A", "fp8 with row scales"])
+def test_so_does_its_way_for_one_token(in_interpreter, kind):
+    assert in_interpreter(_error, KINDS[kind].with_n(1), Tiling(m=8, n=1, k=64, stages=1), "gfx942") <= 1
+
+
 def _outputs_after(leftovers):
     """For each pair of words in the counter: the output, and the words that the launch leaves."""
     from tests.providers.interpreter import interpreted

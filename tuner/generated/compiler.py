@@ -54,6 +54,7 @@ def constants(variant: Variant, architecture: Architecture) -> dict[str, object]
         "PREFETCHES": tiling.prefetches and form.trans[0] == "T",
         "ON_AMD": architecture.platform == "hip",
         "A_AHEAD": int(form.a_is_unaligned),
+        "A_SKIPS_L1": tiling.is_for_one_token,
         "B_AHEAD": int(form.b_is_unaligned),
     } | ({} if tiling.loads == "tma" else dict.fromkeys(parameters.MAPS))
 

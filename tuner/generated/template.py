@@ -30,7 +30,7 @@ def gemmtune_gemm(
     a_map: tl.tensor_descriptor, b_map: tl.tensor_descriptor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, A_FIRST: tl.constexpr,
     PARTS: tl.constexpr, IN_CLUSTER: tl.constexpr, OWNERS: tl.constexpr, COUNTS_BYTES: tl.constexpr,
-    A_ALONG_K: tl.constexpr, A_WIDTH: tl.constexpr, A_AHEAD: tl.constexpr,
+    A_ALONG_K: tl.constexpr, A_WIDTH: tl.constexpr, A_AHEAD: tl.constexpr, A_SKIPS_L1: tl.constexpr,
     B_ALONG_K: tl.constexpr, B_WIDTH: tl.constexpr, B_AHEAD: tl.constexpr, D_WIDTH: tl.constexpr,
     IS_BATCH: tl.constexpr, SCALE_A: tl.constexpr, SCALE_B: tl.constexpr, HAS_C: tl.constexpr,
     HAS_BIAS: tl.constexpr, ACTIVATION: tl.constexpr,
@@ -76,26 +76,40 @@ def gemmtune_gemm(
     if HAS_BIAS:
         row_biases = tl.load(bias + rows, rows < m, 0.0)
 
-    sums = tl.zeros((TILE_M, TILE_N) if A_FIRST else (TILE_N, TILE_M), tl.float32)
+    if TILE_N == 1:  # one token needs no tensor cores, and without them a tile can be as short as one row
+        sums = tl.zeros((TILE_M, TILE_K), tl.float32)
+    else:
+        sums = tl.zeros((TILE_M, TILE_N) if A_FIRST else (TILE_N, TILE_M), tl.float32)
     # Triton loads tiles some steps ahead, unless they are too unaligned. Those we load one step ahead.
     if A_AHEAD:
-        a_next = _load(a, a_map, lda, first_m, m, first_k, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH)
+        a_next = _load(
+            a, a_map, lda, first_m, m, first_k, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, A_SKIPS_L1
+        )
     if B_AHEAD:
         b_next = _load(b, b_map, ldb, first_n, n, first_k, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
     for step in range(first_step, end_step):
         a_at, b_at = (step + A_AHEAD) * TILE_K, (step + B_AHEAD) * TILE_K
-        a_values = _load(a, a_map, lda, first_m, m, a_at, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH)
+        a_values = _load(
+            a, a_map, lda, first_m, m, a_at, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, A_SKIPS_L1
+        )
         b_values = _load(b, b_map, ldb, first_n, n, b_at, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
         if A_AHEAD:
             a_values, a_next = a_next, a_values
         if B_AHEAD:
             b_values, b_next = b_next, b_values
-        # Tensor cores want 64 rows or more in the first operand, so with few tokens that is the weight.
-        sums = _add_products(a_values, b_values, sums) if A_FIRST else _add_products(b_values, a_values, sums)
+        if TILE_N == 1:
+            sums += a_values.to(tl.float32) * b_values.to(tl.float32)
+        elif A_FIRST:
+            sums = _add_products(a_values, b_values, sums)
+        else:
+            sums = _add_products(b_values, a_values, sums)
     if STARTS_EARLY:
         tl.extra.cuda.gdc_launch_dependents()
-    if A_FIRST:
-        sums = tl.trans(sums)  # from here on, a row of the tile is a column of D
+    # From here on, a row of the tile is a column of D.
+    if TILE_N == 1:
+        sums = tl.sum(sums, 1)[None, :]
+    elif A_FIRST:
+        sums = tl.trans(sums)
 
     own_rows, own_columns = own_rows[None, :], own_columns[:, None]
     in_n = (columns < n)[:, None]
@@ -143,8 +157,9 @@ def _load(
     matrix: tl.tensor, tensor_map: tl.tensor_descriptor, ld: tl.tensor,
     first_row: tl.tensor, end_row: tl.tensor, first_k: tl.tensor, end_k: tl.tensor,
     ROWS: tl.constexpr, TILE_K: tl.constexpr, ALONG_K: tl.constexpr, WIDTH: tl.constexpr,
+    SKIPS_L1: tl.constexpr = False,
 ) -> tl.tensor:  # fmt: skip
-    """A tile of rows by K, with zeros beyond the ends."""
+    """A tile of rows by K, with zeros beyond the ends. SKIPS_L1 leaves that cache to the other input."""
     if tensor_map is None:
         rows, along_k = tl.arange(0, ROWS)[:, None], tl.arange(0, TILE_K)[None, :]
         if ALONG_K:
@@ -153,7 +168,8 @@ def _load(
         else:
             addresses = _addresses(matrix, ld, first_k, first_row, along_k, rows, WIDTH)
             end_row = _multiple(end_row, WIDTH)
-        values = tl.load(addresses, (rows < end_row - first_row) & (along_k < end_k - first_k), 0.0)
+        inside = (rows < end_row - first_row) & (along_k < end_k - first_k)
+        values = tl.load(addresses, inside, 0.0, cache_modifier=".cg" if SKIPS_L1 else "")
     elif ALONG_K:
         values = tensor_map.load([first_row, first_k])
     else:

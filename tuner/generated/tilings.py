@@ -11,8 +11,10 @@ from gemmtune.tuner.generated import estimate
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.estimate import Gpu
 from gemmtune.tuner.generated.kernel import grid, workspace_bytes
-from gemmtune.tuner.generated.variant import SIDES, Form, Tiling
+from gemmtune.tuner.generated.variant import Form, Tiling
 
+_SIDES, _LONGEST_STEP = (16, 32, 64, 128, 256), 512  # of a tile for tensor cores
+_MOST_FOR_ONE_TOKEN = 8192  # elements of a tile, each of which has a sum in a register
 _LARGEST_TILE, _LARGEST_SPLIT_TILE, _MOST_PARTIALS_OF_TILE = 128 * 256, 128 * 128, 1 << 17
 _LONGEST_GRID_AXIS = 65_535
 
@@ -27,6 +29,17 @@ _MOST_FLOPS_PER_ELEMENT, _MOST_FLOPS = 300, 2e9
 
 def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | None:
     """Why it cannot be compiled for that GPU. This also bounds the work that a stored name can ask for."""
+    if tiling.is_for_one_token:
+        is_plain = (tiling.split, tiling.join, tiling.loads, tiling.prefetches) == (
+            1,
+            "workspace",
+            "plain",
+            False,
+        )
+        fits = is_plain and tiling.m * tiling.k <= _MOST_FOR_ONE_TOKEN
+        return None if fits else "a tile for one token must be small, whole and plainly loaded"
+    if min(tiling.m, tiling.n) < _SIDES[0] or tiling.k > _LONGEST_STEP:
+        return "tensor cores do not take such a tile"
     if (tiling.loads == "tma" or tiling.prefetches) and not architecture.is_hopper_or_later:
         return f"{architecture.name} has no tensor memory accelerator"
     if tiling.join == "cluster" and not 1 < tiling.split <= architecture.largest_cluster:
@@ -56,9 +69,11 @@ def promising(
         return []
 
     def can_run(tiling: Tiling) -> bool:
-        return not obstacle(tiling, form, gpu.architecture) and suits(tiling, problem)
+        is_wasteful = tiling.is_for_one_token and problem.n > 1  # it reads A again for each token
+        return not (is_wasteful or obstacle(tiling, form, gpu.architecture)) and suits(tiling, problem)
 
     chosen = dict.fromkeys(list(filter(can_run, hints))[:_MOST_HINTS])
+    chosen |= dict.fromkeys(filter(can_run, _for_one_token(problem, form)))
     places: Counter[tuple[int, int, int, str]] = Counter()
     ordered = sorted(
         _all_tilings(problem, form, gpu), key=lambda each: estimate.estimated_us(each, problem, form, gpu)
@@ -81,6 +96,14 @@ def _has_a_chance(problem: Problem, form: Form) -> bool:
     return not (form.is_aligned and is_compute_bound)
 
 
+def _for_one_token(problem: Problem, form: Form) -> Iterator[Tiling]:
+    """Many small blocks, which keep every compute unit reading until the end."""
+    if problem.n == 1 and form.trans[0] == "T":
+        longest = max(32, 1 << (problem.k - 1).bit_length())
+        for (warps, elements), m in product(((4, 4096), (8, 8192), (4, 2048), (8, 4096)), (2, 1, 4)):
+            yield Tiling(m=m, n=1, k=min(elements // m, longest, 4096), stages=1, warps=warps)
+
+
 def _all_tilings(problem: Problem, form: Form, gpu: Gpu) -> Iterator[Tiling]:
     for division in _divisions(problem, gpu):
         for loads, row_bytes in _ways_to_load(form, gpu.architecture):
@@ -96,7 +119,7 @@ def _all_tilings(problem: Problem, form: Form, gpu: Gpu) -> Iterator[Tiling]:
 def _divisions(problem: Problem, gpu: Gpu) -> Iterator[dict[str, Any]]:
     """Tiles and splits. A side is never twice what it has to cover, unless it is the shortest."""
     along_m, along_n = (
-        [side for side in SIDES if side < 2 * size] or SIDES[:1] for size in (problem.m, problem.n)
+        [side for side in _SIDES if side < 2 * size] or _SIDES[:1] for size in (problem.m, problem.n)
     )
     for m, n, split in product(along_m, along_n, _SPLITS):
         blocks = math.ceil(problem.m / m) * math.ceil(problem.n / n) * split

@@ -14,7 +14,6 @@ from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue, ScaleMode
 from gemmtune.tuner.generated.parameters import INBOX_BARRIER_BYTES, INBOX_PADDING
 
-SIDES = (16, 32, 64, 128, 256)  # of a tile
 _MOST_PARTS = 32
 _LEAST_ASYNCHRONOUS_BYTES = 4
 _INPUT_TYPES = ("f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
@@ -36,9 +35,9 @@ PowerOfTwo = Annotated[int, AfterValidator(_power_of_two)]
 class Tiling(Value):
     """How the work is divided. `first` is the operand that the tensor cores take as their first."""
 
-    m: PowerOfTwo = Field(ge=SIDES[0], le=SIDES[-1])
-    n: PowerOfTwo = Field(ge=SIDES[0], le=SIDES[-1])
-    k: PowerOfTwo = Field(ge=32, le=512)
+    m: PowerOfTwo = Field(ge=1, le=256)
+    n: PowerOfTwo = Field(ge=1, le=256)
+    k: PowerOfTwo = Field(ge=32, le=4096)
     split: int = Field(default=1, ge=1, le=_MOST_PARTS)
     join: Literal["workspace", "cluster"] = Field(default="workspace", description="Where the parts meet.")
     stages: int = Field(ge=1, le=12)
@@ -46,6 +45,10 @@ class Tiling(Value):
     first: Literal["a", "b"] = "a"
     loads: Literal["plain", "tma"] = "plain"
     prefetches: bool = Field(default=False, description="The start of A, while the kernel before ends.")
+
+    @property
+    def is_for_one_token(self) -> bool:
+        return self.n == 1
 
     @property
     def owners(self) -> int:
