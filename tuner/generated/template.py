@@ -193,7 +193,7 @@ def _prefetch(
 @triton.jit
 def _add_products(first: tl.tensor, second: tl.tensor, sums: tl.tensor) -> tl.tensor:
     if first.dtype.is_fp8():
-        terms: tl.constexpr = min(_FP8_TERMS, first.shape[1])
+        terms: tl.constexpr = _FP8_TERMS if first.shape[1] > _FP8_TERMS else first.shape[1]
         sums = tl.dot(first, second.T, sums, max_num_imprecise_acc=terms)
     else:
         sums = tl.dot(first, second.T, sums)
