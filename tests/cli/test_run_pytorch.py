@@ -14,6 +14,7 @@ from gemmtune import Problem
 from gemmtune.cache.database import Database
 from gemmtune.client.api import Api
 from tests.client.cpu import DEFAULT, LAYER, tuned
+from tests.factories import make_best
 from tests.support import lacking
 from tests.support.cli import GEMMTUNE, run_gemmtune
 from tests.support.waiting import eventually
@@ -52,6 +53,15 @@ def db(tmp_path):
 
 def calls_by_tokens(cli, path):
     return {line["n"]: line["calls"] for line in cli("shapes", path, "--json").objects}
+
+
+def test_the_summary_counts_the_calls_that_fell_back_once_more_and_apart(program, tmp_path):
+    with Database(str(db := tmp_path / "results.db")) as cache:
+        cache.results.add(tuned(best=make_best()))
+    done = run_gemmtune("run", "--db", db, "--summary", tmp_path / "s.json", "--", *program("multiply(5, 3)"))
+    assert "saw 3 matrix products" in done.stderr
+    assert "3 triton: unavailable" in done.stderr
+    assert done.stderr.count("falling back") == 1
 
 
 def test_the_summary_tells_all_outcomes_apart(program, db, tmp_path):

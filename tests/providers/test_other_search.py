@@ -1,12 +1,17 @@
 """What it takes for another provider's solution to become a result's `best`."""
 
+from unittest.mock import Mock
+
 import pytest
 
-from gemmtune.model import Guidance, ProviderBuild, Settings, Solution
+from gemmtune.errors import Untunable
+from gemmtune.model import Guidance, Problem, ProviderBuild, Settings, Solution
+from gemmtune.tuner.devices import Device
 from gemmtune.tuner.other_search import OtherSearch
 from gemmtune.tuner.pytorch_race import PLAIN_CALL, with_baselines
 from gemmtune.tuner.runner import Offer, Rejected
 from gemmtune.tuner.space import ListedSpace
+from gemmtune.tuner.tuner import Tuner
 from tests.factories import LAYER
 from tests.tuner.scripted import Scripted, kernel, kernels
 
@@ -131,3 +136,10 @@ def test_pytorch_too_must_be_beaten_when_spaced(pytorch_us, is_beaten):
     runner = WithProviders({FAST: 55, PLAIN_CALL: pytorch_us}, spaced_us={FAST: 80})
     raced = with_baselines(runner, runner.tune_all(), "any", runner.rng).pytorch
     assert (raced.is_beaten, raced.time_us) == (is_beaten, pytest.approx(pytorch_us, rel=0.01))
+
+
+def test_the_librarys_result_stands_if_the_others_run_out_of_memory(monkeypatch):
+    monkeypatch.setattr(OtherSearch, "improve", Mock(side_effect=Untunable("out_of_memory", "no room")))
+    with Tuner(Device("cpu")) as tuner:
+        result = tuner.tune(Problem.linear(5, 12, 7, "f32"), Settings(budget_s=0.05))
+    assert (result.verified, result.notes[-1]) == (True, "No other provider took part: no room")

@@ -25,7 +25,12 @@ def start_step_by_step():
         runtime.capture(stream, lambda: plan(providers))
     assert caught.value.reason == "unavailable"
 
+    # Only a client knows of a capture on a stream that does not block the null stream.
+    with pytest.raises(Unfit, match="run the GEMM once before"):
+        runtime.capture(stream, lambda: providers.require_warm_up("rocblas", stream))
+
     plan(providers)
+    runtime.capture(stream, lambda: providers.require_warm_up("rocblas", stream))
     assert runtime.memory_bytes()[0] == free_bytes
 
     another = providers.open_another()
