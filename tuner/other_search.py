@@ -33,6 +33,7 @@ _LT_SHARE, _LEAST_LT_BUDGET_S = 0.75, 1.0
 _LEAST_BUDGET_S = 0.2
 _SAMPLES_IN_LEAST_BUDGET = 40  # so that a long kernel is not passed over because the library's was slow
 _COMPILED_PER_BUDGET_S, _FEWEST_COMPILED = 24, 16
+_NOTED_WAIT_S = 5
 _CONFIRMING_ROUNDS = 11  # enough to win with one round lost
 # A candidate that screened slower than this times the Lt winner does not race.
 _ENTRY_MARGIN = 1.03
@@ -71,8 +72,13 @@ class OtherSearch:
 
     def improve(self, result: Result) -> Result:
         """The same result, with a `best` if there is one."""
+        began_s = time.monotonic()
         for name, offer in list(self._offers.items()):
             self._await_compilers(name, offer.to_compile)
+        if (waited_s := time.monotonic() - began_s) > _NOTED_WAIT_S:
+            self._notes.append(
+                f"It waited {waited_s:.0f} s for kernels to compile, which are kept for later."
+            )
         candidates = Candidates(self._runner, Budget(None, time.monotonic), self._avoid)
         default = result.default_solution or result.solution
         candidates.allow_lossy = result.problem.allows_lossy(default.lossy_reduction)

@@ -26,8 +26,9 @@ class Compiling:
         names = {name for part in changed for name in part.heading.generated}
         solutions = [Solution.model_construct(provider=TRITON, name=name) for name in sorted(names)]
         solutions += (result.best.solution for result in solved if result.best)
-        if new := set(self._providers.compile(solutions)).difference(self._requests):
-            self._requests = [request for request in (*self._requests, *new) if not request.done()]
+        pending = [request for request in self._providers.compile(solutions) if not request.done()]
+        if new := set(pending).difference(self._requests):
+            self._requests = [*new, *(request for request in self._requests if not request.done())]
             self._asked_at = time.monotonic()
 
     def wait(self) -> None:

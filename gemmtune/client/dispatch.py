@@ -42,6 +42,12 @@ class Dispatcher:
             prepared.version = version
         return prepared
 
+    def bind_when_compiled(self, problem: Problem, stream: int) -> PreparedGemm:
+        """For a caller whose kernel must not change later. It waits, within the client's limit."""
+        self.bind(problem, stream).version = None
+        self.refresher.compiling.wait()
+        return self.bind(problem, stream)
+
     def bind_default(self, problem: Problem, stream: int) -> PreparedGemm:
         """For a GEMM of our own, which is neither looked up nor counted. The caller closes it."""
         return PreparedGemm(problem, self.context(stream), self.refresher, self.warnings, counted=False)

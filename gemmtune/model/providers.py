@@ -66,12 +66,19 @@ def misses_a_provider(result: Result, wanted: Settings, devices: Sequence[Device
     """Whether a new search would race a provider, or a version of one, that the result's search did not.
 
     `devices` are those that might run it. It must hold for each that can, or else unlike devices would
-    redo each other's results for ever.
+    redo each other's results for ever. A search without the provider of `best` does not count: it would
+    throw that away.
     """
-    if wanted.named_beyond(result.providers):
-        return True
     able = [device for device in devices if not wanted.named_beyond(device.builds)]
+    if result.best and not all(_races(result.best.solution.provider, wanted, each) for each in able):
+        return False
+    if wanted.named_beyond(result.providers):
+        return result.best is None or wanted.wants(result.best.solution.provider)
     return bool(able) and all(
         any(wanted.wants(build.name) and build not in result.providers for build in device.builds)
         for device in able
     )
+
+
+def _races(provider: str, settings: Settings, device: DeviceProviders) -> bool:
+    return settings.wants(provider) and any(build.name == provider for build in device.builds)

@@ -60,7 +60,7 @@ def test_the_summary_counts_the_calls_that_fell_back_once_more_and_apart(program
         cache.results.add(tuned(best=make_best()))
     done = run_gemmtune("run", "--db", db, "--summary", tmp_path / "s.json", "--", *program("multiply(5, 3)"))
     assert "saw 3 matrix products" in done.stderr
-    assert "3 triton: unavailable" in done.stderr
+    assert f"3 {make_best().solution.provider}: unavailable" in done.stderr
     assert done.stderr.count("falling back") == 1
 
 

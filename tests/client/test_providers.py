@@ -103,6 +103,21 @@ def test_otherwise_the_lt_winner_runs_with_one_warning(
     assert not einsum.unclosed
 
 
+@pytest.mark.parametrize(("eager", "launches"), [("auto", 0), ("always", 2)])
+def test_a_program_that_needs_the_same_bits_waits_for_its_kernel(
+    client_with, einsum, gt, monkeypatch, eager, launches
+):
+    import torch
+
+    einsum.fault = "uncompiled"
+    client = client_with(with_best())
+    monkeypatch.setattr(client.dispatcher.refresher.compiling, "wait", lambda: setattr(einsum, "fault", ""))
+    gt.use(client, eager=eager)
+    for _ in range(2):
+        gt.linear(torch.ones(5, 12), torch.ones(7, 12), torch.ones(7))
+    assert einsum.launches == launches
+
+
 def test_when_both_fail_to_launch_the_default_runs(
     client_with, einsum, run_twice, way, launched, tuned_launch_fails
 ):

@@ -1,11 +1,11 @@
 import pytest
 
 from gemmtune.errors import Refused
-from gemmtune.model import ProviderBuild, Settings
+from gemmtune.model import ProviderBuild, Settings, Solution
 from gemmtune.model.clients import ClientReport
 from gemmtune.model.providers import DeviceProviders, check_provider_names
 from gemmtune.model.schedule import is_cached
-from tests.factories import MI300X, TRITON_BUILD, make_result
+from tests.factories import LAYER, MI300X, TRITON_BUILD, make_best, make_result
 
 NEWER = ProviderBuild(name="triton", version="3.7.0")
 REPACK = ProviderBuild(name="repack", version="1")
@@ -61,3 +61,17 @@ def test_any_error_of_a_library_can_be_a_reason():
 def test_a_clients_fallbacks_add_up():
     report = ClientReport(id="a", target="t", fallbacks={"triton: renamed": 2})
     assert report.added_to(report).fallbacks == {"triton: renamed": 4}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "builds", "cached"),
+    [
+        (("repack",), [TRITON_BUILD, REPACK], True),
+        (None, [REPACK], True),
+        (None, [TRITON_BUILD, REPACK], False),
+    ],
+)
+def test_a_search_that_would_throw_the_best_away_is_not_called_for(wanted, builds, cached):
+    best = make_best(Solution(provider=TRITON_BUILD.name, name="fast"))
+    result = make_result(LAYER, best=best, providers=(TRITON_BUILD,))
+    assert is_cached(result, Settings(providers=wanted), [DeviceProviders(builds=tuple(builds))]) is cached

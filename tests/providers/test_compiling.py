@@ -77,6 +77,12 @@ def test_one_token_compiles_to_wide_loads_and_no_tensor_cores(compile_elsewhere,
     assert not re.search(r"v_mfma|mma", assembly)
 
 
+def test_no_proposal_has_offsets_beyond_32_bits():
+    problem = Problem(m=4096, n=1, k=4096, dtype="f16", trans_a="T", trans_b="T", ldb=2**21)
+    proposals = tilings.promising(problem, Form.of(problem), Gpu(H100, 132), [], exhaustive=True)
+    assert max(each.k for each in proposals) * problem.ldb < 2**31
+
+
 def test_aligned_inputs_are_loaded_asynchronously_or_through_tensor_maps(compile_elsewhere):
     wide = ROUTER.replace(m=8192, ldc=None, ldd=None)
     assert "cp.async.cg" in compile_elsewhere(first_proposal(wide, H100, loads="plain"), H100)[1]

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from gemmtune.errors import Untunable
 from gemmtune.model import Problem, Solution
 from gemmtune.model.solution import REPACK
 from gemmtune.tuner.backends.cpu import CpuLibrary
@@ -88,6 +89,11 @@ def test_the_copies_count_as_workspace():
 def test_an_aligned_problem_or_a_batch_gets_no_proposal(changes):
     with runner_for(Problem(**{"m": 63, "n": 7, "k": 31, "dtype": "f32"} | changes)) as runner:
         assert runner.offer_of(REPACK, [], 1) is None
+
+
+def test_a_size_that_padding_would_take_past_the_limit_is_refused():
+    with pytest.raises(Untunable, match="too large"):
+        RepackProvider(CpuLibrary(open_runtime(CPU))).plan(Problem(m=2**31 - 1, n=1, k=1, dtype="f16"))
 
 
 @pytest.mark.parametrize(

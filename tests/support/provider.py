@@ -17,7 +17,7 @@ EINSUM = Solution(provider="einsum", name="nk,mk->nm")
 class Einsum:
     """The provider's entry in the table, and what a test sets and sees of it."""
 
-    fault: str = ""  # cannot_open, cannot_plan, refuses or launch_fails
+    fault: str = ""  # cannot_open, cannot_plan, refuses, uncompiled or launch_fails
     launches: int = 0
     runtimes: list = field(default_factory=list)  # one for each attempt to open it
     unclosed: set = field(default_factory=set)
@@ -70,6 +70,8 @@ class _Plan(_Resource):
         self.bias = pointers.get("bias")
 
     def rebuild(self, solution, workspace_bytes):
+        if self.einsum.fault == "uncompiled":
+            raise Unfit("uncompiled", "it is not ready")
         if self.einsum.fault == "refuses" or solution.name != EINSUM.name:
             raise Unfit("renamed", "its template has changed")
         return self

@@ -57,7 +57,9 @@ def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | No
 
 def suits(tiling: Tiling, problem: Problem) -> bool:
     has_work_for_each_part = tiling.split <= math.ceil(problem.k / tiling.k)
-    fits_32_bits = workspace_bytes(tiling, problem) < 2**31
+    # An operand that is not contiguous along K has a line for each term of a step.
+    along_k = [problem.a.ld * (problem.trans_a == "N"), problem.b.ld * (problem.trans_b == "T")]
+    fits_32_bits = max(workspace_bytes(tiling, problem), tiling.k * max(along_k)) < 2**31
     return has_work_for_each_part and fits_32_bits and max(grid(tiling, problem)[1:]) <= _LONGEST_GRID_AXIS
 
 

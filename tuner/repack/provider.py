@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gemmtune.errors import LibraryError, Unfit, Untunable
 from gemmtune.model import SMALL_WORKSPACE_BYTES, Problem, Solution
 from gemmtune.model.solution import REPACK
+from gemmtune.model.value import INT32_MAX
 from gemmtune.tuner.backends.protocols import Block, Kernel, Library, Plan, beside_captures
 from gemmtune.tuner.repack.pieces import MOST_PIECES, PieceSize, divide, granule, scratch_slots
 from gemmtune.tuner.repack.space import VERSION, RepackSpace, promising_sizes, unwrap, wrap
@@ -14,6 +15,7 @@ from gemmtune.tuner.repack.steps import SCRATCH, Call, Copy, steps_of
 
 # Takes the addresses of the operands and the scratch memory, and a stream.
 _Step = Callable[[Mapping[str, int], int], None]
+_MOST_PADDING = 128  # elements
 _MOST_SCRATCH_BYTES = 1 << 30  # a copy counts in 32 bits
 
 
@@ -31,6 +33,8 @@ class RepackProvider:
             raise Untunable(
                 "no_solution", f"{problem} is not repacked: it is a batch, or C is not of D's type"
             )
+        if max(problem.m, problem.n, problem.k) > INT32_MAX - _MOST_PADDING:
+            raise Untunable("no_solution", f"{problem} is not repacked: padded, it would be too large")
         return RepackPlan(self._library, problem)
 
     def close(self) -> None:

@@ -103,11 +103,8 @@ def _open(device: torch.device) -> Client | None:
         if switched_off():
             return None
         # This may be within a product, which waits for kernels to be read from the disk but not compiled.
-        # Where the bits must not change later, it has to.
         wait_s = read_options(**_options()).compile_wait_s
-        needs_same_bits = is_pinned() or torch.are_deterministic_algorithms_enabled()
-        at_first_s = wait_s if needs_same_bits else min(wait_s, _READING_KERNELS_S)
-        client = Client(**{**_arguments, "device": name, "compile_wait_s": at_first_s})
+        client = Client(**{**_arguments, "device": name, "compile_wait_s": min(wait_s, _READING_KERNELS_S)})
         client.dispatcher.refresher.compiling.wait_s = wait_s
     except Exception as error:  # whatever it is, the application runs on
         reraise_from_handler(error)

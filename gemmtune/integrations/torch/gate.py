@@ -15,6 +15,7 @@ from gemmtune.integrations.payoff import CALLS_PER_PROBE, Mode, Payoff, Period
 from gemmtune.integrations.torch.captures import graphs_in_capture
 from gemmtune.integrations.torch.meeting import WATCH_S, Bystanders, Meeting
 from gemmtune.integrations.torch.routes import Caller, Route
+from gemmtune.integrations.torch.same_bits import has_saved_tensor_hooks, same_bits
 
 # So many of a process's first calls run their tuned kernels and are counted, whatever that costs.
 FREE_CALLS = 1024
@@ -56,7 +57,7 @@ class Gates:
         with self.lock:
             self._chosen = mode, is_pinned
             self.mode: Mode = "always" if self.is_recording and mode == "auto" else mode
-            self.needs_same_bits = is_pinned or self.mode != "auto"
+            same_bits.are_needed = is_pinned or self.mode != "auto"
             # A compiled call can pass its own gate and then the operator's. It must not use up two.
             self.free_calls, self.free_compiled_calls = FreeCalls(), FreeCalls()
             for gate in self._gates:
@@ -203,9 +204,7 @@ class Gate:
             is_behind=event is not None and not event.query(),
         )
         self._probed_s = now_s
-        # A checkpointed layer must get the same bits twice, or an MoE's routing changes between the two.
-        if torch.are_deterministic_algorithms_enabled() or _has_saved_tensor_hooks():
-            self._gates.needs_same_bits = True
+        same_bits.check()
         if period.calls >= self._payoff.period_calls:
             self._judge(period)
 
@@ -216,7 +215,7 @@ class Gate:
                 return
             free_calls = gates.free_compiled_calls if self._next_gate else gates.free_calls
             is_free = free_calls.spend(period.calls)
-            stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=gates.needs_same_bits)
+            stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=same_bits.are_needed)
             if stays or gates.is_recording or time.monotonic() < self._next_meeting_s:
                 self._start_period()
             elif self._switch_operators is None:
@@ -229,7 +228,7 @@ class Gate:
 
     def _try_to_pause(self, meeting: Meeting, caller: Caller) -> None:
         # Within a hook that packs a saved tensor, an outer product of this very thread has already started.
-        if graphs_in_capture or (_has_saved_tensor_hooks() and not torch.is_grad_enabled()):
+        if graphs_in_capture or (has_saved_tensor_hooks() and not torch.is_grad_enabled()):
             return
         if not meeting.attend(caller):
             with self._gates.lock:
@@ -266,11 +265,6 @@ class Gate:
                 return
             left_s = pause_s - (self._gates.worked_s() - began_s)
         self.end_pause()
-
-
-def _has_saved_tensor_hooks() -> bool:
-    top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # since 2.8
-    return top_hooks is not None and top_hooks(True) is not None
 
 
 gates = Gates()

@@ -17,6 +17,7 @@ from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.captures import may_open_handles
 from gemmtune.integrations.torch.products import ADDEND, A, B, Call, Layout, NoProblem, Product
+from gemmtune.integrations.torch.same_bits import same_bits
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES, refusal
 from gemmtune.model import Result
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
@@ -118,6 +119,8 @@ class Route:
             try:
                 with dispatcher.on_device():
                     self.prepared = dispatcher.bind(self.product.problem, self._stream)
+                    if self.prepared.lacks_binary and not self.capturing and same_bits.check():
+                        self.prepared = dispatcher.bind_when_compiled(self.product.problem, self._stream)
             except GemmtuneError as error:  # no memory for a workspace, or none ready for this capture
                 self._outcome = "no_workspace"
                 message = f"PyTorch runs the GEMMs of a stream, because {error}"
