@@ -10,6 +10,7 @@ from gemmtune.model import Target
 from gemmtune.tuner.confirmation import staleness
 from gemmtune.tuner.devices import Device, open_library
 from gemmtune.tuner.probe import probe
+from gemmtune.tuner.providers import PROVIDERS
 from gemmtune.worker import diagnosis
 from tests.factories import make_result
 
@@ -88,7 +89,7 @@ def test_where_sysfs_does_not_show_the_gpu_its_memory_and_clock_name_it(derive_n
 
 def test_doctor_says_that_a_gpu_has_no_name_and_which_variables_count(rig, monkeypatch):
     rig.use(monkeypatch, name=_GENERIC, devices=2, TENSILE_USE_MESHBASED=1, TENSILE_ENABLE_MARKER=0)
-    findings = probe("hip", timeout_s=300)
+    findings = [each for each in probe("hip", timeout_s=300) if each.check not in PROVIDERS]
     assert [(each.check, each.status) for each in findings] == [
         ("hip:0", "ok"),
         ("hip:1", "ok"),

@@ -27,7 +27,8 @@ def test_an_unknown_provider_is_refused_with_the_known_ones(http, target):
         assert "lt, repack, rocblas, triton" in refusal.json()["detail"]
 
 
-def test_a_released_worker_gets_lt_work_without_other_providers_solutions(http, target):
+def test_a_released_worker_gets_lt_work_without_other_providers_solutions(own_service, target):
+    http = own_service()  # in the shared one, other targets' winners would be hints too
     http.database.results.add(won_by_triton(LAYER.with_n(1), target))
     job = {"target": target.id, "problems": [LAYER.model_dump()], "settings": {"providers": ["lt"]}}
     http.post("/v1/jobs", json=job)
