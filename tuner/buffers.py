@@ -15,8 +15,10 @@ from gemmtune.model.operands import OperandSpec, operands_of, vectors_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 from gemmtune.tuner.arrays import NUMPY_TYPES, is_integer
 from gemmtune.tuner.backends.protocols import Kernel, Runtime
+from gemmtune.tuner.rounding import round_up
 
 GUARD_BYTES = 1 << 16
+POISON = 0xFF  # NaN in every float type but the FNUZ ones, where it is the most negative value
 SPARE = -1  # the copy of A for untimed launches, so that they bring no timed copy into the cache
 _MOST_COPIES = 256
 _PAGE_BYTES = 512
@@ -43,7 +45,7 @@ class Buffers:
         if problem.in_place:
             sizes.pop("c", None)
         sizes["workspace"] = workspace_bytes
-        self._copy_bytes = _round_up(sizes["a"], _PAGE_BYTES)
+        self._copy_bytes = round_up(sizes["a"], _PAGE_BYTES)
         self._held_copies = self._copies_that_fit(sizes)
         self.copies = max(1, self._held_copies - 1)  # in the rotation; the last is the spare
         self._rotation_bytes = self._copy_bytes * (self._held_copies - 1) + sizes["a"]
@@ -168,17 +170,13 @@ def _spaced(spec: OperandSpec) -> OperandSpec:
     """We place a pointer array's entries ourselves, so space them to be as aligned as the first one."""
     if not spec.is_pointer_array:
         return spec
-    return replace(spec, layout=spec.layout._replace(stride=_round_up(spec.layout.stride, 256)))
+    return replace(spec, layout=spec.layout._replace(stride=round_up(spec.layout.stride, 256)))
 
 
 @cache
 def _noise(dtype: DType) -> NDArray[Any]:
     normal = np.random.default_rng(0).standard_normal(131_101, np.float32)  # a prime length: rows differ
     return (normal * 30 if is_integer(dtype) else normal).clip(-127, 127).astype(NUMPY_TYPES[dtype])
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step
 
 
 def _mib(size_bytes: int) -> str:

@@ -14,12 +14,11 @@ from gemmtune.model import ITEM_BYTES, Matrix, Problem
 from gemmtune.model.checks import is_low_precision
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel, Plan
-from gemmtune.tuner.buffers import GUARD_BYTES, Buffers, Region, label
+from gemmtune.tuner.buffers import GUARD_BYTES, POISON, Buffers, Region, label
 from gemmtune.tuner.check_inputs import Inputs, all_inputs, low_precision_inputs, sparse_inputs, whole_steps
 from gemmtune.tuner.reference import Reference
 from gemmtune.tuner.runner import Checked, Rejected
 
-_POISON = 0xFF  # NaN in every float type but the FNUZ ones, where it is the most negative value
 _GUARD = 0xA5
 _PIECE_ELEMENTS = 1 << 22
 
@@ -124,7 +123,7 @@ class Checker:
         """What D repeats before the launch, as bits."""
         if inputs.problem.in_place and inputs.problem.beta:
             return inputs.patterns["c"].astype(self._type).view(self._bits)
-        return np.full(self._type.itemsize, _POISON, np.uint8).view(self._bits)
+        return np.full(self._type.itemsize, POISON, np.uint8).view(self._bits)
 
     def _input_patterns(self, inputs: Inputs) -> dict[str, NDArray[Any]]:
         """By region, in its own type."""
@@ -145,7 +144,7 @@ class Checker:
             if name in patterns:
                 buffers.tile(region, patterns[name])
             else:
-                buffers.fill(region, _POISON)
+                buffers.fill(region, POISON)
             guards[f"before {_place(name)}"] = Region(region.pointer - GUARD_BYTES, GUARD_BYTES)
             guards[f"after {_place(name)}"] = Region(region.pointer + region.size_bytes, GUARD_BYTES)
         for guard in guards.values():

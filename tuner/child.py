@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError
 from gemmtune.model import Problem, Target
-from gemmtune.tuner.child_process import connect_to_parent
+from gemmtune.tuner.child_process import connect_to_parent, requests_from
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, Kind, open_runtime
 from gemmtune.tuner.providers import Availability, Providers
@@ -53,11 +53,7 @@ class _CallHandler:
 
 def main() -> None:
     parent, handler = connect_to_parent(), _CallHandler()
-    while True:
-        try:
-            method, arguments = parent.recv()
-        except (EOFError, OSError):
-            return
+    for method, arguments in requests_from(parent):
         try:
             answer = getattr(handler, method)(*arguments)
         except (GemmtuneError, Rejected) as error:

@@ -6,8 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection
+from typing import Any
 
 
 def start_child(
@@ -33,3 +34,12 @@ def connect_to_parent() -> Connection:
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
     return Connection(int(sys.argv[1]))
+
+
+def requests_from(parent: Connection) -> Iterator[Any]:
+    """Until the parent closes the connection."""
+    while True:
+        try:
+            yield parent.recv()
+        except (EOFError, OSError):
+            return

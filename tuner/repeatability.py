@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from gemmtune.errors import OutOfMemory
 from gemmtune.tuner.backends.protocols import KernelWithState, Runtime
-from gemmtune.tuner.buffers import Buffers
+from gemmtune.tuner.buffers import POISON, Buffers
+from gemmtune.tuner.rounding import round_up
 from gemmtune.tuner.runner import Rejected
 
 _ROUNDS, _MOST_OUTPUTS = 3, 32  # so each stream makes up to 96 launches
 _READ_BYTES = 2 << 20  # from each stream in a round. Of a larger output, this much of its start is compared.
 _ALIGNMENT_BYTES = 256
-_POISON = 0xFF
 
 
 def require_same_bits(runtime: Runtime, buffers: Buffers, kernel: KernelWithState) -> None:
@@ -46,7 +46,7 @@ class _Launches:
         self, runtime: Runtime, buffers: Buffers, kernel: KernelWithState, stack: ExitStack, first_copy: int
     ) -> None:
         self._runtime, self._buffers, self._kernel, self._first_copy = runtime, buffers, kernel, first_copy
-        self._output_bytes = -(-buffers.regions["d"].size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+        self._output_bytes = round_up(buffers.regions["d"].size_bytes, _ALIGNMENT_BYTES)
         self._count = max(1, min(_MOST_OUTPUTS, _READ_BYTES // self._output_bytes))
         self._workspace_bytes = kernel.solution.workspace_bytes
         self._memory = runtime.allocate(self._count * self._output_bytes + self._workspace_bytes)
@@ -75,7 +75,7 @@ class _Launches:
         return [(self._copy(place), bits) for place, bits in enumerate(read)]
 
     def _poison(self) -> None:
-        self._runtime.fill(self._memory, _POISON, self._count * self._output_bytes, self._stream)
+        self._runtime.fill(self._memory, POISON, self._count * self._output_bytes, self._stream)
 
     def _launch(self, count: int) -> None:
         for place in range(count):

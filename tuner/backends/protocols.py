@@ -9,12 +9,14 @@ Pointers, streams, events and graphs are plain integers. A bad status raises Lib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from gemmtune.model import Problem, Solution, Target
 from gemmtune.tuner.space import Space
 
 RELAXED_CAPTURE_MODE = 2  # in CUDA and in HIP
+MOST_COPIER_BLOCKS = 6
 
 
 class Block(NamedTuple):
@@ -60,7 +62,7 @@ class Runtime(Protocol):
     def fill(self, to: int, byte: int, size_bytes: int, stream: int) -> None: ...
 
     def copier(self, blocks: Sequence[Block], *, starts_early: bool) -> Copier:
-        """For up to six blocks of device memory. `starts_early` is as in `LaunchShape`."""
+        """For up to MOST_COPIER_BLOCKS blocks of device memory. `starts_early` is as in `LaunchShape`."""
 
     def create_stream(self) -> int: ...
 
@@ -142,6 +144,14 @@ class Kernel(Protocol):
         self, a: int, b: int, c: int, d: int, workspace: int, workspace_bytes: int, stream: int
     ) -> None:
         """Queue the GEMM. With beta 0 pass `d` as `c`. This is the hot path."""
+
+
+@dataclass(frozen=True, slots=True)
+class LibraryKernel:
+    """A Kernel that is one call of a library, with the algorithm already bound."""
+
+    solution: Solution
+    launch: Callable[..., None]
 
 
 class Plan(Protocol):

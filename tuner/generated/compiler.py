@@ -9,7 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from gemmtune.model import ITEM_BYTES
-from gemmtune.tuner.child_process import connect_to_parent
+from gemmtune.tuner.child_process import connect_to_parent, requests_from
 from gemmtune.tuner.generated import parameters, template
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binary import Binary, TensorMapBox
@@ -140,11 +140,7 @@ def parameter_types(variant: Variant) -> dict[str, str]:
 def main() -> None:
     os.nice(10)  # the tuner and the application come first
     parent = connect_to_parent()
-    while True:
-        try:
-            variant, architecture = parent.recv()
-        except (EOFError, OSError):
-            return
+    for variant, architecture in requests_from(parent):
         try:
             if variant.build != current_build():
                 raise ValueError("Triton or gemmtune was changed after the process that asks for it started")

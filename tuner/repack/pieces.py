@@ -15,6 +15,7 @@ from gemmtune.model import ITEM_BYTES, Matrix, Problem
 from gemmtune.model.operands import operands_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 from gemmtune.tuner.backends.protocols import Block
+from gemmtune.tuner.rounding import round_up
 
 MOST_PIECES = 128
 _COLUMN_ALIGNMENT_BYTES, _SLOT_ALIGNMENT_BYTES = 128, 256
@@ -73,14 +74,14 @@ def scratch_slots(pieces: list[Piece]) -> tuple[dict[str, int], int]:
     offsets, end = {}, 0
     for name in sorted(pieces[0].parts.keys() - {"c"}):
         offsets[name] = end
-        end += _round_up(max(piece.parts[name].scratch_bytes for piece in pieces), _SLOT_ALIGNMENT_BYTES)
+        end += round_up(max(piece.parts[name].scratch_bytes for piece in pieces), _SLOT_ALIGNMENT_BYTES)
     return offsets | {"c": offsets["d"]}, end
 
 
 def _ranges(size: int, longest: int, step: int) -> Iterator[_Range]:
     for start in range(0, size, longest):
         length = min(longest, size - start)
-        yield _Range(start, length, _round_up(length, step))
+        yield _Range(start, length, round_up(length, step))
 
 
 def _piece(problem: Problem, m: _Range, n: _Range, k: _Range) -> Piece:
@@ -127,7 +128,7 @@ def _part(matrix: Matrix, rows: _Range, columns: _Range, *, is_copied: bool) -> 
     offset_bytes = (columns.start * matrix.ld + rows.start) * item_bytes
     if not is_copied:
         return Part(offset_bytes, None, matrix.ld)
-    pitch_bytes = _round_up(rows.padded * item_bytes, _COLUMN_ALIGNMENT_BYTES)
+    pitch_bytes = round_up(rows.padded * item_bytes, _COLUMN_ALIGNMENT_BYTES)
     copy = Block(
         line_bytes=rows.size * item_bytes,
         lines=columns.size,
@@ -137,7 +138,3 @@ def _part(matrix: Matrix, rows: _Range, columns: _Range, *, is_copied: bool) -> 
         padded_lines=columns.padded,
     )
     return Part(offset_bytes, copy, pitch_bytes // item_bytes)
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gemmtune.tuner.backends.protocols import Block
+from gemmtune.tuner.backends.protocols import MOST_COPIER_BLOCKS, Block
 from gemmtune.tuner.repack.pieces import Piece
 
 SCRATCH = "scratch"
-_MOST_COPIES_AT_ONCE = 6
 
 
 class Place(NamedTuple):
@@ -41,7 +40,7 @@ def steps_of(pieces: Sequence[Piece], slots: Mapping[str, int]) -> Iterator[Call
         arriving = [copy for name, copy in copies.items() if held.get(name) != copy]
         held |= copies
         # C goes where the last piece's D still is.
-        is_separate = "c" in copies or len(leaving + arriving) > _MOST_COPIES_AT_ONCE
+        is_separate = "c" in copies or len(leaving + arriving) > MOST_COPIER_BLOCKS
         yield from filter(None, (leaving, arriving) if is_separate else (leaving + arriving,))
         yield Call(piece, places)
         leaving = [_reversed(output)] if output else []

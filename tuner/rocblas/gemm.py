@@ -8,6 +8,7 @@ from itertools import takewhile
 from gemmtune.errors import LibraryError, Untunable
 from gemmtune.model import Matrix, Problem
 from gemmtune.model.operands import vectors_of
+from gemmtune.model.value import INT32_MAX
 from gemmtune.tuner.rocblas.handles import PLACEHOLDER, HandlePool
 
 _TYPES = {"f16": 150, "f32": 151, "f64": 152, "i8": 160, "i32": 162, "bf16": 168}
@@ -26,7 +27,6 @@ _KINDS = {
 }
 _BY_INDEX, _NO_FLAGS = 1, 0
 _SIZE_INCREASED, _SIZE_UNCHANGED = 9, 10  # how a size query succeeds
-_INT32_MAX = 2**31 - 1
 _MOST_SOLUTIONS = 20_000  # several times what any release has for one kind of GEMM
 
 
@@ -40,7 +40,7 @@ def require_expressible(problem: Problem) -> None:
         why = "it has no solutions for these types"
     elif problem.uses_pointer_arrays:
         why = "it may read a pointer array while it lists solutions, and there is none yet"
-    elif max(problem.m, problem.n, problem.k, problem.batch, *(each.ld for each in matrices)) > _INT32_MAX:
+    elif max(problem.m, problem.n, problem.k, problem.batch, *(each.ld for each in matrices)) > INT32_MAX:
         why = "its solutions take only 32-bit sizes and leading dimensions"
     else:
         return

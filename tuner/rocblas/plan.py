@@ -7,15 +7,14 @@ default, and where a GEMM becomes a gemv it is ignored and the kernel is launche
 
 import os
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from random import Random
 
 from gemmtune.errors import Unfit
 from gemmtune.model import Problem, Solution
 from gemmtune.model.solution import ROCBLAS
-from gemmtune.tuner.backends.protocols import Kernel
+from gemmtune.tuner.backends.protocols import Kernel, LibraryKernel
 from gemmtune.tuner.rocblas.gemm import Gemm, no_solution
 from gemmtune.tuner.rocblas.handles import HandlePool
 from gemmtune.tuner.rocblas.names import DEFAULT_INDEX, Build
@@ -23,12 +22,6 @@ from gemmtune.tuner.space import ListedSpace, Space
 
 _OVERRIDE_VARIABLE = "ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH"
 _AMPLE_BYTES = 1 << 40
-
-
-@dataclass(frozen=True, slots=True)
-class _Kernel:
-    solution: Solution
-    launch: Callable[..., None]
 
 
 class RocblasPlan:
@@ -68,7 +61,7 @@ class RocblasPlan:
                 raise Unfit("workspace", f"index {index} needs over {workspace_bytes} bytes of workspace")
             raise Unfit("unsupported", f"rocBLAS does not list index {index} for {self._problem} on this GPU")
         needed_bytes = self._needed_bytes(index, workspace_bytes, is_lossy)
-        return _Kernel(
+        return LibraryKernel(
             self._solution(index, needed_bytes, is_lossy), partial(self._gemm.launch, index, is_lossy)
         )
 

@@ -10,10 +10,9 @@ import struct
 from collections.abc import Sequence
 from functools import cache
 
-from gemmtune.tuner.backends.protocols import Block, GpuRuntime, LaunchShape
+from gemmtune.tuner.backends.protocols import MOST_COPIER_BLOCKS, Block, GpuRuntime, LaunchShape
 
 ENTRY = "gemmtune_copy"
-MOST_BLOCKS = 6
 # The destination, the source and their pitches. Then the bytes of a line and the lines, as read; the bytes
 # of a line as written; the threads for a line and in all; and the first and the end of its thread blocks.
 JOB = struct.Struct("<4Q7I4x")
@@ -123,7 +122,7 @@ def source(*, can_start_early: bool) -> bytes:
         entry=ENTRY,
         capability=_FIRST_WITH_EARLY_STARTS if can_start_early else 60,
         job_bytes=JOB.size,
-        jobs_bytes=MOST_BLOCKS * JOB.size,
+        jobs_bytes=MOST_COPIER_BLOCKS * JOB.size,
         threads=_THREADS,
         wait_for_the_kernel_before=waiting if can_start_early else "",
         read_bytes="".join(map(_READ_BYTE.format, range(_BYTES_PER_THREAD))),
@@ -137,7 +136,7 @@ class BlockCopier:
     def __init__(
         self, runtime: GpuRuntime, capability: int, blocks: Sequence[Block], *, starts_early: bool
     ) -> None:
-        self._jobs = ctypes.create_string_buffer(MOST_BLOCKS * JOB.size)
+        self._jobs = ctypes.create_string_buffer(MOST_COPIER_BLOCKS * JOB.size)
         self._parameters = ctypes.c_void_p(ctypes.addressof(self._jobs))
         end = 0
         for place, block in enumerate(blocks):

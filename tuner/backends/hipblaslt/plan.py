@@ -1,7 +1,6 @@
 """Choosing, rebuilding and listing hipBLASLt's solutions for one problem."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 
 from gemmtune.errors import LibraryError, Unfit, Untunable
@@ -12,17 +11,11 @@ from gemmtune.tuner.backends.hipblaslt import names
 from gemmtune.tuner.backends.hipblaslt.descriptors import VERSION_1_0, Algo, Descriptors
 from gemmtune.tuner.backends.hipblaslt.extension import Extension
 from gemmtune.tuner.backends.hipblaslt.space import TilingSpace
-from gemmtune.tuner.backends.protocols import Kernel
+from gemmtune.tuner.backends.protocols import Kernel, LibraryKernel
 from gemmtune.tuner.space import Space
 
 _EVERY_ALGO = 20_000  # several times what any release has for one kind of GEMM
 _UNLIMITED_BYTES = 2**63 - 1
-
-
-@dataclass(frozen=True, slots=True)
-class _Kernel:
-    solution: Solution
-    launch: Callable[..., None]
 
 
 class HipblasLtPlan:
@@ -141,7 +134,7 @@ class HipblasLtPlan:
 
     def _kernel(self, algo: Algo) -> Kernel:
         solution = _solution(algo.index, self._name(algo), algo.workspace_bytes)
-        return _Kernel(solution, partial(self._gemm.launch, algo))
+        return LibraryKernel(solution, partial(self._gemm.launch, algo))
 
     def _name(self, algo: Algo) -> str:
         return self._extension.name(self._gemm.handle, algo) if self._extension else ""
