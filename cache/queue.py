@@ -173,9 +173,8 @@ def _builds_of(worker: Worker) -> Sequence[ProviderBuild]:
 def _is_wanted_from(worker: Worker) -> ColumnElement[bool]:
     """A condition on a task: one of its jobs names no provider that the worker lacks."""
     lacking = set(PROVIDER_NAMES) - {LT, *(build.name for build in _builds_of(worker))}
-    names_none = ~tasks.c.settings.contains(
-        as_json_text("Settings.providers")
-    )  # the usual case, with no join
+    # The usual task names no provider, and that is seen without a join.
+    names_none = ~tasks.c.settings.contains(as_json_text("Settings.providers"))
     return names_none | exists().where(
         job_items.c.problem_id == tasks.c.problem_id,
         task_planning.item_is_open,

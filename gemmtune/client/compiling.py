@@ -20,7 +20,7 @@ class Compiling:
 
     def start_for(self, snapshot: Snapshot, earlier: Snapshot, solved: Sequence[Result]) -> None:
         """For the results that `earlier` did not have."""
-        if not self._providers.compiles(TRITON):  # whose names the parts list
+        if not self._providers.compiles(TRITON):  # a snapshot lists only this provider's kernels
             return
         changed = (part for number, part in snapshot.parts.items() if earlier.parts.get(number) is not part)
         names = {name for part in changed for name in part.heading.generated}

@@ -13,7 +13,7 @@ PROVIDER_NAMES = (LT, REPACK, ROCBLAS, TRITON)
 
 
 class ProviderBuild(Value):
-    """A provider other than `lt`, whose build is part of the target. Another version has other kernels."""
+    """A provider and its version, which decides its kernels. `lt` needs none: the target names its build."""
 
     name: Label
     version: Label

@@ -1,4 +1,4 @@
 """The provider `triton`: kernels generated from one template, and launched through the driver.
 
-Only `template.py` and `compiler.py` import Triton, and they run in processes of their own.
+Only `template.py`, `template_parts.py` and `compiler.py` import Triton. They run in processes of their own.
 """

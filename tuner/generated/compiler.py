@@ -79,7 +79,7 @@ def compile_variant(variant: Variant, architecture: Architecture) -> Any:
         "num_stages": variant.tiling.stages,
         "enable_fp_fusion": True,
     }
-    with TemporaryDirectory() as folder:  # our own cache keeps what is needed, a twentieth of Triton's
+    with TemporaryDirectory() as folder:  # our own cache keeps the binary, and no more is needed
         os.environ["TRITON_CACHE_DIR"] = folder
         return triton.compile(source, target=target, options=options)
 
@@ -109,7 +109,11 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
 
 
 def _counts_bytes(tiling: Tiling) -> bool:
-    """That is the faster way for a cluster with a small tile. In a smaller one, warps hold the same sums."""
+    """Whether a cluster's blocks wait for each other's sums by counting the bytes that arrive.
+
+    For a small tile that is faster than a barrier. Below the lower limit several warps hold the same sums,
+    which would be counted twice.
+    """
     return tiling.join == "cluster" and 128 * tiling.warps <= tiling.m * tiling.n <= 2048
 
 

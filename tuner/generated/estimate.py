@@ -68,9 +68,8 @@ def _step_us(tiling: Tiling, problem: Problem, form: Form) -> tuple[float, float
     is_older = (tiling.m if tiling.first == "a" else tiling.n) < 64
     arithmetic_us = flops / (_OLDER_FLOPS if is_older else _FLOPS)
     fetching_us = (min(tiling.m, problem.m) + min(tiling.n, problem.n)) * row_bytes / _CACHE_BYTES
-    in_turn_us = (
-        least_us + loading_us + arithmetic_us * is_older
-    )  # the newer instructions run beside the rest
+    # The newer tensor core instructions run while a block loads, so only the older ones add to a step.
+    in_turn_us = least_us + loading_us + arithmetic_us * is_older
     alone_us = _about_largest(in_turn_us, _LATENCY_US / max(1, tiling.stages - 1))
     return alone_us, _about_largest(fetching_us, arithmetic_us, loading_us)
 
@@ -83,9 +82,8 @@ def _loading_us(tiling: Tiling, form: Form) -> float:
 
 def _ends_us(tiling: Tiling, form: Form) -> float:
     sums = tiling.m * tiling.n
-    ends_us = (tiling.stages - 1) * max(
-        _STAGE_US, _loading_us(tiling, form)
-    ) + sums / tiling.owners * _OUTPUT_US
+    filling_us = (tiling.stages - 1) * max(_STAGE_US, _loading_us(tiling, form))
+    ends_us = filling_us + sums / tiling.owners * _OUTPUT_US
     if tiling.join == "cluster":
         return ends_us + _CLUSTER_US + sums * _CLUSTER_SUM_US
     return ends_us + (_WORKSPACE_US + sums * tiling.split * _WORKSPACE_SUM_US) * (tiling.split > 1)

@@ -111,9 +111,8 @@ def sum_in_cluster(
     pitch: tl.constexpr = 4 * (sums.shape[1] + _PADDING)
     columns, rows = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
     to = inbox + _BARRIER_BYTES + (part * owned + columns % owned) * pitch + 4 * rows
-    _run(
-        "barrier.cluster.wait.aligned; // $0", "=r,~{memory}", ()
-    )  # a block must be running to be written to
+    # A block's shared memory may be written only once that block has started.
+    _run("barrier.cluster.wait.aligned; // $0", "=r,~{memory}", ())
     if COUNTS_BYTES:
         _run(_SEND_COUNTED, "=r,r,r,f,r", (to, columns // owned, sums, inbox))
         if part < OWNERS:

@@ -30,13 +30,9 @@ _MOST_FLOPS_PER_ELEMENT, _MOST_FLOPS = 300, 2e9
 def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | None:
     """Why it cannot be compiled for that GPU. This also bounds the work that a stored name can ask for."""
     if tiling.is_for_one_token:
-        is_plain = (tiling.split, tiling.join, tiling.loads, tiling.prefetches) == (
-            1,
-            "workspace",
-            "plain",
-            False,
-        )
-        fits = is_plain and tiling.m * tiling.k <= _MOST_FOR_ONE_TOKEN
+        is_whole = tiling.split == 1 and tiling.join == "workspace"
+        is_plain = tiling.loads == "plain" and not tiling.prefetches
+        fits = is_whole and is_plain and tiling.m * tiling.k <= _MOST_FOR_ONE_TOKEN
         return None if fits else "a tile for one token must be small, whole and plainly loaded"
     if min(tiling.m, tiling.n) < _SIDES[0] or tiling.k > _LONGEST_STEP:
         return "tensor cores do not take such a tile"
