@@ -10,6 +10,12 @@ from gemmtune.model.matrix import fields_from_strides
 from gemmtune.model.operands import ALIGNED_NAMES, operands_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
 
+# Of a row-major call's arguments. Read column-major, its factors trade places, and so do their scales.
+NAMES_IN_PROBLEM = {
+    "x": "b", "weight": "a", "a": "b", "b": "a", "out": "d", "c": "c", "bias": "bias",
+    "scale_a": "scale_b", "scale_b": "scale_a",
+}  # fmt: skip
+
 
 class Gemm(NamedTuple):
     """`operands` has those that the problem uses, named as in `operands_of`."""
@@ -24,13 +30,11 @@ def alignment_fields(pointer_bits: int) -> dict[str, int]:
 
 
 def of_product(given: Mapping[str, Operand], *, activation: str | None, **options: Any) -> Gemm:
-    """The row-major `out = a @ b`. Read column-major, a and b trade places, and so do their scales."""
+    """The row-major `out = a @ b`."""
     a, b, out = given["a"], given["b"], given["out"]
     shape = out.shape
     c = given.get("c", out) if options.get("beta") else None
-    operands = {"a": b, "b": a, "d": out, "c": c, "bias": given.get("bias")}
-    operands |= {"scale_a": given.get("scale_b"), "scale_b": given.get("scale_a")}
-    used = {name: operand for name, operand in operands.items() if operand is not None}
+    used = {NAMES_IN_PROBLEM[name]: x for name, x in {**given, "c": c}.items() if x is not None}
     if activation not in (None, "relu", "gelu"):
         raise BadOperand(f"activation: must be relu or gelu, not {activation!r}")
     fields = {

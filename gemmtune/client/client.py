@@ -3,6 +3,7 @@
 import atexit
 import os
 import weakref
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,6 +15,7 @@ from gemmtune.client.launching import launch
 from gemmtune.client.operands import BadOperand, Operand, current_stream, describe, new_array, stream_handle
 from gemmtune.client.options import read_options
 from gemmtune.client.refresher import Refresher
+from gemmtune.client.repeated_calls import RepeatedCalls
 from gemmtune.client.snapshot_files import write_snapshot
 from gemmtune.client.sources import locate, open_source
 from gemmtune.client.stats import Stats, WarningLog
@@ -73,6 +75,7 @@ class Client:
             raise
         # A framework integration binds its GEMMs through this, and skips the argument checks below.
         self.dispatcher = Dispatcher(contexts, refresher, warnings, options)
+        self._repeated_calls = RepeatedCalls(self.dispatcher, self.device)
         _dispatchers.add(self.dispatcher)
         weakref.finalize(self, self.dispatcher.close).atexit = False
         refresher.start()
@@ -124,10 +127,9 @@ class Client:
         """
         if beta and c is None and out is None:
             raise BadOperand("c: is needed when beta is not 0 (or give `out`, to add to it)")
-        queue = current_stream(a) if stream is None else stream_handle(stream)
-        given = _described(queue, a=a, b=b, c=c, bias=bias, scale_a=scale_a, scale_b=scale_b)
-        fields = {"alpha": float(alpha), "beta": float(beta), "compute_type": compute_type}
-        return self._multiply(shapes.of_matmul(given), a, out, queue, activation=activation, **fields)
+        arrays = {"a": a, "b": b, "c": c, "bias": bias, "scale_a": scale_a, "scale_b": scale_b, "out": out}
+        options = (activation, compute_type, float(alpha), float(beta))
+        return self._multiply(shapes.of_matmul, arrays, options, stream)
 
     def linear(
         self,
@@ -143,10 +145,15 @@ class Client:
         stream: object = None,
     ) -> Any:
         """`activation(x @ weight.T + bias)`, with all leading dimensions of `x` counted as tokens."""
-        queue = current_stream(x) if stream is None else stream_handle(stream)
-        given = _described(queue, x=x, weight=weight, bias=bias, scale_a=scale_x, scale_b=scale_weight)
-        layer = shapes.of_linear(given)
-        return self._multiply(layer, x, out, queue, activation=activation, compute_type=compute_type)
+        arrays = {
+            "x": x,
+            "weight": weight,
+            "bias": bias,
+            "scale_a": scale_x,
+            "scale_b": scale_weight,
+            "out": out,
+        }
+        return self._multiply(shapes.of_linear, arrays, (activation, compute_type, 1.0, 0.0), stream)
 
     def run(
         self,
@@ -200,11 +207,29 @@ class Client:
         """Free everything but the memory that captured graphs point to; with `graphs_destroyed`, that too."""
         self.dispatcher.close(graphs_destroyed=graphs_destroyed)
 
-    def _multiply(self, product: shapes.Product, like: Any, out: Any, stream: int, **fields: Any) -> Any:
+    def _multiply(
+        self,
+        shape_rule: Callable[[Mapping[str, Operand]], shapes.Product],
+        arrays: dict[str, Any],
+        options: tuple[Activation | None, str | None, float, float],
+        stream: object,
+    ) -> Any:
+        """The first of the arrays decides the default stream, and the kind of a new output."""
+        named_stream = None if stream is None else stream_handle(stream)
+        if (out := self._repeated_calls.launch(arrays, options, named_stream)) is not None:
+            return out
+        first, out = next(iter(arrays.values())), arrays["out"]
+        queue = current_stream(first) if named_stream is None else named_stream
+        product = shape_rule(_described(queue, **(arrays | {"out": None})))
         if out is None:
-            out = new_array(like, product.shape, product.output_type)
-        operands = product.with_output(describe("out", out, stream))
-        launch(self.dispatcher, self.device, arguments.of_product(operands, **fields), stream)
+            out = new_array(first, product.shape, product.output_type)
+        activation, compute_type, alpha, beta = options
+        operands = product.with_output(describe("out", out, queue))
+        gemm = arguments.of_product(
+            operands, activation=activation, compute_type=compute_type, alpha=alpha, beta=beta
+        )
+        launch(self.dispatcher, self.device, gemm, queue)
+        self._repeated_calls.remember(arrays, options, named_stream, gemm, out)
         return out
 
 

@@ -2,8 +2,9 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from gemmtune.client import dlpack
@@ -100,6 +101,21 @@ def new_array(like: Any, shape: Sequence[int], dtype: DType) -> Any:
     import ml_dtypes  # noqa: F401 (teaches NumPy the name bfloat16)
 
     return package.empty(tuple(shape), dtype=name)
+
+
+def is_plain_torch(array: object) -> bool:
+    """A tensor of no special subclass, from a PyTorch that has what `quick_allocator` needs."""
+    if not _is_torch(array):
+        return False
+    torch = sys.modules["torch"]
+    return type(array) in (torch.Tensor, torch.nn.Parameter) and torch.__version__ >= "2.6"
+
+
+def quick_allocator(shape: Sequence[int], dtype: Any, *, on_gpu: bool) -> Callable[[], Any]:
+    """For packed PyTorch tensors on the current device. `torch.empty` takes several times as long."""
+    guards = sys.modules["torch"]._C._dynamo.guards
+    allocate = guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu
+    return partial(allocate, tuple(shape), packed_strides(shape), dtype)
 
 
 def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -51,7 +51,8 @@ def of_linear(given: Mapping[str, Operand]) -> Product:
     if len(weight.shape) != 2 or weight.shape[1] != x.shape[-1]:
         raise BadOperand(f"weight: must have the shape (out_features, {x.shape[-1]}), not {weight.shape}")
     transposed = weight._replace(shape=weight.shape[::-1], strides=weight.strides[::-1])
-    return Product({**given, "a": x, "b": transposed}, (*x.shape[:-1], weight.shape[0]), merge_rows=True)
+    vectors = {name: each for name, each in given.items() if name not in ("x", "weight")}
+    return Product({**vectors, "a": x, "b": transposed}, (*x.shape[:-1], weight.shape[0]), merge_rows=True)
 
 
 def _product_shape(a: Operand, b: Operand) -> Shape:

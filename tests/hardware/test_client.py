@@ -93,9 +93,10 @@ def test_scales_belong_to_their_operands(client, torch, random, per_row):
     if (kind := FP8_ROWS if per_row else FP8_SCALAR) not in expected_of(client.target).supported:
         pytest.skip(f"{client.target.arch} need not support {kind}")
     x, weight = (random(rows, 128, dtype=torch.float8_e4m3fn) for rows in (32, 64))
-    scale_x, scale_weight = (torch.rand(rows if per_row else 1, 1, device="cuda") + 1 for rows in (32, 64))
-    out = client.linear(x, weight, scale_x=scale_x, scale_weight=scale_weight)
-    assert_near(out, (x.double() * scale_x) @ (weight.double() * scale_weight).T)
+    for _ in ("checked", "repeated"):
+        of_x, of_weight = (torch.rand(rows if per_row else 1, 1, device="cuda") + 1 for rows in (32, 64))
+        out = client.linear(x, weight, scale_x=of_x, scale_weight=of_weight)
+        assert_near(out, (x.double() * of_x) @ (weight.double() * of_weight).T)
 
 
 def test_threads_launch_on_their_own_streams_at_once(client, torch, random):

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from functools import partial
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gemmtune.client import Client
-from gemmtune.client.operands import packed_strides
+from gemmtune.client.operands import quick_allocator
 from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, TUNED, UNTUNABLE
 from gemmtune.errors import GemmtuneError
@@ -28,7 +27,7 @@ LAUNCHING = (TUNED, BORROWED)
 Addresses = list[int]
 ABSENT = -1
 
-_C: Any = torch._C  # the public functions for streams and allocation take longer than the launch itself
+_C: Any = torch._C  # the public functions for streams take longer than the launch itself
 _routes: dict[tuple[Any, ...], "Route"] = {}
 
 
@@ -57,10 +56,8 @@ class Route:
         self._may_bind = self.product is not None
         self._outcome = f"{UNTUNABLE}{product}" if isinstance(product, str) else ""
         if self.product:
-            guards, shape = _C._dynamo.guards, self.product.shape
-            allocate = guards._empty_strided_cuda if self.on_gpu else guards._empty_strided_cpu
-            self.new_output: Callable[[], Tensor] = partial(
-                allocate, shape, packed_strides(shape), self.product.dtype
+            self.new_output: Callable[[], Tensor] = quick_allocator(
+                self.product.shape, self.product.dtype, on_gpu=self.on_gpu
             )
             self._output_type = self.product.problem.d_type
 
