@@ -45,7 +45,7 @@ class Bench:
         with _noting_failure(row, "stopped"):
             result = self._tuner.tune(parse_name(name), Settings(budget_s=self._options.budget))
             winner = result.winner
-            row |= {"provider": winner.solution.provider, "reported": winner.default_time_us / winner.time_us}
+            row |= {"provider": winner.solution.provider, "reported": winner.speedup}
             row |= {"tuning_s": result.tuning_s, "checking_s": result.checking_s}
             row |= {"candidates": result.candidates_timed, "result": result.model_dump(mode="json")}
             self._retime(result, row)

@@ -93,7 +93,7 @@ def main(folder: Path) -> None:
         os.environ["GEMMTUNE_KERNEL_CACHE"] = str(folder / "kernels")
     results, sweep_s = sweep(arguments.db, arguments.tokens)
     winners = [result.winner for result in results]
-    mean = geometric_mean(winner.default_time_us / winner.time_us for winner in winners)
+    mean = geometric_mean(winner.speedup for winner in winners)
     print(f"{len(results)} problems in {sweep_s:.1f} s; mean speed-up as reported {mean:.3f}")
     print(f"won by: {dict(Counter(winner.solution.provider for winner in winners))}", flush=True)
     report: dict[str, Any] = {"problems": len(results), "sweep_s": sweep_s}

@@ -4,10 +4,11 @@ from typing import Any, cast
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError
 from gemmtune.model import Problem, Target
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.tuner.child_process import connect_to_parent, requests_from
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, Kind, open_runtime
-from gemmtune.tuner.providers import Availability, Providers
+from gemmtune.tuner.providers import Providers
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.timing import Stopwatch
 
@@ -26,7 +27,7 @@ class _CallHandler:
         self._stopwatch = Stopwatch(runtime)
         return self._providers.lt.target
 
-    def availability(self) -> Availability:
+    def availability(self) -> DeviceProviders:
         return self._providers.availability()
 
     def load_pytorch(self) -> str:

@@ -11,11 +11,11 @@ from typing import Any, Literal, cast
 
 from gemmtune.errors import DeviceUnavailable, LibraryError, OutOfMemory, Untunable
 from gemmtune.model import Problem, Solution, Target
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.tuner.child_memory import Growth, resident_bytes
 from gemmtune.tuner.child_process import start_child
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
-from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.runner import Checked, Offer, Rejected, Screened
 from gemmtune.tuner.space import Space
 
@@ -49,7 +49,7 @@ class Child:
         self._killed = False
         try:
             self.target: Target = self.call("start", device.kind, device.index)
-            self.availability: Availability = self.call("availability")
+            self.availability: DeviceProviders = self.call("availability")
         except BaseException as error:
             self.close()
             if isinstance(error, ChildLost):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Backend, Problem, ProviderBuild, Solution
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.model.solution import LT, REPACK, ROCBLAS, TRITON
 from gemmtune.tuner import rocblas
 from gemmtune.tuner.backends.protocols import (
@@ -30,13 +31,6 @@ class Source(NamedTuple):
 
     backends: tuple[Backend, ...]
     open: Callable[[Library], OtherProvider]
-
-
-class Availability(NamedTuple):
-    """Of the providers beside `lt` that exist for a device's backend."""
-
-    builds: tuple[ProviderBuild, ...]
-    refusals: Mapping[str, str]  # by name: why it did not open
 
 
 # All are opened together, because nothing can be opened later during a graph capture. So it must be quick.
@@ -63,8 +57,8 @@ class Providers:
             name: each for name, each in self.others.items() if isinstance(each, CompilingProvider)
         }
 
-    def availability(self) -> Availability:
-        return Availability(tuple(self._builds), self._refusals)
+    def availability(self) -> DeviceProviders:
+        return DeviceProviders.of(self._builds, self._refusals)
 
     def open_another(self) -> "Providers":
         """New handles, for another stream. A provider that did not open here is not tried again."""

@@ -11,13 +11,13 @@ from typing import Self
 from gemmtune import __version__
 from gemmtune.errors import DeviceUnavailable, Untunable
 from gemmtune.model import Guidance, Problem, Rejection, Result, Settings, Solution, Target
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.tuner import pytorch_race
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.deadlines import Deadlines
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.isolation import ChildLost, IsolatedRunner, Supervisor
 from gemmtune.tuner.other_search import OtherSearch
-from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.runner import Rejected
 from gemmtune.tuner.search import Search
 
@@ -39,7 +39,7 @@ class Tuner:
         return self._supervisor.target
 
     @property
-    def availability(self) -> Availability:
+    def availability(self) -> DeviceProviders:
         return self._supervisor.availability
 
     def tune(self, problem: Problem, settings: Settings, guidance: Guidance = _NO_GUIDANCE) -> Result:

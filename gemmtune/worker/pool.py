@@ -12,7 +12,6 @@ from gemmtune.model.store import QueueStore, WorkerStore
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.tuner import Tuner
 from gemmtune.worker.local_tuners import local_tuners
-from gemmtune.worker.protocols import providers_of
 from gemmtune.worker.queue_worker import QueueWorker
 
 
@@ -42,7 +41,7 @@ class WorkerPool:
         with ExitStack() as stack:
             tuners = stack.enter_context(local_tuners(self._devices))
             for tuner in tuners:
-                providers_of(tuner).require(self._usual, tuner.device)
+                tuner.availability.require(self._usual, tuner.device)
             self.targets = list(dict.fromkeys(tuner.target for tuner in tuners))
             pool = stack.enter_context(ThreadPoolExecutor(len(tuners)))
             for tuner in tuners:
@@ -69,7 +68,7 @@ class WorkerPool:
 
 
 def _identify(tuner: Tuner) -> Worker:
-    host, device, providers = socket.gethostname(), tuner.device, providers_of(tuner)
+    host, device, providers = socket.gethostname(), tuner.device, tuner.availability
     # Containers share host names and process ids, so those alone would not be unique.
     return Worker(
         id=f"{host}-{device}-{secrets.token_hex(4)}",

@@ -10,7 +10,6 @@ from gemmtune.model import (
     Target,
 )
 from gemmtune.model.providers import DeviceProviders
-from gemmtune.tuner.providers import Availability
 
 
 class DeviceTuner(Protocol):
@@ -20,13 +19,9 @@ class DeviceTuner(Protocol):
     def target(self) -> Target: ...
 
     @property
-    def availability(self) -> Availability: ...
+    def availability(self) -> DeviceProviders: ...
 
     def tune(self, problem: Problem, settings: Settings, guidance: Guidance) -> Result: ...
 
     def abort(self) -> None:
         """From another thread: make a `tune` that is under way raise Untunable."""
-
-
-def providers_of(tuner: DeviceTuner) -> DeviceProviders:
-    return DeviceProviders.of(tuner.availability.builds, tuner.availability.refusals)

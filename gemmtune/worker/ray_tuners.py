@@ -21,8 +21,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable
 from gemmtune.model import Guidance, Problem, Result, Settings, Target
+from gemmtune.model.providers import DeviceProviders
 from gemmtune.tuner.devices import Device, find_devices
-from gemmtune.tuner.providers import Availability
 from gemmtune.tuner.tuner import Tuner
 
 _CONNECT_S = 5
@@ -39,7 +39,7 @@ Handle = Any
 
 class _Abilities(NamedTuple):
     target: Target
-    availability: Availability
+    availability: DeviceProviders
 
     @property
     def kind(self) -> Hashable:

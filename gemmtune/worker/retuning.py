@@ -13,7 +13,7 @@ from gemmtune.model.schedule import Effort
 from gemmtune.model.store import Store
 from gemmtune.model.workload import weighted_speedup
 from gemmtune.worker.outcome import Solved
-from gemmtune.worker.protocols import DeviceTuner, providers_of
+from gemmtune.worker.protocols import DeviceTuner
 from gemmtune.worker.retune_jobs import carry_labels, choose_old_results
 from gemmtune.worker.run import Run
 
@@ -70,7 +70,7 @@ class Retune:
         old_name: str | None = None,
         label: str | None = None,
     ) -> None:
-        here = map_reduce(tuners, lambda tuner: tuner.target, providers_of)
+        here = map_reduce(tuners, lambda tuner: tuner.target, lambda tuner: tuner.availability)
         self.old_target, old = choose_old_results(store, here, effort.settings, old_name, label)
         self._old = {each.problem.key: each for each in old}
         demands = [Demand(problem=each.problem, calls=each.calls) for each in self._old.values()]

@@ -21,7 +21,7 @@ from gemmtune.model.store import Store
 from gemmtune.worker.local_tuners import abort_and_wait
 from gemmtune.worker.outages import OUTAGE_S, Answer, retry_during_outage
 from gemmtune.worker.outcome import Failed, Solved
-from gemmtune.worker.protocols import DeviceTuner, providers_of
+from gemmtune.worker.protocols import DeviceTuner
 
 _RECENT_PROBLEMS = 15
 # With this share of a budget left, the whole is spent: a shortened search would not count as cached later.
@@ -134,7 +134,7 @@ class Run:
         self._store.demand.record(target.id, demands)
         problems = [demand.problem for demand in demands]
         stored = self._store.results.lookup(target.id, problems, allow_unverified=True)
-        devices = [providers_of(tuner) for tuner in self._tuners if tuner.target == target]
+        devices = [tuner.availability for tuner in self._tuners if tuner.target == target]
         return Schedule(target, demands, stored, self._effort, devices)
 
     def _work(self, tuner: DeviceTuner) -> None:
@@ -269,7 +269,7 @@ class Run:
 
 def _feasible(settings: Settings, store: Store, tuners: Sequence[DeviceTuner]) -> Settings:
     for tuner in tuners:
-        providers_of(tuner).require(settings, tuner.target.device_name)
+        tuner.availability.require(settings, tuner.target.device_name)
     builds = (build for tuner in tuners for build in tuner.availability.builds)
     if not any(settings.wants(build.name) for build in builds) or holds_providers(store.features):
         return settings

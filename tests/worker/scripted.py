@@ -6,7 +6,7 @@ from threading import Event
 from gemmtune.errors import Untunable
 from gemmtune.model import Demand, Problem, Settings, Solution
 from gemmtune.model.checks import CHECK_VERSION
-from gemmtune.tuner.providers import Availability
+from gemmtune.model.providers import DeviceProviders
 from tests.factories import MI300X, make_result
 from tests.support.waiting import PATIENCE_S
 
@@ -32,7 +32,7 @@ class ScriptedTuner:
 
     def __init__(self, target=MI300X, before=lambda tuner, problem: None, builds=(), refusals=None):
         self.target = target
-        self.availability = Availability(tuple(builds), refusals or {})
+        self.availability = DeviceProviders.of(builds, refusals or {})
         self.calls = []
         self.hanging = Event()
         self._aborted = Event()
