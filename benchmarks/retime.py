@@ -1,6 +1,6 @@
 """Times picks with PyTorch's graphs and events. It shares no code with the tuner's timing.
 
-Graph replays in shuffled rounds, on random data: the weight rotated over 256 MiB, the activation warm.
+Graph replays in shuffled rounds, on random data: the weight rotated over 1 GiB, the activation warm.
 Launches are spaced. Before each, a small kernel writes the activation, as a norm does in a model, and its own
 time is taken off. Back to back, a kernel that overlaps its neighbour's launch shows a gain that models lack.
 """
@@ -29,7 +29,7 @@ TORCH_TYPES = {
     "f8e4m3": torch.float8_e4m3fn,
     "f8e4m3fnuz": torch.float8_e4m3fnuz,
 }
-_ROTATION_BYTES, _MOST_COPIES, _WORKSPACE_BYTES = 256 << 20, 256, 76 << 20
+_ROTATION_BYTES, _MOST_COPIES, _WORKSPACE_BYTES = 1 << 30, 256, 76 << 20
 _CAPTURES = 3  # two graphs of the same launches can differ by a microsecond a launch
 
 

@@ -46,7 +46,7 @@ class Buffers:
             sizes.pop("c", None)
         sizes["workspace"] = workspace_bytes
         self._copy_bytes = round_up(sizes["a"], _PAGE_BYTES)
-        self._held_copies = self._copies_that_fit(sizes)
+        self.cold_copies, self._held_copies = self._copies_that_fit(sizes)
         self.copies = max(1, self._held_copies - 1)  # in the rotation; the last is the spare
         self._rotation_bytes = self._copy_bytes * (self._held_copies - 1) + sizes["a"]
         try:
@@ -112,8 +112,8 @@ class Buffers:
     def close(self) -> None:
         self._allocations.close()
 
-    def _copies_that_fit(self, sizes: dict[str, int]) -> int:
-        """How many copies of A to hold: enough to overflow the cache, if memory allows. Raises Untunable."""
+    def _copies_that_fit(self, sizes: dict[str, int]) -> tuple[int, int]:
+        """How many copies of A overflow the cache, and how many to hold in all. Raises Untunable."""
         free_bytes, total_bytes = self._runtime.memory_bytes()
         needed_bytes = sum(sizes.values())
         if needed_bytes > free_bytes:
@@ -129,7 +129,12 @@ class Buffers:
         room_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
         a_bytes = self.operands["a"].layout.data_bytes
         wanted = math.ceil(cold_bytes / a_bytes) + (a_bytes < cold_bytes)
-        return max(1, min(wanted, _MOST_COPIES, 1 + room_bytes // self._copy_bytes))
+        most = min(_MOST_COPIES, 1 + room_bytes // self._copy_bytes)
+        if wanted == 1 or wanted > most:
+            held = min(wanted, most)
+            return max(1, held - 1), held
+        cold = wanted - 1
+        return cold, 1 + cold * min(self._runtime.cold_multiple, (most - 1) // cold)
 
     def _allocate(self, name: str, size_bytes: int) -> Region:
         held_bytes = self._rotation_bytes if name == "a" else size_bytes

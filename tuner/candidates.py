@@ -30,7 +30,7 @@ class Candidates:
         self.rejections: dict[Solution, Rejection] = {}
         self.best_us: float | None = None
         self.allow_lossy = False
-        self.is_spaced = False  # how `time_us` takes its samples
+        self.is_spaced = False  # how `screen` and `time_us` take their readings
         self.restarts = 0
         self.checking_s = 0.0
 
@@ -51,9 +51,8 @@ class Candidates:
         if proposal in self.rejections:
             return None
         lossy |= self.allow_lossy
-        reading = self._attempt(
-            proposal, lambda: self._runner.screen(proposal, self.best_us, lossy, limit_bytes)
-        )
+        screen = self._runner.spaced_screen if self.is_spaced else self._runner.screen
+        reading = self._attempt(proposal, lambda: screen(proposal, self.best_us, lossy, limit_bytes))
         # A proposal that the library refused may only have described its kernel wrongly, as a hint from
         # another build does. That kernel has not been tried.
         if reading or self.rejections[proposal].reason != "unsupported":

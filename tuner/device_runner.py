@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partialmethod
 from itertools import islice
 
 from gemmtune.errors import LibraryError, OutOfMemory, Unfit, Untunable
@@ -69,7 +69,13 @@ class DeviceRunner:
         return list(filter(None, map(self._providers.compile_fault, solutions)))
 
     def screen(
-        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None = None
+        self,
+        solution: Solution,
+        best_us: float | None,
+        allow_lossy: bool,
+        limit_bytes: int | None = None,
+        *,
+        spaced: bool = False,
     ) -> Screened:
         self._restore_random_inputs()
         with self._rejecting():
@@ -80,7 +86,9 @@ class DeviceRunner:
                 kernel = within(plan, solution, limit_bytes)
             if kernel.solution.lossy_reduction and not allow_lossy:
                 raise Rejected("lossy_reduction", "it sums split K in low precision or with atomics")
-            return Screened(kernel.solution, *self._timer.screen(kernel, best_us))
+            return Screened(kernel.solution, *self._timer.screen(kernel, best_us, spaced=spaced))
+
+    spaced_screen = partialmethod(screen, spaced=True)
 
     def time_us(self, solution: Solution) -> float:
         self._restore_random_inputs()

@@ -185,8 +185,15 @@ class IsolatedRunner:
     def screen(
         self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
     ) -> Screened:
-        arguments = (solution, best_us, allow_lossy, limit_bytes)
-        reading: Screened = self._call_or_reject("screen", *arguments, timeout_s=self._deadlines.timing_s)
+        return self._screened("screen", solution, best_us, allow_lossy, limit_bytes)
+
+    def spaced_screen(
+        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
+    ) -> Screened:
+        return self._screened("spaced_screen", solution, best_us, allow_lossy, limit_bytes)
+
+    def _screened(self, method: str, *arguments: object) -> Screened:
+        reading: Screened = self._call_or_reject(method, *arguments, timeout_s=self._deadlines.timing_s)
         self._deadlines.learn(reading.time_us)
         self._child.growth.preparing_s += reading.slow_loading_s
         return reading

@@ -4,7 +4,8 @@ Its stages are those of that search, with the Lt winner in the place of the defa
 and the race have budgets of their own. Waiting for a compiler counts against none.
 
 Back to back, a generated kernel starts while the one before it ends. In a model something else usually runs
-in between. So the race is spaced, the winner must also lead back to back, and the smaller gain is claimed.
+in between. So screening and the race are spaced. The winner must also lead back to back, and the smaller
+gain is claimed.
 """
 
 import math
@@ -109,6 +110,7 @@ class OtherSearch:
         self._notes.append(f"The provider {name} took no part: {why}")
 
     def _best(self, candidates: Candidates, result: Result) -> Choice | None:
+        candidates.is_spaced = True
         if not (reading := candidates.screen(result.solution, lossy=True)):
             return None
         lt, limit_bytes = reading.solution, result.settings.workspace_on(result.target)
@@ -123,7 +125,6 @@ class OtherSearch:
             return None
 
         candidates.budget = self._budget(_RACING_SHARE, candidates.sample_s(reading.time_us))
-        candidates.is_spaced = True
         ranking = rank(candidates, [lt, *filter(None, [incumbent])], [limit_bytes], self._rng)
         final_rounds = FinalRounds(
             result.problem, candidates, self._rng, verify=self._settings.verify, rounds=_CONFIRMING_ROUNDS

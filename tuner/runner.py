@@ -66,6 +66,11 @@ class Runner(Protocol):
         With `limit_bytes` the kernel is offered only that much workspace, now and in later calls.
         """
 
+    def spaced_screen(
+        self, solution: Solution, best_us: float | None, allow_lossy: bool, limit_bytes: int | None
+    ) -> Screened:
+        """The same, with launches as in `spaced_time_us`."""
+
     def time_us(self, solution: Solution) -> float:
         """One precise sample. Comparable with other samples, not with screening."""
 

@@ -72,11 +72,13 @@ class Timer:
         self._last_once: int | None = None
         self._graphs: dict[tuple[Solution | None, bool], int] = {}  # by whether they are spaced, too
 
-    def screen(self, kernel: Kernel, best_us: float | None) -> tuple[float, float]:
+    def screen(self, kernel: Kernel, best_us: float | None, *, spaced: bool = False) -> tuple[float, float]:
         """A rough time in microseconds, and the seconds that it took to load the kernel."""
         # The first launch loads the kernel, which inflates the upper bound. A capture may forbid loading.
         least_us, most_us = self._launch_bounds_us(kernel)
-        time_us = self._screen_us(kernel, least_us, best_us, loaded=most_us - least_us > _LEAST_LOADING_US)
+        time_us = self._screen_us(
+            kernel, least_us, best_us, loaded=most_us - least_us > _LEAST_LOADING_US, spaced=spaced
+        )
         return time_us, max(0.0, most_us - least_us - time_us) / 1e6
 
     def sample_us(self, kernel: Kernel) -> float:
@@ -84,7 +86,7 @@ class Timer:
 
     def spaced_sample_us(self, kernel: Kernel) -> float:
         graph = self._sample_graph(kernel, spaced=True)
-        return max(_TICK_US, (self._replay_us(graph, lead_in=True) - self._spacers_us) / self._sample_calls())
+        return max(_TICK_US, self._replay_us(graph, lead_in=True) / self._sample_calls() - self._spacer_us)
 
     def samples_under_load_us(self, kernels: Sequence[Kernel], warm_up_s: float) -> list[float]:
         """All replays are queued before any is waited for, so that the device never rests."""
@@ -99,7 +101,9 @@ class Timer:
             if graph is not None:
                 self._runtime.destroy_graph(graph)
 
-    def _screen_us(self, kernel: Kernel, first_us: float, best_us: float | None, *, loaded: bool) -> float:
+    def _screen_us(
+        self, kernel: Kernel, first_us: float, best_us: float | None, *, loaded: bool, spaced: bool
+    ) -> float:
         """Up to two more readings while the kernel could win. Only the last pays for a graph."""
         hopeless_us = _HOPELESS_RATIO * (best_us or math.inf) + _REPLAY_COST_US
         if first_us > hopeless_us or (best_us and first_us > max(_LONG_LAUNCH_US, best_us / 2)):
@@ -113,7 +117,8 @@ class Timer:
             if least_us > hopeless_us or self._lead_in is None:
                 return most_us
         calls = min(_MOST_SCREEN_CALLS, math.ceil(_SCREEN_US / self._launch_us))
-        return self._once_us(kernel, calls, lead_in=True)
+        spacer_us = self._spacer_us if spaced else 0.0
+        return max(_TICK_US, self._once_us(kernel, calls, lead_in=True, spaced=spaced) - spacer_us)
 
     def _launch_bounds_us(self, kernel: Kernel) -> tuple[float, float]:
         return self._stopwatch.bounds_us(lambda: self._launch(kernel, islice(self._copies, 1)))
@@ -138,20 +143,10 @@ class Timer:
         )
 
     @cached_property
-    def _spacers_us(self) -> float:
-        graph = self._graphs[None, True] = self._capture_spaced(None)
-        return median(self._replay_us(graph, lead_in=True) for _ in range(_SPACER_READINGS))
-
-    def _capture_spaced(self, kernel: Kernel | None) -> int:
-        spacer = self._spacer
-
-        def work() -> None:
-            for copy in range(self._sample_calls()):
-                spacer()
-                if kernel:
-                    self._launch(kernel, [copy])
-
-        return self._runtime.capture(self._stream, work)
+    def _spacer_us(self) -> float:
+        calls = self._sample_calls()
+        graph = self._graphs[None, True] = self._capture(None, range(calls), spaced=True)
+        return median(self._replay_us(graph, lead_in=True) for _ in range(_SPACER_READINGS)) / calls
 
     def _sample_graph(self, kernel: Kernel, *, spaced: bool = False) -> int:
         if not self._launch_us:
@@ -160,21 +155,22 @@ class Timer:
             if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
                 self._launch(kernel, [SPARE])
             calls = range(self._sample_calls())
-            self._graphs[key] = self._capture_spaced(kernel) if spaced else self._capture(kernel, calls)
+            self._graphs[key] = self._capture(kernel, calls, spaced=spaced)
         return self._graphs[key]
 
     def _sample_calls(self) -> int:
-        """Go through all copies of A equally often, so that each replay finds them out of the cache."""
-        copies = self._buffers.copies
+        """Go through whole sets of copies of A, so that each replay finds its first ones out of the cache."""
+        copies = self._buffers.cold_copies
         whole_rotations = copies * math.ceil(_SAMPLE_US / (copies * self._launch_us))
         return max(1, min(whole_rotations, int(_LONGEST_SAMPLE_US / self._launch_us), _MOST_SAMPLE_CALLS))
 
-    def _once_us(self, kernel: Kernel, calls: int, *, lead_in: bool) -> float:
+    def _once_us(self, kernel: Kernel, calls: int, *, lead_in: bool, spaced: bool = False) -> float:
         # Each graph is destroyed one reading late. HIP holds it for a moment after its replay, and if HIP's
         # own thread is the last to let go, destroying it there can deadlock.
-        previous, self._last_once = self._last_once, self._capture(kernel, islice(self._copies, calls))
+        graph = self._capture(kernel, islice(self._copies, calls), spaced=spaced)
+        previous, self._last_once = self._last_once, graph
         try:
-            return self._replay_us(self._last_once, lead_in=lead_in) / calls
+            return self._replay_us(graph, lead_in=lead_in) / calls
         finally:
             if previous is not None:
                 self._runtime.destroy_graph(previous)
@@ -183,9 +179,17 @@ class Timer:
         for copy in copies:
             self._buffers.launch(kernel, copy, self._workspace_bytes)
 
-    def _capture(self, kernel: Kernel, copies: Iterable[int]) -> int:
-        chosen = list(copies)
-        return self._runtime.capture(self._stream, lambda: self._launch(kernel, chosen))
+    def _capture(self, kernel: Kernel | None, copies: Iterable[int], *, spaced: bool = False) -> int:
+        chosen, spacer = list(copies), self._spacer if spaced else None
+
+        def work() -> None:
+            for copy in chosen:
+                if spacer:
+                    spacer()
+                if kernel:
+                    self._launch(kernel, [copy])
+
+        return self._runtime.capture(self._stream, work)
 
     def _replay_us(self, graph: int, *, lead_in: bool) -> float:
         if lead_in and self._lead_in is not None:

@@ -15,6 +15,8 @@ from gemmtune.tuner.devices import open_runtime
 from gemmtune.tuner.generated.binaries import FOLDER_VARIABLE
 from gemmtune.tuner.generated.variant import Variant
 from gemmtune.tuner.providers import DISABLING_VARIABLE, Providers
+from gemmtune.tuner.repack.pieces import can_divide_k
+from gemmtune.tuner.repack.space import unwrap
 from gemmtune.tuner.tuner import Tuner
 from tests.support.tuned_gpu import assert_near, kernels_of
 
@@ -54,7 +56,8 @@ def proposals(providers, name, problem, *, exhaustive=False):
 
 def way_of(solution):
     tiling = Variant.parse(solution.name).tiling
-    return tiling.is_for_one_token, tiling.loads, tiling.split > 1 and tiling.join
+    first = tiling.has_loaders and tiling.first
+    return tiling.is_for_one_token, tiling.loads, first, tiling.split > 1 and tiling.join
 
 
 def kinds_with(sizes, *left_out):
@@ -83,6 +86,16 @@ def test_each_way_of_the_template_is_right_and_repeats_its_bits(providers, tuner
     assert [tuner.check(problem, each, WORKSPACE_BYTES) for each in ways] == [None] * len(ways)
 
 
+def test_a_last_tile_that_moves_back_adds_to_c_only_once(providers, tuner):
+    problem = Problem(m=1000, n=75, k=528, dtype="f16", trans_a="T", beta=1, in_place=True, epilogue="bias")
+    tilings = {each: Variant.parse(each.name).tiling for each in proposals(providers, "triton", problem)}
+    moving = [each for each, tiling in tilings.items() if tiling.uses_maps and tiling.n < problem.n]
+    if not (ways := list(unique_everseen(moving, key=way_of))):
+        pytest.skip("this GPU has no tensor maps")
+    providers.compile(ways)
+    assert [tuner.check(problem, each, WORKSPACE_BYTES) for each in ways] == [None] * len(ways)
+
+
 @pytest.mark.parametrize(
     "problem", [*kinds_with(ODD), *kinds_with(ODD | {"m": 40_003, "n": 600, "k": 72})[:4]]
 )
@@ -90,6 +103,15 @@ def test_repacking_is_right(providers, tuner, problem):
     if (first := next(proposals(providers, "repack", problem), None)) is None:
         pytest.skip("the library has no kernel for the pieces")
     assert tuner.check(problem, first, WORKSPACE_BYTES) is None
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16", "bf16 NN", "bf16 to f32", "relu"])
+def test_repacking_along_k_is_right(providers, tuner, kind):
+    problem = Problem(**{"dtype": "bf16", "trans_a": "T"} | KINDS[kind] | {"m": 523, "n": 517, "k": 40_003})
+    if not can_divide_k(problem, can_round=providers.lt.runtime.can_round):
+        pytest.skip("this GPU's copies do not round")
+    divided = next(each for each in proposals(providers, "repack", problem) if unwrap(each)[0].k < problem.k)
+    assert tuner.check(problem, divided, WORKSPACE_BYTES) is None
 
 
 def test_an_odd_vocabulary_gains_from_another_provider(providers, tuner):

@@ -49,7 +49,7 @@ def test_a_hurried_retune_keeps_a_good_winner(tuner):
 
 
 def test_rounds_under_load_are_all_queued_before_any_is_waited_for(library):
-    runtime = Mock(wraps=library.runtime, cache_bytes=library.runtime.cache_bytes)
+    runtime = Mock(wraps=library.runtime, cache_bytes=library.runtime.cache_bytes, cold_multiple=1)
     providers = Providers(Device("hip"), library.runtime)
     with closing(DeviceRunner(providers, Stopwatch(runtime), LAYER, 0)) as runner:
         default = runner.default(0)

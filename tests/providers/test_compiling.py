@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from unittest.mock import Mock
 
 import pytest
+from more_itertools import partition
 from tenacity import stop_after_attempt
 
 from gemmtune.errors import Unfit
@@ -17,7 +18,7 @@ from gemmtune.model import Problem
 from gemmtune.tuner.backends.cublaslt import copy_kernel
 from gemmtune.tuner.backends.loading import package_folder
 from gemmtune.tuner.generated import binaries as binaries_module
-from gemmtune.tuner.generated import compiler_pool, parameters, tilings
+from gemmtune.tuner.generated import compiler_pool, parameters, proposals, tilings
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binaries import Binaries
 from gemmtune.tuner.generated.binary import Binary
@@ -45,8 +46,8 @@ def _compile(variant, architecture):
 
 def first_proposal(problem, architecture, **wanted):
     form, gpu = Form.of(problem), Gpu(architecture, 132 if architecture.platform == "cuda" else 304)
-    proposals = tilings.promising(problem, form, gpu, [], exhaustive=False)
-    return Variant(next(each for each in proposals if wanted.items() <= dict(each).items()), form, "")
+    proposed = proposals.promising(problem, form, gpu, [], exhaustive=False)
+    return Variant(next(each for each in proposed if wanted.items() <= dict(each).items()), form, "")
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950", "sm_80", "sm_90"])
@@ -79,8 +80,8 @@ def test_one_token_compiles_to_wide_loads_and_no_tensor_cores(compile_elsewhere,
 
 def test_no_proposal_has_offsets_beyond_32_bits():
     problem = Problem(m=4096, n=1, k=4096, dtype="f16", trans_a="T", trans_b="T", ldb=2**21)
-    proposals = tilings.promising(problem, Form.of(problem), Gpu(H100, 132), [], exhaustive=True)
-    assert max(each.k for each in proposals) * problem.ldb < 2**31
+    proposed = proposals.promising(problem, Form.of(problem), Gpu(H100, 132), [], exhaustive=True)
+    assert max(each.k for each in proposed) * problem.ldb < 2**31
 
 
 def test_aligned_inputs_are_loaded_asynchronously_or_through_tensor_maps(compile_elsewhere):
@@ -89,6 +90,67 @@ def test_aligned_inputs_are_loaded_asynchronously_or_through_tensor_maps(compile
     binary, assembly = compile_elsewhere(first_proposal(wide, H100, loads="tma"), H100)
     assert len(binary.boxes) == 2
     assert assembly.index("griddepcontrol.wait") < assembly.index("cp.async.bulk.tensor")
+
+
+@pytest.mark.parametrize("loads", ["tma", "loaders"])
+def test_only_a_streaming_weight_is_marked_to_leave_the_cache_first(compile_elsewhere, loads):
+    binary, assembly = compile_elsewhere(first_proposal(ROUTER, H100, loads=loads, m=64, n=32), H100)
+    maps = [
+        {re.search(r"\[(%rd\d+), ", line)[1] for line in lines}
+        for lines in partition(
+            lambda line: "cache_hint" in line, re.findall("cp.async.bulk.tensor.*", assembly)
+        )
+    ]
+    (of_b,), (of_a,) = maps
+    assert re.search(rf"(%rd\d+), \w+_param_{len(parameters.NAMES)};[\s\S]*cvta\S+\s+{of_a}, \1;", assembly)
+    assert of_b != of_a
+    assert [box.lines for box in binary.boxes] == [64, 32]
+
+
+@pytest.mark.parametrize(
+    ("problem", "wanted"),
+    [
+        (ROUTER.with_n(5), {"n": 8, "split": 4}),
+        (Problem(m=512, n=96, k=4096, dtype="f16", trans_b="T", beta=1, epilogue="gelu"), {"first": "b"}),
+        (Problem.linear(64, 2048, 4095, "f8e4m3", scale_a="row", scale_b="row"), {"k": 256}),
+    ],
+    ids=["narrow and split", "NT", "fp8"],
+)
+def test_the_hopper_template_keeps_the_tensor_cores_busy_while_other_warps_load(
+    compile_elsewhere, problem, wanted
+):
+    variant = first_proposal(problem, H100, loads="loaders", **wanted)
+    binary, assembly = compile_elsewhere(variant, H100)
+    assert binary.threads == 32 * (variant.tiling.warps + 4)
+    assert binary.shared_bytes + variant.tiling.inbox_bytes <= H100.shared_bytes
+    assert re.search(r"wgmma\.wait_group\.sync\.aligned [1-9]", assembly)
+    assert "setmaxnreg" not in assembly
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"m": 32},
+        {"k": 32},
+        {"stages": 1},
+        {"warps": 8},
+        {"m": 128, "n": 128},
+        {"split": 2},
+        {"n": 8, "split": 8, "join": "cluster"},
+    ],
+    ids=str,
+)
+def test_a_stored_tile_that_the_hopper_template_would_get_wrong_is_refused(changes):
+    sound = Tiling(m=64, n=16, k=64, stages=2, loads="loaders")
+    assert tilings.obstacle(sound, VARIANT.form, H100) is None
+    assert "no such tile" in tilings.obstacle(sound.model_copy(update=changes), VARIANT.form, H100)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100", "gfx942"])
+def test_only_hopper_is_offered_its_template(triton, arch):
+    proposed = proposals.promising(ROUTER, VARIANT.form, Gpu(Architecture.of(arch), 132), [], exhaustive=True)
+    assert proposed
+    assert not any(each.has_loaders for each in proposed)
 
 
 def test_on_an_mi300x_partial_sums_reach_all_dies_before_their_arrival_counts(compile_elsewhere):
@@ -108,9 +170,9 @@ def test_on_an_mi300x_partial_sums_reach_all_dies_before_their_arrival_counts(co
     assert len(declared) == len(parameters.NAMES) + parameters.HIDDEN_POINTERS
 
 
-@pytest.mark.parametrize("early", [False, True])
-def test_the_copy_kernel_assembles(triton, tmp_path, early):
-    (tmp_path / "copy.ptx").write_bytes(copy_kernel.source(can_start_early=early))
+@pytest.mark.parametrize(("capability", "early"), [(75, False), (80, False), (90, False), (90, True)])
+def test_the_copy_kernel_assembles(triton, tmp_path, capability, early):
+    (tmp_path / "copy.ptx").write_bytes(copy_kernel.source(capability, starts_early=early))
     assembler = package_folder("triton") / "backends/nvidia/bin/ptxas"
     subprocess.run([assembler, "-arch=sm_90", "copy.ptx", "-o", "copy.cubin"], cwd=tmp_path, check=True)
     assert copy_kernel.ENTRY.encode() in (tmp_path / "copy.cubin").read_bytes()

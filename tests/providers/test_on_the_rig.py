@@ -146,7 +146,7 @@ def test_repacking_is_right_with_hips_own_copies(rig, monkeypatch):
     with Tuner(GPU) as tuner:
         padded = Problem(m=32, n=24, k=48, dtype="f16", trans_a="T", trans_b="T", epilogue="bias", beta=1)
         inner = tuner.tune(padded, Settings(budget_s=0.05, providers=())).solution
-        assert tuner.check(problem, wrap(PieceSize(32, 21), inner), 8 << 20) is None
+        assert tuner.check(problem, wrap(PieceSize(32, 21, 45), inner), 8 << 20) is None
         result = tuner.tune(problem, Settings(budget_s=0.3))
     assert [each.name for each in result.providers] == ["repack"]
     assert not [each for each in result.rejections if result.saw_fail(each.solution)]

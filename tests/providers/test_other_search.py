@@ -1,5 +1,6 @@
 """What it takes for another provider's solution to become a result's `best`."""
 
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -16,7 +17,7 @@ from tests.factories import LAYER
 from tests.tuner.scripted import Scripted, kernel, kernels
 
 FAST, SECOND = (Solution(provider="triton", name=name) for name in ("fast", "second"))
-REPACKED = Solution(provider="repack", name=f"pieces of {LAYER.m}x{LAYER.n} by repack 1 around k1")
+REPACKED = Solution(provider="repack", name=f"pieces of {LAYER.m}x{LAYER.n}x{LAYER.k} by repack 2 around k1")
 
 
 class WithProviders(Scripted):
@@ -38,6 +39,10 @@ class WithProviders(Scripted):
 
     def await_compilers(self, solutions):
         return ["Triton refused it" for each in solutions if self.faults.get(each) == "unsupported"]
+
+    def spaced_screen(self, solution, *arguments):
+        reading = self.screen(solution, *arguments)
+        return replace(reading, time_us=reading.time_us * self.spaced_us[solution] / self.times_us[solution])
 
     def spaced_time_us(self, solution):
         self.spaced_samples += 1
@@ -88,6 +93,12 @@ def test_the_spaced_race_picks_among_the_finalists():
     assert runner.tune_all().best.solution == SECOND
 
 
+def test_a_kernel_that_is_far_behind_only_back_to_back_is_still_found():
+    overlapping = {Solution(provider="triton", name=f"overlaps {each}"): 40 for each in range(5)}
+    runner = WithProviders(overlapping | {SECOND: 66}, spaced_us=dict.fromkeys(overlapping, 80))
+    assert runner.tune_all().best.solution == SECOND
+
+
 def test_no_time_goes_on_a_race_that_nothing_can_win():
     runner = WithProviders({FAST: 120})
     assert (runner.tune_all().best, runner.spaced_samples, FAST in runner.checks) == (None, 0, False)
@@ -112,7 +123,7 @@ def test_the_current_best_stays_unless_it_is_beaten(challenger_us, winner):
 
 def test_a_repacking_whose_launches_would_take_the_host_longer_does_not_win():
     many_pieces = REPACKED.model_copy(
-        update={"name": f"pieces of {LAYER.m // 32}x{LAYER.n} by repack 1 around k1"}
+        update={"name": f"pieces of {LAYER.m // 32}x{LAYER.n}x{LAYER.k} by repack 2 around k1"}
     )
     assert WithProviders({FAST: 80, many_pieces: 45}).tune_all().best.solution == FAST
 

@@ -13,7 +13,7 @@ from gemmtune.tuner.backends.cpu.plan import Recipe
 from gemmtune.tuner.device_runner import DeviceRunner
 from gemmtune.tuner.devices import Device, open_runtime
 from gemmtune.tuner.providers import PROVIDERS, Providers, Source
-from gemmtune.tuner.repack.pieces import PieceSize, divide, scratch_slots
+from gemmtune.tuner.repack.pieces import MOST_PIECES, PieceSize, divide, scratch_slots
 from gemmtune.tuner.repack.provider import RepackProvider
 from gemmtune.tuner.repack.space import promising_sizes, unwrap, wrap
 from gemmtune.tuner.repack.steps import Call, steps_of
@@ -59,11 +59,12 @@ def random_problem(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(32))
 def test_any_layout_in_any_pieces_is_right_and_the_library_sees_only_aligned_problems(seed, monkeypatch):
     rng, seen, plan = Random(seed), [], CpuLibrary.plan
     problem = random_problem(rng)
-    size = PieceSize(*(rng.choice([whole, 4, 8, 12]) for whole in (problem.m, problem.n)))
+    size = PieceSize(*(rng.choice([whole, 4, 8, 12]) for whole in PieceSize.whole(problem)))
+    size = size._replace(k=problem.k) if problem.beta or size.count(problem) > MOST_PIECES else size
     with runner_for(problem) as runner:
         monkeypatch.setattr(CpuLibrary, "plan", lambda self, piece: seen.append(piece) or plan(self, piece))
         assert runner.check(wrap(size, PLAIN), other_scalars=seed < 4).error < 1e-5
@@ -74,7 +75,7 @@ def test_any_layout_in_any_pieces_is_right_and_the_library_sees_only_aligned_pro
 
 def test_the_copies_count_as_workspace():
     problem = Problem.linear(100, 1001, 400, "f32")
-    whole = wrap(PieceSize(400, 100), PLAIN)
+    whole = wrap(PieceSize.whole(problem), PLAIN)
     with runner_for(problem, 4 << 20) as runner:
         assert runner.screen(whole, None, False).solution.workspace_bytes > 500 * 1001 * 4
     with runner_for(problem) as runner:
@@ -99,11 +100,12 @@ def test_a_size_that_padding_would_take_past_the_limit_is_refused():
 @pytest.mark.parametrize(
     "name",
     [
-        f"pieces of 6x7 by repack 1 around {PLAIN.name}",
-        f"pieces of 0x7 by repack 1 around {PLAIN.name}",
-        f"pieces of 4x7 by repack 1 around {PLAIN.name}",
-        f"pieces of 999x7 by repack 0 around {PLAIN.name}",
-        "pieces of 999x7 by repack 1 around another build's kernel",
+        f"pieces of 6x7x31 by repack 2 around {PLAIN.name}",
+        f"pieces of 0x7x31 by repack 2 around {PLAIN.name}",
+        f"pieces of 4x7x31 by repack 2 around {PLAIN.name}",
+        f"pieces of 999x7x6 by repack 2 around {PLAIN.name}",
+        f"pieces of 999x7x31 by repack 0 around {PLAIN.name}",
+        "pieces of 999x7x31 by repack 2 around another build's kernel",
         "",
     ],
 )
@@ -114,7 +116,7 @@ def test_a_stored_name_that_does_not_fit_is_refused(name):
 
 
 def test_an_odd_vocabulary_leaves_its_weight_in_place_but_for_the_last_rows():
-    pieces = divide(HEAD, promising_sizes(HEAD, 31 << 20)[0])
+    pieces = divide(HEAD, promising_sizes(HEAD, 31 << 20, can_round=True)[0])
     steps = list(steps_of(pieces, scratch_slots(pieces)[0]))
     copies = [copy for step in steps if not isinstance(step, Call) for copy in step]
     assert len(steps) == 4
@@ -123,6 +125,24 @@ def test_an_odd_vocabulary_leaves_its_weight_in_place_but_for_the_last_rows():
 
 def test_an_output_far_larger_than_the_workspace_is_made_in_pieces():
     problem = HEAD.with_n(8192)
-    sizes = promising_sizes(problem, 31 << 20)
+    sizes = promising_sizes(problem, 31 << 20, can_round=True)
     assert sizes
     assert all(scratch_slots(divide(problem, size))[1] <= 31 << 20 for size in sizes)
+
+
+def test_inputs_that_are_both_too_large_are_divided_along_k_and_rounded_once():
+    gradient = Problem(m=1024, n=700, k=30_523, dtype="bf16")
+    assert not promising_sizes(gradient, 31 << 20, can_round=False)
+    pieces = divide(gradient, promising_sizes(gradient, 31 << 20, can_round=True)[0])
+    steps = steps_of(pieces, scratch_slots(pieces)[0])
+    written = [
+        copy.block for step in steps if not isinstance(step, Call) for copy in step if copy.to.base == "d"
+    ]
+    assert {piece.problem.d_type for piece in pieces} == {"f32"}
+    assert [(block.lines, block.line_bytes, block.rounds_to) for block in written] == [(700, 2048, "bf16")]
+
+
+def test_k_is_not_divided_where_there_is_a_c():
+    problem = Problem(m=8, n=7, k=31, dtype="f32", beta=1)
+    with runner_for(problem) as runner, pytest.raises(Rejected, match="cannot be divided"):
+        runner.screen(wrap(PieceSize(8, 7, 16), PLAIN), None, False)

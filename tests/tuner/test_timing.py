@@ -10,7 +10,7 @@ from gemmtune.tuner.timing import Stopwatch, Timer
 
 
 def test_a_candidate_costs_one_graph_which_is_destroyed_only_after_the_next_reading():
-    runtime = Mock(wraps=HostRuntime(), cache_bytes=1)
+    runtime = Mock(wraps=HostRuntime(), cache_bytes=1, cold_multiple=1)
     runtime.elapsed_us = lambda *_: 100.0
     with closing(Buffers(runtime, 0, Problem(m=8, n=8, k=8, dtype="f32"), 0)) as buffers:
         timer = Timer(Stopwatch(runtime), buffers)

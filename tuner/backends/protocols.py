@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from gemmtune.model import Problem, Solution, Target
+from gemmtune.model import DType, Problem, Solution, Target
 from gemmtune.tuner.space import Space
 
 RELAXED_CAPTURE_MODE = 2  # in CUDA and in HIP
@@ -28,6 +28,9 @@ class Block(NamedTuple):
     to_pitch_bytes: int
     padded_line_bytes: int
     padded_lines: int
+    rounds_to: DType | None = (
+        None  # f16 or bf16, if the source is f32. `line_bytes` counts the destination's.
+    )
 
 
 # Takes each block's destination and source, and a stream.
@@ -40,6 +43,14 @@ class Runtime(Protocol):
     @property
     def cache_bytes(self) -> int:
         """The size of the last cache before device memory."""
+
+    @property
+    def cold_multiple(self) -> int:
+        """How many times longer a rotation of weights must be than one that merely overflows that cache."""
+
+    @property
+    def can_round(self) -> bool:
+        """Whether its copier takes a Block with `rounds_to`."""
 
     def make_current(self) -> int:
         """Select this device for the calling thread; return the index that was selected before."""

@@ -28,6 +28,11 @@ class Architecture:
     is_hopper_or_later: bool = False
     largest_cluster: int = 1
 
+    @property
+    def has_loaders(self) -> bool:
+        """Whether it runs the Hopper template. Later GPUs have other instructions for their tensor cores."""
+        return self.name == "sm_90"
+
     @classmethod
     def of(cls, arch: str) -> Self:
         """From a target's `arch`. Raises DeviceUnavailable."""

@@ -2,15 +2,17 @@
 
 import os
 import re
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.experimental.gluon._runtime import GluonASTSource
 
-from gemmtune.model import ITEM_BYTES
+from gemmtune.model import ITEM_BYTES, DType
 from gemmtune.tuner.child_process import connect_to_parent, requests_from
-from gemmtune.tuner.generated import parameters, template
+from gemmtune.tuner.generated import hopper_template, parameters, ptx_edits, template
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binary import Binary, TensorMapBox
 from gemmtune.tuner.generated.build import current_build
@@ -29,11 +31,13 @@ _SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
 def constants(variant: Variant, architecture: Architecture) -> dict[str, object]:
+    """Those that the variant's template takes."""
     tiling, form, _ = variant.as_compiled()
-    return {
+    values = {
         "TILE_M": tiling.m,
         "TILE_N": tiling.n,
         "TILE_K": tiling.k,
+        "STAGES": tiling.stages,
         "PARTS": tiling.split,
         "IN_CLUSTER": tiling.join == "cluster",
         "COUNTS_BYTES": _counts_bytes(tiling),
@@ -51,34 +55,32 @@ def constants(variant: Variant, architecture: Architecture) -> dict[str, object]
         "HAS_BIAS": form.bias is not None,
         "ACTIVATION": form.epilogue.partition("_")[0],
         "STARTS_EARLY": architecture.is_hopper_or_later,
-        "PREFETCHES": tiling.prefetches and form.trans[0] == "T",
+        "PREFETCHES": tiling.streams and tiling.uses_maps and form.trans[0] == "T",
         "ON_AMD": architecture.platform == "hip",
         "A_AHEAD": int(form.a_is_unaligned),
-        "A_SKIPS_L1": tiling.is_for_one_token,
+        "A_STREAMS": tiling.streams,
         "B_AHEAD": int(form.b_is_unaligned),
-    } | ({} if tiling.loads == "tma" else dict.fromkeys(parameters.MAPS))
+    } | ({} if tiling.uses_maps else dict.fromkeys(parameters.MAPS))
+    return {name: value for name, value in values.items() if name in _template(tiling).arg_names}
 
 
 def compile_variant(variant: Variant, architecture: Architecture) -> Any:
     """Triton's CompiledKernel."""
-    form, fixed = variant.form, constants(variant, architecture)
+    tiling, form, _ = variant
+    function, fixed = _template(tiling), constants(variant, architecture)
     types = parameter_types(variant) | dict.fromkeys(fixed, "constexpr")
-    names = template.gemmtune_gemm.arg_names
+    names = function.arg_names
     # Without these promises, nothing is loaded asynchronously or more than an element at a time.
     alignments = {"a": form.align_a, "b": form.align_b, "c": form.align_d, "d": form.align_d, "partials": 16}
     hints = {(names.index(name),): [["tt.divisibility", size]] for name, size in alignments.items()}
-    source = triton.compiler.ASTSource(
-        template.gemmtune_gemm, {name: types[name] for name in names}, fixed, hints
-    )
+    kind = GluonASTSource if tiling.has_loaders else triton.compiler.ASTSource
+    source = kind(function, {name: types[name] for name in names}, fixed, hints)
     arch = (
         int(architecture.name.removeprefix("sm_")) if architecture.platform == "cuda" else architecture.name
     )
     target = GPUTarget(architecture.platform, arch, architecture.warp_threads)
-    options = {
-        "num_warps": variant.tiling.warps,
-        "num_stages": variant.tiling.stages,
-        "enable_fp_fusion": True,
-    }
+    options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": True}
+    triton.knobs.runtime.add_stages_inspection_hook = partial(_edit_ptx, tiling) if tiling.uses_maps else None
     with TemporaryDirectory() as folder:  # our own cache keeps the binary, and no more is needed
         os.environ["TRITON_CACHE_DIR"] = folder
         return triton.compile(source, target=target, options=options)
@@ -96,11 +98,13 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
         raise ValueError("this version of Triton passes its arguments in another way")
     if getattr(metadata, "global_scratch_size", 0) or getattr(metadata, "profile_scratch_size", 0):
         raise ValueError("this version of Triton wants scratch memory for it")
-    if len(maps) != len(parameters.MAPS) * (variant.tiling.loads == "tma"):
+    if len(maps) != len(parameters.MAPS) * variant.tiling.uses_maps:
         raise ValueError("this version of Triton does not load it through tensor maps")
     threads, tiling = metadata.num_warps * metadata.warp_size, variant.tiling
-    if _counts_bytes(tiling) and threads * compiled.asm["ptx"].count("st.async") != tiling.m * tiling.n:
-        raise ValueError("its threads would not send each sum exactly once")
+    if _counts_bytes(tiling):
+        sums_sent = compiled.asm["ptx"].count("st.async") * (4 if tiling.has_loaders else 1)
+        if sums_sent * tiling.warps * metadata.warp_size != tiling.m * tiling.n:
+            raise ValueError("its threads would not send each sum exactly once")
     boxes = (
         TensorMapBox(each["block_size"][0], each["block_size"][1], _SWIZZLE_BYTES[each["swizzle"]])
         for each in maps
@@ -108,20 +112,38 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
     return Binary(metadata.name, threads, metadata.shared, tuple(boxes), compiled.kernel)
 
 
+def _template(tiling: Tiling) -> Any:
+    return (hopper_template if tiling.has_loaders else template).gemmtune_gemm
+
+
+def _edit_ptx(
+    tiling: Tiling, _: object = None, stages: dict[str, Any] | None = None, *__: object
+) -> tuple[str, str]:
+    """Triton calls this with its stages. Later versions also call it without, to add to their cache's key."""
+    if stages is not None:
+        make_ptx = stages["ptx"]
+
+        def make_edited_ptx(*arguments: object) -> str:
+            ptx = ptx_edits.without_register_moves(make_ptx(*arguments))
+            return ptx_edits.evicting_a_first(ptx) if tiling.streams else ptx
+
+        stages["ptx"] = make_edited_ptx
+    return "", ""
+
+
 def _counts_bytes(tiling: Tiling) -> bool:
     """Whether a cluster's blocks wait for each other's sums by counting the bytes that arrive.
 
     For a small tile that is faster than a barrier. Below the lower limit several warps hold the same sums,
-    which would be counted twice.
+    which would be counted twice. The Hopper template sends four sums at once, and always counts.
     """
-    return tiling.join == "cluster" and 128 * tiling.warps <= tiling.m * tiling.n <= 2048
+    is_small = 128 * tiling.warps <= tiling.m * tiling.n <= 2048
+    return tiling.join == "cluster" and (is_small or tiling.has_loaders)
 
 
 def parameter_types(variant: Variant) -> dict[str, str]:
     tiling, form, _ = variant
     a, b, d, bias = (_TYPES[each] for each in (form.a, form.b, form.d, form.bias or form.d))
-    a_block = [tiling.m, tiling.k] if form.trans[0] == "T" else [tiling.k, tiling.m]
-    b_block = [tiling.n, tiling.k] if form.trans[1] == "N" else [tiling.k, tiling.n]
     return {
         "a": f"*{a}",
         "b": f"*{b}",
@@ -136,9 +158,19 @@ def parameter_types(variant: Variant) -> dict[str, str]:
         **dict.fromkeys(parameters.SCALARS, "fp32"),
         **dict.fromkeys(parameters.SIZES + parameters.OF_KERNEL, "i32"),
         **dict.fromkeys(parameters.STRIDES, "i64"),
-        "a_map": f"tensordesc<{a}{a_block}>",
-        "b_map": f"tensordesc<{b}{b_block}>",
+        "a_map": _map_type(tiling, form.a, tiling.m, is_along_k=form.trans[0] == "T"),
+        "b_map": _map_type(tiling, form.b, tiling.n, is_along_k=form.trans[1] == "N"),
     }
+
+
+def _map_type(tiling: Tiling, dtype: DType, rows: int, *, is_along_k: bool) -> str:
+    """The Hopper template loads in boxes, and must also say how those lie in shared memory."""
+    item_bytes = ITEM_BYTES[dtype]
+    k = parameters.BOX_BYTES // item_bytes if tiling.has_loaders else tiling.k
+    block = [rows, k] if is_along_k else [k, rows]
+    swizzle_bytes = min(_SWIZZLE_BYTES[-1], block[1] * item_bytes)
+    layout = f",NVMMASharedLayout({swizzle_bytes},{8 * item_bytes})" if tiling.has_loaders else ""
+    return f"tensordesc<{_TYPES[dtype]}{block}{layout}>"
 
 
 def main() -> None:

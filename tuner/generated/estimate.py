@@ -1,6 +1,6 @@
 """About how long a tiling takes on a problem. It only decides which tilings are compiled and timed.
 
-The constants were fitted to 3,000 timings of 40 problems on an H100, and serve for other GPUs too.
+The constants were fitted to 5,000 timings of 45 problems on an H100, and serve for other GPUs too.
 """
 
 import math
@@ -12,14 +12,20 @@ from gemmtune.tuner.generated.variant import Form, Tiling
 
 # Of one compute unit, in a microsecond. A first operand of under 64 rows gets the older matrix instructions.
 _CACHE_BYTES, _MEMORY_BYTES, _LOADS = 1.6e5, 2.3e4, 1.4e4
+_ROW_BEYOND_EDGE = 2  # through a tensor map, a row beyond the matrix takes as long as this many within it
 _FLOPS, _OLDER_FLOPS = 7e6, 1.5e6
+# The time for fp8 over that for 16 bits. Only with loaders are its sums moved to f32 while others are made.
+_FP8_SHARE, _LOADERS_FP8_SHARE = 1.7, 0.65
 _ALL_CACHE_BYTES = 4.3e7  # of the whole GPU, in a microsecond
 # The least that a step along K takes, by how it loads; and the wait for memory that the stages share.
-_STEP_US, _TMA_STEP_US, _UNALIGNED_STEP_US, _LATENCY_US = 0.04, 0.15, 0.34, 0.28
+_STEP_US, _TMA_STEP_US, _LOADERS_STEP_US, _UNALIGNED_STEP_US, _LATENCY_US = 0.04, 0.16, 0.1, 0.34, 0.28
 _LAUNCH_US, _STAGE_US, _OUTPUT_US = 1.8, 0.044, 4e-5
 # Adding up the parts: a fixed time, and one for each sum.
-_CLUSTER_US, _CLUSTER_SUM_US, _WORKSPACE_US, _WORKSPACE_SUM_US = 0.4, 3.2e-4, 0.92, 7.3e-5
+_CLUSTER_US, _CLUSTER_SUM_US, _WORKSPACE_US, _WORKSPACE_SUM_US = 0.25, 2.6e-4, 0.92, 7.3e-5
+# The Hopper template starts its warps where the other fills its stages, and sends its sums in fours.
+_LOADERS_START_US, _LOADERS_SUM_US = 0.16, 1.9e-4
 _REGISTERS, _MOST_THREAD_REGISTERS, _MOST_RESIDENT = 65_536, 255, 4
+_LOADERS_THREADS = 128
 # A cluster runs within one group of compute units, and the groups' sizes differ a little.
 _GROUP_UNITS, _USABLE_IN_GROUPS = 16, 0.91
 
@@ -62,12 +68,17 @@ def estimated_us(tiling: Tiling, problem: Problem, form: Form, gpu: Gpu) -> floa
 def _step_us(tiling: Tiling, problem: Problem, form: Form) -> tuple[float, float]:
     """How long a step takes if its block is alone, and for how long it keeps the compute unit busy."""
     row_bytes, flops = tiling.k * ITEM_BYTES[form.a], 2 * tiling.m * tiling.n * tiling.k
-    least_us, loading_us = _TMA_STEP_US, _loading_us(tiling, form)
+    least_us = _LOADERS_STEP_US if tiling.has_loaders else _TMA_STEP_US
+    loading_us = _loading_us(tiling, form)
     if tiling.loads == "plain":
         least_us = _UNALIGNED_STEP_US if unaligned_elements(tiling, form) else _STEP_US
-    is_older = (tiling.m if tiling.first == "a" else tiling.n) < 64
+    is_older = tiling.sides[0] < 64
     arithmetic_us = flops / (_OLDER_FLOPS if is_older else _FLOPS)
-    fetching_us = (min(tiling.m, problem.m) + min(tiling.n, problem.n)) * row_bytes / _CACHE_BYTES
+    if ITEM_BYTES[form.a] == 1:
+        arithmetic_us *= _LOADERS_FP8_SHARE if tiling.has_loaders else _FP8_SHARE
+    rows = min(tiling.m, problem.m) + min(tiling.n, problem.n)
+    rows += _ROW_BEYOND_EDGE * (tiling.m + tiling.n - rows) * tiling.uses_maps
+    fetching_us = rows * row_bytes / _CACHE_BYTES
     # The newer tensor core instructions run while a block loads, so only the older ones add to a step.
     in_turn_us = least_us + loading_us + arithmetic_us * is_older
     alone_us = _about_largest(in_turn_us, _LATENCY_US / max(1, tiling.stages - 1))
@@ -83,9 +94,9 @@ def _loading_us(tiling: Tiling, form: Form) -> float:
 def _ends_us(tiling: Tiling, form: Form) -> float:
     sums = tiling.m * tiling.n
     filling_us = (tiling.stages - 1) * max(_STAGE_US, _loading_us(tiling, form))
-    ends_us = filling_us + sums / tiling.owners * _OUTPUT_US
+    ends_us = (_LOADERS_START_US if tiling.has_loaders else filling_us) + sums / tiling.owners * _OUTPUT_US
     if tiling.join == "cluster":
-        return ends_us + _CLUSTER_US + sums * _CLUSTER_SUM_US
+        return ends_us + _CLUSTER_US + sums * (_LOADERS_SUM_US if tiling.has_loaders else _CLUSTER_SUM_US)
     return ends_us + (_WORKSPACE_US + sums * tiling.split * _WORKSPACE_SUM_US) * (tiling.split > 1)
 
 
@@ -93,7 +104,9 @@ def _resident_blocks(tiling: Tiling, form: Form, architecture: Architecture) -> 
     """How many fit one compute unit."""
     threads = 32 * tiling.warps
     registers = 40 + (1.3 * tiling.m * tiling.n + 4 * unaligned_elements(tiling, form)) / threads
-    by_registers = _REGISTERS // (threads * min(_MOST_THREAD_REGISTERS, round(registers)))
+    by_registers = _REGISTERS // (
+        (threads + _LOADERS_THREADS * tiling.has_loaders) * min(_MOST_THREAD_REGISTERS, round(registers))
+    )
     return max(1, min(by_registers, architecture.shared_bytes // shared_bytes(tiling, form), _MOST_RESIDENT))
 
 

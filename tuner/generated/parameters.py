@@ -18,3 +18,7 @@ HIDDEN_POINTERS = 2
 
 # A cluster's inbox starts with a barrier. The floats after each column spread it over the memory's banks.
 INBOX_BARRIER_BYTES, INBOX_PADDING = 16, 4
+# The sides of what one of Hopper's warps holds of a tile at the least.
+FRAGMENT = (16, 8)
+# The Hopper template loads this much of K from each row at once.
+BOX_BYTES = 128

@@ -9,7 +9,7 @@ from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, Problem, Solution
 from gemmtune.model.solution import TRITON
 from gemmtune.tuner.backends.protocols import GpuRuntime, Library, beside_captures
-from gemmtune.tuner.generated import kernel, tilings
+from gemmtune.tuner.generated import kernel, proposals, tilings
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.binaries import binaries_for
 from gemmtune.tuner.generated.build import current_build
@@ -101,7 +101,7 @@ class TritonPlan:
             with suppress(Unfit):
                 hinted.append(Variant.parse(hint.name).tiling)
         gpu = Gpu(self._owner.architecture, self._owner.compute_units)
-        promising = tilings.promising(self._problem, self._form, gpu, hinted, exhaustive=exhaustive)
+        promising = proposals.promising(self._problem, self._form, gpu, hinted, exhaustive=exhaustive)
         return ListedSpace(
             each for each in map(self._solution, promising) if each.workspace_bytes <= workspace_bytes
         )

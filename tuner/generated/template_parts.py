@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 
 from gemmtune.tuner.generated import parameters
+from gemmtune.tuner.generated.template_shared import run
 
-_BARRIER_BYTES, _PADDING = (
+BARRIER_BYTES, _PADDING = (
     tl.constexpr(parameters.INBOX_BARRIER_BYTES),
     tl.constexpr(parameters.INBOX_PADDING),
 )
@@ -47,7 +48,7 @@ def publish(addresses: tl.tensor, sums: tl.tensor, mask: tl.tensor, ON_AMD: tl.c
     """
     tl.store(addresses, sums, mask, cache_modifier=".wt" if ON_AMD else ".cg")
     if ON_AMD:
-        _run("s_waitcnt vmcnt(0) ; $0", "=v,~{memory}", ())
+        run("s_waitcnt vmcnt(0) ; $0", "=v,~{memory}", ())
     tl.debug_barrier()
 
 
@@ -91,11 +92,28 @@ def meet_cluster(inbox_offset: tl.tensor, SUMS: tl.constexpr, COUNTS_BYTES: tl.c
 
     Triton knows nothing of the inbox: it is shared memory that the launch adds after Triton's own.
     """
-    inbox = inbox_offset + _run("mov.u32 $0, global_smem;", "=r", ())
+    inbox = inbox_offset + run("mov.u32 $0, global_smem;", "=r", ())
     if COUNTS_BYTES:
-        _run(_EXPECT_BYTES, "=r,r,r,~{memory}", (inbox, tl.full((), 4 * SUMS, tl.int32)))
-    _run("barrier.cluster.arrive.relaxed.aligned; // $0", "=r,~{memory}", ())
+        run(_EXPECT_BYTES, "=r,r,r,~{memory}", (inbox, tl.cast(4 * SUMS, tl.int32)))
+    report_start()
     return inbox
+
+
+@triton.jit
+def report_start() -> None:
+    run("barrier.cluster.arrive.relaxed.aligned; // $0", "=r,~{memory}", ())
+
+
+@triton.jit
+def await_starts() -> None:
+    """A block's shared memory may be written only once that block has started."""
+    run("barrier.cluster.wait.aligned; // $0", "=r,~{memory}", ())
+
+
+@triton.jit
+def await_bytes(inbox: tl.tensor) -> None:
+    """Until as many have arrived as `meet_cluster` was told."""
+    run(_AWAIT_BYTES, "=r,r,~{memory}", (inbox,))
 
 
 @triton.jit
@@ -110,25 +128,18 @@ def sum_in_cluster(
     owned: tl.constexpr = sums.shape[0] // OWNERS
     pitch: tl.constexpr = 4 * (sums.shape[1] + _PADDING)
     columns, rows = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
-    to = inbox + _BARRIER_BYTES + (part * owned + columns % owned) * pitch + 4 * rows
-    # A block's shared memory may be written only once that block has started.
-    _run("barrier.cluster.wait.aligned; // $0", "=r,~{memory}", ())
+    to = inbox + BARRIER_BYTES + (part * owned + columns % owned) * pitch + 4 * rows
+    await_starts()
     if COUNTS_BYTES:
-        _run(_SEND_COUNTED, "=r,r,r,f,r", (to, columns // owned, sums, inbox))
+        run(_SEND_COUNTED, "=r,r,r,f,r", (to, columns // owned, sums, inbox))
         if part < OWNERS:
-            _run(_AWAIT_BYTES, "=r,r,~{memory}", (inbox,))
+            await_bytes(inbox)
     else:
-        _run(_SEND_IF_USED, "=r,r,r,f,r", (to, columns // owned, sums, used_columns - columns))
-        _run(_AWAIT_ALL, "=r,~{memory}", ())
-    received = inbox + _BARRIER_BYTES + tl.arange(0, owned)[:, None] * pitch + 4 * rows
+        run(_SEND_IF_USED, "=r,r,r,f,r", (to, columns // owned, sums, used_columns - columns))
+        run(_AWAIT_ALL, "=r,~{memory}", ())
+    received = inbox + BARRIER_BYTES + tl.arange(0, owned)[:, None] * pitch + 4 * rows
     total = tl.zeros(received.shape, tl.float32)
     for sender in tl.static_range(PARTS):
-        bits = _run("ld.shared.b32 $0, [$1];", "=r,r", (received + sender * owned * pitch,))
+        bits = run("ld.shared.b32 $0, [$1];", "=r,r", (received + sender * owned * pitch,))
         total += bits.to(tl.float32, bitcast=True)
     return total
-
-
-@triton.jit
-def _run(INSTRUCTIONS: tl.constexpr, CONSTRAINTS: tl.constexpr, operands: tl.tuple) -> tl.tensor:
-    """For each element of the operands, or in every thread if they are scalars."""
-    return tl.inline_asm_elementwise(INSTRUCTIONS, CONSTRAINTS, operands, tl.int32, is_pure=False, pack=1)

@@ -1,54 +1,62 @@
-"""Which tilings can run, and which have a chance on a problem. Each proposal may cost a compilation."""
+"""Which tilings can be compiled for a GPU, and which can run on a problem."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import product
-from typing import Any
 
 from gemmtune.model import ITEM_BYTES, Problem
 from gemmtune.tuner.generated import estimate
 from gemmtune.tuner.generated.architectures import Architecture
-from gemmtune.tuner.generated.estimate import Gpu
 from gemmtune.tuner.generated.kernel import grid, workspace_bytes
+from gemmtune.tuner.generated.parameters import BOX_BYTES, FRAGMENT
 from gemmtune.tuner.generated.variant import Form, Tiling
 
-_SIDES, _LONGEST_STEP = (16, 32, 64, 128, 256), 512  # of a tile for tensor cores
+SIDES, _LONGEST_STEP = (16, 32, 64, 128, 256), 512  # of a tile for tensor cores
 _MOST_FOR_ONE_TOKEN = 8192  # elements of a tile, each of which has a sum in a register
-_LARGEST_TILE, _LARGEST_SPLIT_TILE, _MOST_PARTIALS_OF_TILE = 128 * 256, 128 * 128, 1 << 17
+LARGEST_TILE, _MOST_PARTIALS_OF_TILE = 128 * 256, 1 << 17
+_MOST_SUMS_OF_WARP = 2048
+_WARP_GROUP = 4  # Hopper's tensor cores take their work from this many warps at once
 _LONGEST_GRID_AXIS = 65_535
-
-_SPLITS = (1, 2, 3, 4, 6, 8, 16)
-_STAGES = (3, 4, 5, 6, 8)
-_MOST_SPLIT_BLOCKS_PER_UNIT = 2.2
-_MOST_UNALIGNED_PER_WARP = 2560  # more would not fit the registers
-_MOST_HINTS, _MOST_OF_ONE_TILE, _MOST_PROPOSALS = 4, 3, 300
-# An aligned problem beyond both of these keeps the tensor cores busy, and there the libraries always win.
-_MOST_FLOPS_PER_ELEMENT, _MOST_FLOPS = 300, 2e9
 
 
 def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | None:
     """Why it cannot be compiled for that GPU. This also bounds the work that a stored name can ask for."""
     if tiling.is_for_one_token:
         is_whole = tiling.split == 1 and tiling.join == "workspace"
-        is_plain = tiling.loads == "plain" and not tiling.prefetches
-        fits = is_whole and is_plain and tiling.m * tiling.k <= _MOST_FOR_ONE_TOKEN
+        fits = is_whole and not tiling.uses_maps and tiling.m * tiling.k <= _MOST_FOR_ONE_TOKEN
         return None if fits else "a tile for one token must be small, whole and plainly loaded"
-    if min(tiling.m, tiling.n) < _SIDES[0] or tiling.k > _LONGEST_STEP:
+    if tiling.has_loaders and not _suits_loaders(tiling, form, architecture):
+        return f"the Hopper template has no such tile for {architecture.name}"
+    if (min(tiling.m, tiling.n) < SIDES[0] and not tiling.has_loaders) or tiling.k > _LONGEST_STEP:
         return "tensor cores do not take such a tile"
-    if (tiling.loads == "tma" or tiling.prefetches) and not architecture.is_hopper_or_later:
+    if tiling.uses_maps and not architecture.is_hopper_or_later:
         return f"{architecture.name} has no tensor memory accelerator"
     if tiling.join == "cluster" and not 1 < tiling.split <= architecture.largest_cluster:
         return f"{architecture.name} has no clusters of {tiling.split} blocks"
-    if tiling.loads == "tma" and not form.inputs_are_aligned:
+    if tiling.uses_maps and not form.inputs_are_aligned:
         return "the tensor memory accelerator needs aligned inputs"
-    if form.is_batch and (tiling.split > 1 or tiling.loads == "tma"):
+    if form.is_batch and (tiling.split > 1 or tiling.uses_maps):
         return "a batch is neither split nor loaded through tensor maps"
-    if tiling.m * tiling.n > _LARGEST_TILE or tiling.m * tiling.n * tiling.split > _MOST_PARTIALS_OF_TILE:
+    if tiling.m * tiling.n > LARGEST_TILE or tiling.m * tiling.n * tiling.split > _MOST_PARTIALS_OF_TILE:
         return "its tile is too large"
     if estimate.shared_bytes(tiling, form) > architecture.shared_bytes:
         return "its stages do not fit the shared memory"
     return None
+
+
+def _suits_loaders(tiling: Tiling, form: Form, architecture: Architecture) -> bool:
+    (first, second), item_bytes = tiling.sides, ITEM_BYTES[form.a]
+    is_along_k = form.trans == "TN"
+    return (
+        architecture.has_loaders
+        and (is_along_k or item_bytes > 1)
+        and tiling.k * item_bytes >= BOX_BYTES
+        and tiling.stages > 1
+        and _WARP_GROUP <= tiling.warps <= first // FRAGMENT[0]
+        and second >= (FRAGMENT[1] if is_along_k else SIDES[0])
+        # The sums must fit the registers, and with fp8 they are held three times.
+        and first * second <= _MOST_SUMS_OF_WARP * (tiling.warps if item_bytes > 1 else _WARP_GROUP)
+        and (tiling.split == 1 or tiling.join == "cluster")
+        and tiling.owners <= first * second // math.prod(FRAGMENT)
+    )
 
 
 def suits(tiling: Tiling, problem: Problem) -> bool:
@@ -57,100 +65,3 @@ def suits(tiling: Tiling, problem: Problem) -> bool:
     along_k = [problem.a.ld * (problem.trans_a == "N"), problem.b.ld * (problem.trans_b == "T")]
     fits_32_bits = max(workspace_bytes(tiling, problem), tiling.k * max(along_k)) < 2**31
     return has_work_for_each_part and fits_32_bits and max(grid(tiling, problem)[1:]) <= _LONGEST_GRID_AXIS
-
-
-def promising(
-    problem: Problem, form: Form, gpu: Gpu, hints: Sequence[Tiling], *, exhaustive: bool
-) -> list[Tiling]:
-    """The hints, and then the rest by their estimates. Those are rough, so no one tile takes many places."""
-    if not (exhaustive or _has_a_chance(problem, form)):
-        return []
-
-    def can_run(tiling: Tiling) -> bool:
-        is_wasteful = tiling.is_for_one_token and problem.n > 1  # it reads A again for each token
-        return not (is_wasteful or obstacle(tiling, form, gpu.architecture)) and suits(tiling, problem)
-
-    chosen = dict.fromkeys(list(filter(can_run, hints))[:_MOST_HINTS])
-    chosen |= dict.fromkeys(filter(can_run, _for_one_token(problem, form)))
-    places: Counter[tuple[int, int, int, str]] = Counter()
-    ordered = sorted(
-        _all_tilings(problem, form, gpu), key=lambda each: estimate.estimated_us(each, problem, form, gpu)
-    )
-    for tiling in ordered:
-        tile = (tiling.m, tiling.n, tiling.split, tiling.loads)
-        if (
-            len(chosen) < _MOST_PROPOSALS
-            and (exhaustive or places[tile] < _MOST_OF_ONE_TILE)
-            and can_run(tiling)
-        ):
-            chosen[tiling] = None
-            places[tile] += 1
-    return list(chosen)
-
-
-def _has_a_chance(problem: Problem, form: Form) -> bool:
-    elements = problem.traffic_bytes / ITEM_BYTES[form.a]
-    is_compute_bound = problem.flops > max(_MOST_FLOPS, _MOST_FLOPS_PER_ELEMENT * elements)
-    return not (form.is_aligned and is_compute_bound)
-
-
-def _for_one_token(problem: Problem, form: Form) -> Iterator[Tiling]:
-    """Many small blocks, which keep every compute unit reading until the end."""
-    if problem.n == 1 and form.trans[0] == "T":
-        longest = max(32, 1 << (problem.k - 1).bit_length())
-        for (warps, elements), m in product(((4, 4096), (8, 8192), (4, 2048), (8, 4096)), (2, 1, 4)):
-            yield Tiling(m=m, n=1, k=min(elements // m, longest, 4096), stages=1, warps=warps)
-
-
-def _all_tilings(problem: Problem, form: Form, gpu: Gpu) -> Iterator[Tiling]:
-    for division in _divisions(problem, gpu):
-        for loads, row_bytes in _ways_to_load(form, gpu.architecture):
-            k = row_bytes // ITEM_BYTES[form.a]
-            # Fetching a tensor map takes a moment, in which the weight can be on its way.
-            prefetches = loads == "tma" and form.trans[0] == "T" and problem.n <= 2 * division["n"] <= 128
-            tiling = Tiling(**division, k=k, loads=loads, prefetches=prefetches, stages=1)
-            if estimate.unaligned_elements(tiling, form) <= _MOST_UNALIGNED_PER_WARP * tiling.warps:
-                for stages in _stage_counts(tiling, problem, form, gpu.architecture):
-                    yield tiling.model_copy(update={"stages": stages})
-
-
-def _divisions(problem: Problem, gpu: Gpu) -> Iterator[dict[str, Any]]:
-    """Tiles and splits. A side is never twice what it has to cover, unless it is the shortest."""
-    along_m, along_n = (
-        [side for side in _SIDES if side < 2 * size] or _SIDES[:1] for size in (problem.m, problem.n)
-    )
-    for m, n, split in product(along_m, along_n, _SPLITS):
-        blocks = math.ceil(problem.m / m) * math.ceil(problem.n / n) * split
-        is_worth_splitting = (
-            m * n <= _LARGEST_SPLIT_TILE and blocks <= _MOST_SPLIT_BLOCKS_PER_UNIT * gpu.compute_units
-        )
-        if m * n <= _LARGEST_TILE and (split == 1 or is_worth_splitting):
-            # Clusters add up faster. But where blocks must share compute units, large ones spread unevenly.
-            in_cluster = 1 < split <= gpu.architecture.largest_cluster and (
-                split == 2 or blocks <= gpu.compute_units
-            )
-            # The first operand wants 64 rows. If both have them, A sends sums faster, and B stores faster.
-            is_a_first = m >= n if min(m, n) < 64 else in_cluster
-            ways = {"join": "cluster" if in_cluster else "workspace", "first": "a" if is_a_first else "b"}
-            yield {"m": m, "n": n, "split": split, "warps": 8 if m * n >= _LARGEST_SPLIT_TILE else 4, **ways}
-
-
-def _ways_to_load(form: Form, architecture: Architecture) -> list[tuple[Any, int]]:
-    """Each with the bytes of a row that one step takes."""
-    if not form.inputs_are_aligned:
-        return [("plain", 64), ("plain", 128), ("plain", 256)]
-    through_maps = [("tma", 128), ("tma", 256), ("tma", 512)] if architecture.is_hopper_or_later else []
-    return [("plain", 128), ("plain", 256), *through_maps]
-
-
-def _stage_counts(tiling: Tiling, problem: Problem, form: Form, architecture: Architecture) -> set[int]:
-    """As many as fit a compute unit, and as fit half of one. More than the steps would delay the start."""
-    if architecture.platform == "hip" or (form.a_is_unaligned and form.b_is_unaligned):
-        return {2}  # those loads go through registers, which hold one step
-    steps = math.ceil(problem.k / (tiling.k * tiling.split))
-    useful = next((stages for stages in _STAGES if stages > steps), _STAGES[-1])
-    stage_bytes, counts = estimate.stage_bytes(tiling, form), set()
-    for blocks in (1, 2):
-        fitting = (architecture.shared_bytes // blocks - tiling.inbox_bytes) // stage_bytes
-        counts |= set([stages for stages in _STAGES if stages <= min(useful, fitting)][-1:])
-    return counts

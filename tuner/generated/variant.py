@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue, ScaleMode
-from gemmtune.tuner.generated.parameters import INBOX_BARRIER_BYTES, INBOX_PADDING
+from gemmtune.tuner.generated.parameters import FRAGMENT, INBOX_BARRIER_BYTES, INBOX_PADDING
 
 _MOST_PARTS = 32
 _LEAST_ASYNCHRONOUS_BYTES = 4
@@ -43,12 +43,26 @@ class Tiling(Value):
     stages: int = Field(ge=1, le=12)
     warps: PowerOfTwo = Field(default=4, ge=2, le=8)
     first: Literal["a", "b"] = "a"
-    loads: Literal["plain", "tma"] = "plain"
-    prefetches: bool = Field(default=False, description="The start of A, while the kernel before ends.")
+    loads: Literal["plain", "tma", "loaders"] = "plain"
+    streams: bool = Field(default=False, description="A is fetched early, and leaves the cache first.")
 
     @property
     def is_for_one_token(self) -> bool:
         return self.n == 1
+
+    @property
+    def has_loaders(self) -> bool:
+        """Whether it is of the Hopper template, in which some warps only load."""
+        return self.loads == "loaders"
+
+    @property
+    def uses_maps(self) -> bool:
+        return self.loads != "plain"
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The first operand's and the second's."""
+        return (self.m, self.n) if self.first == "a" else (self.n, self.m)
 
     @property
     def owners(self) -> int:
@@ -57,9 +71,14 @@ class Tiling(Value):
 
     @property
     def inbox_bytes(self) -> int:
-        """The shared memory in which a part of a cluster receives the sums of the columns that it owns."""
-        columns = self.split * self.n // self.owners if self.join == "cluster" else 0
-        return 4 * columns * (self.m + INBOX_PADDING) + INBOX_BARRIER_BYTES * bool(columns)
+        """The shared memory in which a part of a cluster receives the sums that it owns."""
+        if self.join != "cluster":
+            return 0
+        if self.has_loaders:
+            sums = self.sides[0] * max(FRAGMENT[1], self.sides[1] // self.owners)
+        else:
+            sums = (self.m + INBOX_PADDING) * self.n // self.owners
+        return INBOX_BARRIER_BYTES + 4 * self.split * sums
 
     def tiles(self, problem: Problem) -> int:
         return math.ceil(problem.m / self.m) * math.ceil(problem.n / self.n)

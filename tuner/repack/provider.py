@@ -9,7 +9,7 @@ from gemmtune.model import SMALL_WORKSPACE_BYTES, Problem, Solution
 from gemmtune.model.solution import REPACK
 from gemmtune.model.value import INT32_MAX
 from gemmtune.tuner.backends.protocols import Block, Kernel, Library, Plan, beside_captures
-from gemmtune.tuner.repack.pieces import MOST_PIECES, PieceSize, divide, granule, scratch_slots
+from gemmtune.tuner.repack.pieces import MOST_PIECES, PieceSize, can_divide_k, divide, granule, scratch_slots
 from gemmtune.tuner.repack.space import VERSION, RepackSpace, promising_sizes, unwrap, wrap
 from gemmtune.tuner.repack.steps import SCRATCH, Call, Copy, steps_of
 
@@ -64,6 +64,7 @@ class RepackPlan:
 
     def __init__(self, library: Library, problem: Problem) -> None:
         self._library, self._problem = library, problem
+        self._can_round = library.runtime.can_round
         self._plans: dict[Problem, Plan] = {}
         self._scalars = (problem.alpha, problem.beta)
         self._vectors: dict[str, int] = {}
@@ -71,8 +72,8 @@ class RepackPlan:
     def set_scalars(self, alpha: float, beta: float) -> None:
         if (alpha, beta) != self._scalars:
             self._scalars = (alpha, beta)
-            for plan in self._plans.values():
-                plan.set_scalars(alpha, beta)
+            for problem in self._plans:
+                self._pass_on_scalars(problem)
 
     def set_vectors(self, pointers: Mapping[str, int]) -> None:
         self._vectors.update(pointers)
@@ -83,7 +84,7 @@ class RepackPlan:
     def rebuild(self, solution: Solution, workspace_bytes: int) -> RepackKernel:
         size, inner = unwrap(solution)
         if not self._is_possible(size):
-            raise Unfit("unsupported", f"{self._problem} cannot be divided into pieces of {size.m}x{size.n}")
+            raise Unfit("unsupported", f"{self._problem} cannot be divided into pieces of {size}")
         pieces = divide(self._problem, size)
         slots, scratch_bytes = scratch_slots(pieces)
         if scratch_bytes > self._scratch_limit_bytes(workspace_bytes):
@@ -113,7 +114,8 @@ class RepackPlan:
             with suppress(Unfit):
                 inner_hints.append(unwrap(hint)[1])
         spaces = {}
-        for size in promising_sizes(self._problem, self._scratch_limit_bytes(workspace_bytes)):
+        limit_bytes = self._scratch_limit_bytes(workspace_bytes)
+        for size in promising_sizes(self._problem, limit_bytes, can_round=self._can_round):
             pieces = divide(self._problem, size)
             left_bytes = workspace_bytes - scratch_slots(pieces)[1]
             with suppress(Untunable):
@@ -128,9 +130,10 @@ class RepackPlan:
         problem, step = self._problem, granule(self._problem)
         start_aligned = all(
             each == whole or each % step == 0
-            for each, whole in zip(size, (problem.m, problem.n), strict=True)
+            for each, whole in zip(size, PieceSize.whole(problem), strict=True)
         )
-        return start_aligned and size.count(problem) <= MOST_PIECES
+        can_sum = size.k >= problem.k or can_divide_k(problem, can_round=self._can_round)
+        return start_aligned and can_sum and size.count(problem) <= MOST_PIECES
 
     def _scratch_limit_bytes(self, workspace_bytes: int) -> int:
         return min(workspace_bytes - SMALL_WORKSPACE_BYTES, _MOST_SCRATCH_BYTES)
@@ -156,8 +159,13 @@ class RepackPlan:
     def _plan(self, problem: Problem) -> Plan:
         if problem not in self._plans:
             self._plans[problem] = self._library.plan(problem)
-            self._plans[problem].set_scalars(*self._scalars)
+            self._pass_on_scalars(problem)
         return self._plans[problem]
+
+    def _pass_on_scalars(self, of_piece: Problem) -> None:
+        """With no C, a piece's own beta says whether it adds to the pieces before it along K."""
+        alpha, beta = self._scalars
+        self._plans[of_piece].set_scalars(alpha, beta if self._problem.beta else of_piece.beta)
 
     def _call(self, call: Call, kernel: Kernel, scratch_bytes: int, library_bytes: int) -> _Step:
         plan, places = self._plan(call.piece.problem), call.places

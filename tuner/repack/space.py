@@ -8,25 +8,36 @@ from functools import lru_cache
 from more_itertools import ilen
 
 from gemmtune.errors import Unfit
-from gemmtune.model import Problem, Solution
+from gemmtune.model import ITEM_BYTES, Problem, Solution
 from gemmtune.model.solution import LT, REPACK
-from gemmtune.tuner.repack.pieces import MOST_PIECES, PieceSize, divide, granule, scratch_slots
+from gemmtune.tuner.repack.pieces import (
+    MOST_PIECES,
+    PieceSize,
+    can_divide_k,
+    divide,
+    granule,
+    scratch_slots,
+    sum_type,
+)
 from gemmtune.tuner.repack.steps import Call, steps_of
+from gemmtune.tuner.rounding import round_up
 from gemmtune.tuner.space import Space
 
 # Raise it whenever the same name would make other calls.
-VERSION = "1"
+VERSION = "2"
 
-_NAME = re.compile(rf"pieces of ([1-9]\d{{0,9}})x([1-9]\d{{0,9}}) by repack {VERSION} around (.*)", re.DOTALL)
+_LENGTH = r"([1-9]\d{0,9})"
+_NAME = re.compile(rf"pieces of {_LENGTH}x{_LENGTH}x{_LENGTH} by repack {VERSION} around (.*)", re.DOTALL)
 _SIZES_TRIED = 3
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
+_SHARES_FOR_SUMS = (0.55, 0.27)  # of the scratch memory, where K is divided
 _TILE = 128  # most kernels' tiles divide this
 _BYTES_AS_SLOW_AS_A_LAUNCH = 6e6
 _HOST_US_PER_STEP = 6
 
 
 def wrap(size: PieceSize, inner: Solution) -> Solution:
-    name = f"pieces of {size.m}x{size.n} by repack {VERSION} around {inner.name}"
+    name = f"pieces of {size} by repack {VERSION} around {inner.name}"
     return inner.model_copy(update={"provider": REPACK, "name": name})
 
 
@@ -34,8 +45,8 @@ def unwrap(solution: Solution) -> tuple[PieceSize, Solution]:
     """Raises Unfit."""
     if not (match := _NAME.fullmatch(solution.name)):
         raise Unfit("renamed", f"{solution.name[:80]!r} is no solution of this release's repack")
-    inner = solution.model_copy(update={"provider": LT, "name": match[3]})
-    return PieceSize(int(match[1]), int(match[2])), inner
+    inner = solution.model_copy(update={"provider": LT, "name": match[4]})
+    return PieceSize(*map(int, match.group(1, 2, 3))), inner
 
 
 def host_us(problem: Problem, solution: Solution) -> float:
@@ -49,13 +60,18 @@ def _step_count(problem: Problem, size: PieceSize) -> int:
     return ilen(steps_of(pieces, scratch_slots(pieces)[0]))
 
 
-def promising_sizes(problem: Problem, scratch_limit_bytes: int) -> list[PieceSize]:
+def promising_sizes(problem: Problem, scratch_limit_bytes: int, *, can_round: bool) -> list[PieceSize]:
     """Those that move the least, among the ones whose copies fit."""
-    if not scratch_slots(divide(problem, PieceSize(problem.m, problem.n)))[1]:
+    whole = PieceSize.whole(problem)
+    if not (whole_bytes := scratch_slots(divide(problem, whole))[1]):
         return []  # it is aligned as it is
+    starts = [(whole, "m"), (whole, "n")]
+    if whole_bytes > scratch_limit_bytes and can_divide_k(problem, can_round=can_round):
+        outputs = (_output_within(problem, share * scratch_limit_bytes) for share in _SHARES_FOR_SUMS)
+        starts += [(each, "k") for each in dict.fromkeys(outputs)]
     moved_bytes: dict[PieceSize, float] = {}
-    for axis in ("m", "n"):
-        for sizes in _sizes_along(problem, axis):
+    for start, axis in starts:
+        for sizes in _sizes_along(problem, start, axis):
             fitting = {size: _moved_bytes(problem, size, scratch_limit_bytes) for size in sizes}
             moved_bytes |= {size: moved for size, moved in fitting.items() if moved}
             if all(fitting.values()):
@@ -63,9 +79,16 @@ def promising_sizes(problem: Problem, scratch_limit_bytes: int) -> list[PieceSiz
     return sorted(moved_bytes, key=moved_bytes.__getitem__)[:_SIZES_TRIED]
 
 
-def _sizes_along(problem: Problem, axis: str) -> Iterator[set[PieceSize]]:
+def _output_within(problem: Problem, limit_bytes: float) -> PieceSize:
+    """The longer side is halved until the sums fit. A square piece reads the least of A and B."""
+    m, n, k = PieceSize.whole(problem)
+    while m * n * ITEM_BYTES[sum_type(problem)] > limit_bytes and max(m, n) > _TILE:
+        m, n = (round_up(m // 2, _TILE), n) if m > n else (m, round_up(n // 2, _TILE))
+    return PieceSize(m, n, k)
+
+
+def _sizes_along(problem: Problem, whole: PieceSize, axis: str) -> Iterator[set[PieceSize]]:
     """Ever smaller ones. Rounding down leaves a small last piece, which may be all that needs a copy."""
-    whole = PieceSize(problem.m, problem.n)
     length = getattr(whole, axis)
     for count in _COUNTS:
         step = _TILE if count > 1 else granule(problem)

@@ -43,13 +43,13 @@ def steps_of(pieces: Sequence[Piece], slots: Mapping[str, int]) -> Iterator[Call
         is_separate = "c" in copies or len(leaving + arriving) > MOST_COPIER_BLOCKS
         yield from filter(None, (leaving, arriving) if is_separate else (leaving + arriving,))
         yield Call(piece, places)
-        leaving = [_reversed(output)] if output else []
+        leaving = [_reversed(output)] if output and piece.is_last_along_k else []
     if leaving:
         yield leaving
 
 
 def _reversed(copy: Copy) -> Copy:
     """Without the padding."""
-    line_bytes, lines, source_pitch_bytes, to_pitch_bytes, _, _ = copy.block
-    back = Block(line_bytes, lines, to_pitch_bytes, source_pitch_bytes, line_bytes, lines)
+    line_bytes, lines, source_pitch_bytes, to_pitch_bytes, _, _, rounds_to = copy.block
+    back = Block(line_bytes, lines, to_pitch_bytes, source_pitch_bytes, line_bytes, lines, rounds_to)
     return Copy(copy.source, copy.to, back)

@@ -13,6 +13,7 @@ from gemmtune.tuner.backends.protocols import Block, Copier
 
 class HostRuntime:
     cache_bytes = 8 << 20  # about one core's share; a server's whole cache would take too long to fill
+    cold_multiple, can_round = 1, False
 
     def __init__(self) -> None:
         self._ids = count(1)

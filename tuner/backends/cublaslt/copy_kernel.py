@@ -14,11 +14,13 @@ from gemmtune.tuner.backends.protocols import MOST_COPIER_BLOCKS, Block, GpuRunt
 
 ENTRY = "gemmtune_copy"
 # The destination, the source and their pitches. Then the bytes of a line and the lines, as read; the bytes
-# of a line as written; the threads for a line and in all; and the first and the end of its thread blocks.
-JOB = struct.Struct("<4Q7I4x")
+# of a line as written; the threads for a line and in all; the first and the end of its thread blocks; and
+# the place in _ROUNDINGS of the type that it rounds to.
+JOB = struct.Struct("<4Q8I")
+_ROUNDINGS = (None, "f16", "bf16")
 _ADDRESSES = struct.Struct("<2Q")
 _THREADS, _BYTES_PER_THREAD = 256, 16
-_FIRST_WITH_EARLY_STARTS = 90
+FIRST_TO_ROUND, _FIRST_WITH_EARLY_STARTS = 80, 90  # compute capabilities
 
 _SOURCE = """
 .version 7.8
@@ -27,7 +29,8 @@ _SOURCE = """
 
 .visible .entry {entry}(.param .align 8 .b8 jobs[{jobs_bytes}])
 {{
-    .reg .pred %p;
+    .reg .pred %p, %is_f16;
+    .reg .b16 %half;
     .reg .b32 %block, %first, %end, %thread, %threads, %across, %line, %lines, %at, %read, %written;
     .reg .b32 %t, %shift, %w<16>;
     .reg .b64 %job, %to, %from, %pitch, %wide;
@@ -75,6 +78,9 @@ FIND_JOB:
     {wait_for_the_kernel_before}
     setp.ge.u32 %p, %thread, %threads;
     @%p ret;
+    ld.param.u32 %t, [%job+60];
+    setp.ne.u32 %p, %t, 0;
+    @%p bra ROUNDING;
     add.s32 %t, %at, 16;
     setp.gt.s32 %p, %t, %read;
     setp.lt.or.s32 %p, %at, 0, %p;
@@ -102,6 +108,13 @@ BYTE_BY_BYTE:  // compared without sign, a place before the line is beyond it
     {read_bytes}
     {write_bytes}
     ret;
+
+ROUNDING:  // a source element is twice as wide, and so twice as far into its line
+    setp.eq.u32 %is_f16, %t, 1;
+    add.s64 %from, %from, %wide;
+    {read_floats}
+    {write_halves}
+    ret;
 }}
 """
 _READ_BYTE = """
@@ -113,20 +126,34 @@ _WRITE_BYTE = """
     add.s32 %t, %at, {0};
     setp.lt.u32 %p, %t, %written;
     @%p st.global.u8 [%to+{0}], %w{0};"""
+_READ_FLOAT = """
+    add.s32 %t, %at, {0};
+    setp.lt.u32 %p, %t, %read;
+    mov.b32 %w{0}, 0;
+    @%p ld.global.b32 %w{0}, [%from+2*{0}];"""
+_WRITE_HALF = """
+    @%is_f16 cvt.rn.f16.f32 %half, %w{0};
+    @!%is_f16 cvt.rn.bf16.f32 %half, %w{0};
+    add.s32 %t, %at, {0};
+    setp.lt.u32 %p, %t, %written;
+    @%p st.global.b16 [%to+{0}], %half;"""
 
 
 @cache
-def source(*, can_start_early: bool) -> bytes:
+def source(capability: int, *, starts_early: bool) -> bytes:
+    halves = range(0, _BYTES_PER_THREAD, 2) if capability >= FIRST_TO_ROUND else ()
     waiting = "griddepcontrol.wait;\n    griddepcontrol.launch_dependents;"
     return _SOURCE.format(
         entry=ENTRY,
-        capability=_FIRST_WITH_EARLY_STARTS if can_start_early else 60,
+        capability=min(capability, _FIRST_WITH_EARLY_STARTS),
         job_bytes=JOB.size,
         jobs_bytes=MOST_COPIER_BLOCKS * JOB.size,
         threads=_THREADS,
-        wait_for_the_kernel_before=waiting if can_start_early else "",
+        wait_for_the_kernel_before=waiting if starts_early else "",
         read_bytes="".join(map(_READ_BYTE.format, range(_BYTES_PER_THREAD))),
         write_bytes="".join(map(_WRITE_BYTE.format, range(_BYTES_PER_THREAD))),
+        read_floats="".join(map(_READ_FLOAT.format, halves)),
+        write_halves="".join(map(_WRITE_HALF.format, halves)),
     ).encode()
 
 
@@ -146,9 +173,10 @@ class BlockCopier:
             first, end = end, end + math.ceil(threads / _THREADS)
             pitches = (block.to_pitch_bytes, block.source_pitch_bytes)
             sizes = (block.line_bytes, block.lines, block.padded_line_bytes)
-            JOB.pack_into(self._jobs, place * JOB.size, 0, 0, *pitches, *sizes, across, threads, first, end)
+            rest = (across, threads, first, end, _ROUNDINGS.index(block.rounds_to))
+            JOB.pack_into(self._jobs, place * JOB.size, 0, 0, *pitches, *sizes, *rest)
         starts_early &= capability >= _FIRST_WITH_EARLY_STARTS
-        function = runtime.load_function(source(can_start_early=starts_early), ENTRY, 0)
+        function = runtime.load_function(source(capability, starts_early=starts_early), ENTRY, 0)
         shape = LaunchShape((end, 1, 1), _THREADS, starts_early=starts_early)
         self._launch = runtime.launcher(function, shape, ctypes.addressof(self._parameters))
 

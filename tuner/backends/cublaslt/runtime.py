@@ -57,11 +57,16 @@ def _launch_attributes(shape: LaunchShape) -> Iterator[Any]:
 
 
 class CudaRuntime:
+    # A kernel whose weight leaves the cache first displaces little else, so some megabytes of a rotation
+    # stay there. With one of 256 MiB, such a kernel seems up to 2.5% faster on an H100 than with a model's.
+    cold_multiple = 4
+
     def __init__(self, index: int) -> None:
         self.index, self._device = index, ok(driver.cuDeviceGet(index))
         self.name: str = ok(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode().strip()
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.arch, self._capability = f"sm_{major}{minor}", 10 * major + minor
+        self.can_round = self._capability >= copy_kernel.FIRST_TO_ROUND
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.cache_bytes = self._attribute("L2_CACHE_SIZE")
 

@@ -70,6 +70,8 @@ def _copy_block(block: Block, to: int, source: int, stream: int) -> None:
 
 
 class HipRuntime:
+    cold_multiple, can_round = 1, False
+
     def __init__(self, index: int) -> None:
         self.index = index
         properties = call(hip.hipGetDeviceProperties, index)
