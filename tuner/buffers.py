@@ -128,13 +128,12 @@ class Buffers:
         cold_bytes = max(2 * cache_bytes, min(5 * cache_bytes, 256 << 20))
         room_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
         a_bytes = self.operands["a"].layout.data_bytes
-        wanted = math.ceil(cold_bytes / a_bytes) + (a_bytes < cold_bytes)
         most = min(_MOST_COPIES, 1 + room_bytes // self._copy_bytes)
-        if wanted == 1 or wanted > most:
-            held = min(wanted, most)
-            return max(1, held - 1), held
-        cold = wanted - 1
-        return cold, 1 + cold * min(self._runtime.cold_multiple, (most - 1) // cold)
+        cold = max(1, min(math.ceil(cold_bytes / a_bytes), most - 1))
+        wanted_sets = math.ceil(self._runtime.cold_multiple * cold_bytes / (cold * a_bytes))
+        rotating = cold * max(1, min(wanted_sets, (most - 1) // cold))
+        has_spare = rotating > 1 or a_bytes < cold_bytes  # one copy that overflows the cache is never warm
+        return cold, min(most, rotating + has_spare)
 
     def _allocate(self, name: str, size_bytes: int) -> Region:
         held_bytes = self._rotation_bytes if name == "a" else size_bytes

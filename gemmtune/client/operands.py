@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from gemmtune.client import dlpack
@@ -105,10 +105,9 @@ def new_array(like: Any, shape: Sequence[int], dtype: DType) -> Any:
 
 def is_plain_torch(array: object) -> bool:
     """A tensor of no special subclass, from a PyTorch that has what `quick_allocator` needs."""
-    if not _is_torch(array):
-        return False
-    torch = sys.modules["torch"]
-    return type(array) in (torch.Tensor, torch.nn.Parameter) and torch.__version__ >= "2.6"
+    torch = sys.modules.get("torch")
+    is_plain = torch is not None and type(array) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and _has_quick_allocators()
 
 
 def quick_allocator(shape: Sequence[int], dtype: Any, *, on_gpu: bool) -> Callable[[], Any]:
@@ -125,6 +124,11 @@ def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
 def _array_package(kind: type) -> Any:
     package = sys.modules.get(kind.__module__.partition(".")[0])
     return package if hasattr(package, "empty") else None
+
+
+@cache
+def _has_quick_allocators() -> bool:
+    return bool(sys.modules["torch"].__version__ >= "2.6")  # it compares as a version, which is slow
 
 
 def _is_torch(array: object) -> bool:

@@ -58,9 +58,11 @@ class RepeatedCalls:
     ) -> None:
         """After a call has passed the checks and was launched."""
         problem, operands = gemm
+        # After a capture has taken the spare workspace, it takes a checked call to open another.
+        if problem.beta or problem.is_empty or not self._dispatcher.contexts.has_spare:
+            return
         are_on_device = all(each.on_host == (self._gpu is None) for each in operands.values())
-        are_plain = all(each is None or is_plain_torch(each) for each in arrays.values())
-        if problem.is_empty or problem.beta or not (are_on_device and are_plain):
+        if not (are_on_device and all(each is None or is_plain_torch(each) for each in arrays.values())):
             return
         key, _, queue = self._identify(arrays, options, stream)
         if queue is None:

@@ -117,3 +117,17 @@ def test_a_closed_client_refuses_a_repetition(client):
     client.close()
     with pytest.raises(GemmtuneError, match="closed"):
         client.linear(*layer())
+
+
+def test_a_call_opens_the_spare_workspace_that_a_capture_has_taken(client, monkeypatch):
+    contexts, capturing = (
+        client.dispatcher.contexts,
+        {7, 0},
+    )  # the null stream is captured with a blocking one
+    monkeypatch.setattr(contexts.runtime, "is_capturing", capturing.__contains__)
+    for stream in (7, 5):
+        client.linear(*layer(), stream=stream)
+    assert not contexts.has_spare
+    capturing.clear()
+    client.linear(*layer(), stream=5)
+    assert contexts.has_spare

@@ -105,9 +105,19 @@ def test_repacking_is_right(providers, tuner, problem):
     assert tuner.check(problem, first, WORKSPACE_BYTES) is None
 
 
-@pytest.mark.parametrize("kind", ["f16", "bf16", "bf16 NN", "bf16 to f32", "relu"])
-def test_repacking_along_k_is_right(providers, tuner, kind):
-    problem = Problem(**{"dtype": "bf16", "trans_a": "T"} | KINDS[kind] | {"m": 523, "n": 517, "k": 40_003})
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dtype": "f16"},
+        {"trans_a": "N"},
+        {"d_type": "f32"},
+        {"epilogue": "relu_bias", "bias_type": "f32"},
+        {"dtype": "f8e4m3"},
+    ],
+    ids=str,
+)
+def test_repacking_along_k_is_right(providers, tuner, fields):
+    problem = Problem(**{"dtype": "bf16", "trans_a": "T"} | fields | {"m": 523, "n": 517, "k": 70_003})
     if not can_divide_k(problem, can_round=providers.lt.runtime.can_round):
         pytest.skip("this GPU's copies do not round")
     divided = next(each for each in proposals(providers, "repack", problem) if unwrap(each)[0].k < problem.k)
@@ -185,6 +195,25 @@ def test_they_run_wherever_a_client_does(torch, gpu, snapshot, way, mode, monkey
         assert client.stats().fallbacks == {}
     assert "gemmtune_gemm" in names
     assert "gemmtune_copy" in names or gpu.kind == "hip"
+
+
+def test_where_bits_must_not_change_the_first_product_waits_for_its_kernel(
+    torch, snapshot, monkeypatch, tmp_path
+):
+    from gemmtune.integrations import torch as gt
+
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
+    shapes = ((24, 4096), (203, 4096), (203,))
+    x, weight, bias = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes)
+    try:
+        gt.install(snapshot, eager="always")
+        first, second = (torch.nn.functional.linear(x, weight, bias) for _ in range(2))
+        stats = gt.stats()
+    finally:
+        gt.uninstall()
+        gt.use()
+    assert torch.equal(first, second)
+    assert (stats.tuned, stats.fallbacks, len(list(tmp_path.glob("*.kernel")))) == (2, {}, 1)
 
 
 def _runner(torch, mode, step, x, outputs):

@@ -153,6 +153,13 @@ def test_only_hopper_is_offered_its_template(triton, arch):
     assert not any(each.has_loaders for each in proposed)
 
 
+def test_with_an_older_triton_not_even_a_hint_brings_the_hopper_template(monkeypatch):
+    monkeypatch.setattr(proposals, "can_compile_loaders", lambda: False)
+    hint = Tiling(m=64, n=16, k=64, stages=2, loads="loaders")
+    proposed = proposals.promising(ROUTER, VARIANT.form, Gpu(H100, 132), [hint], exhaustive=True)
+    assert {each.loads for each in proposed} == {"plain", "tma"}
+
+
 def test_on_an_mi300x_partial_sums_reach_all_dies_before_their_arrival_counts(compile_elsewhere):
     _, assembly = compile_elsewhere(VARIANT, MI300X)
     in_order = (

@@ -23,6 +23,7 @@ def current_build() -> str:
     return f"{version}-{file_digest(*(Path(__file__).with_name(f'{name}.py') for name in _SOURCES))[:8]}"
 
 
+@cache
 def can_compile_loaders() -> bool:
     return _triton_version()[1] >= _OLDEST_FOR_LOADERS
 

@@ -28,7 +28,7 @@ from gemmtune.tuner.generated.template_shared import (
     write,
 )
 
-_load_box = getattr(tma, "async_load", tma.async_copy_global_to_shared)  # later versions rename it
+_load_box = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared  # its name in Triton 3.6
 
 
 @gluon.jit

@@ -35,7 +35,10 @@ def promising(
 
     def can_run(tiling: Tiling) -> bool:
         is_wasteful = tiling.is_for_one_token and problem.n > 1  # it reads A again for each token
-        return not (is_wasteful or obstacle(tiling, form, gpu.architecture)) and suits(tiling, problem)
+        is_too_new = tiling.has_loaders and not can_compile_loaders()
+        return not (is_wasteful or is_too_new or obstacle(tiling, form, gpu.architecture)) and suits(
+            tiling, problem
+        )
 
     chosen = dict.fromkeys(list(filter(can_run, hints))[:_MOST_HINTS])
     chosen |= dict.fromkeys(filter(can_run, _for_one_token(problem, form)))
@@ -111,7 +114,7 @@ def _ways_to_load(form: Form, architecture: Architecture) -> list[tuple[Any, int
         return [("plain", 64), ("plain", 128), ("plain", 256)]
     is_offered = {
         "tma": architecture.is_hopper_or_later,
-        "loaders": architecture.has_loaders and can_compile_loaders(),
+        "loaders": architecture.has_loaders,
     }
     through_maps = [loads for loads in is_offered if is_offered[loads]]
     return [("plain", 128), ("plain", 256), *product(through_maps, (128, 256, 512))]

@@ -19,5 +19,5 @@ def evicting_a_first(ptx: str) -> str:
 
 
 def without_register_moves(ptx: str) -> str:
-    """Gluon moves the loaders' registers to the other warps. That takes 0.1 µs, and no tile here needs it."""
+    """Gluon moves the loaders' registers to the other warps. That takes 0.1 µs, and few tiles gain by it."""
     return re.sub(r"setmaxnreg\..*;|\.maxnreg \d+", "", ptx)
