@@ -1,8 +1,7 @@
-"""The process that compiles variants of the template. It needs neither a GPU nor PyTorch."""
+"""The process that compiles variants of the templates. It needs neither a GPU nor PyTorch."""
 
 import os
 import re
-from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -80,7 +79,7 @@ def compile_variant(variant: Variant, architecture: Architecture) -> Any:
     )
     target = GPUTarget(architecture.platform, arch, architecture.warp_threads)
     options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": True}
-    triton.knobs.runtime.add_stages_inspection_hook = partial(_edit_ptx, tiling) if tiling.uses_maps else None
+    triton.knobs.runtime.add_stages_inspection_hook = ptx_edits.hook_for(tiling)
     with TemporaryDirectory() as folder:  # our own cache keeps the binary, and no more is needed
         os.environ["TRITON_CACHE_DIR"] = folder
         return triton.compile(source, target=target, options=options)
@@ -114,21 +113,6 @@ def binary_of(compiled: Any, variant: Variant) -> Binary:
 
 def _template(tiling: Tiling) -> Any:
     return (hopper_template if tiling.has_loaders else template).gemmtune_gemm
-
-
-def _edit_ptx(
-    tiling: Tiling, _: object = None, stages: dict[str, Any] | None = None, *__: object
-) -> tuple[str, str]:
-    """Triton calls this with its stages. Later versions also call it without, to add to their cache's key."""
-    if stages is not None:
-        make_ptx = stages["ptx"]
-
-        def make_edited_ptx(*arguments: object) -> str:
-            ptx = ptx_edits.without_register_moves(make_ptx(*arguments))
-            return ptx_edits.evicting_a_first(ptx) if tiling.streams else ptx
-
-        stages["ptx"] = make_edited_ptx
-    return "", ""
 
 
 def _counts_bytes(tiling: Tiling) -> bool:

@@ -62,12 +62,12 @@ def gemmtune_gemm(
     full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     free = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
-        mbarrier.init(full.index(stage), count=2)
+        mbarrier.init(full.index(stage), count=2)  # A's loader and B's
         mbarrier.init(free.index(stage), count=1)
     if PARTS > 1:
         inbox = meet_cluster(inbox, PARTS * TILE_M * TILE_N // OWNERS, True)
 
-    # What this block writes.
+    # What this block writes: all of the tile, or in a cluster its share.
     FIRST: gl.constexpr = TILE_M if A_FIRST else TILE_N
     SECOND: gl.constexpr = TILE_N if A_FIRST else TILE_M
     OWNED: gl.constexpr = owned_length(SECOND, OWNERS)
@@ -79,6 +79,7 @@ def gemmtune_gemm(
         first_row, first_column, tile_rows, tile_columns = first_m + start, first_n, seconds, firsts
     rows, columns = first_row + tile_rows, first_column + tile_columns
 
+    # This function's own warps run the first entry and go on. Four more warps run the others.
     sums, vectors = gl.warp_specialize(
         [
             (_sum_tile, (
@@ -92,7 +93,7 @@ def gemmtune_gemm(
         worker_num_warps=[1, 1, 2],
         worker_num_regs=[24, 24, 24],
     )  # fmt: skip
-    run("griddepcontrol.launch_dependents; // $0", "=r", ())
+    run("griddepcontrol.launch_dependents; // $0", "=r", ())  # the next kernel may start
     inside = (columns >= own_n) & (columns < n) & (rows >= own_m) & (rows < multiple(m, D_WIDTH))
     if PARTS > 1:
         sums = sum_in_cluster(sums, inbox, part, PARTS, OWNERS, BOX_K)

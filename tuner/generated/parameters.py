@@ -1,4 +1,4 @@
-"""The template's run-time parameters, in its order. The compiler and the launcher both follow this list."""
+"""The templates' run-time parameters, in their order. The compiler and the launcher both follow this list."""
 
 # Set at each launch, by `set_vectors`, by `set_scalars`, once for a problem, and once for a kernel.
 PER_LAUNCH = ("a", "b", "c", "d", "partials", "counters", "ticket")
@@ -18,7 +18,7 @@ HIDDEN_POINTERS = 2
 
 # A cluster's inbox starts with a barrier. The floats after each column spread it over the memory's banks.
 INBOX_BARRIER_BYTES, INBOX_PADDING = 16, 4
-# The sides of what one of Hopper's warps holds of a tile at the least.
+# Hopper's tensor cores leave a tile's sums in fragments with these sides, each within one warp.
 FRAGMENT = (16, 8)
 # The Hopper template loads this much of K from each row at once.
 BOX_BYTES = 128

@@ -1,4 +1,4 @@
-"""The template's two ways to add up the parts of a split K. Both sum in f32, in the order of the parts.
+"""The general template's two ways to add up the parts of a split K. Both sum in f32, in the parts' order.
 
 On any GPU the parts meet in the workspace, where the last to arrive does the adding. Since Hopper they can
 instead run as a cluster and write into each other's shared memory, which is faster and leaves no state.

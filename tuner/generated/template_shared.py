@@ -33,9 +33,10 @@ def work_of_block(
 
 @triton.jit
 def moved_inside(first: tl.tensor, length: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Where a tile starts that is loaded through a tensor map, for which a row beyond the edge is slow.
+    """Where a tile starts if it is loaded through a tensor map.
 
-    So the last tile moves back over its neighbour. It must not write what belongs to that one.
+    Such loads are slow for rows beyond the matrix's edge, so the last tile moves back over its neighbour.
+    It must not write what belongs to that one.
     """
     return tl.minimum(first, tl.maximum(length - TILE, 0))
 
@@ -82,7 +83,7 @@ def write(
     sums: tl.tensor, vectors: tl.tuple, inside: tl.tensor, c_tile: tl.tensor, d_tile: tl.tensor,
     alpha: tl.tensor, beta: tl.tensor, HAS_C: tl.constexpr, HAS_BIAS: tl.constexpr, ACTIVATION: tl.constexpr,
 ) -> None:  # fmt: skip
-    """D = activation(alpha * scales * sums + beta * C + bias)."""
+    """D = activation(alpha * scales * sums + beta * C + bias), where `inside` holds."""
     row_scales, column_scales, biases = vectors
     values = sums * (alpha * column_scales) * row_scales
     if HAS_C:
