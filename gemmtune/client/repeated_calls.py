@@ -44,7 +44,7 @@ class RepeatedCalls:
             prepared, scalars, has_vectors, new_output, _, _ = checked = self._checked[key]
         except (KeyError, AttributeError, RuntimeError, TypeError):  # it is new, or not on plain tensors
             return None
-        if not prepared.is_current:
+        if not prepared.is_current or self._dispatcher.contexts.need_upkeep:
             return None
         if (out := arrays["out"]) is None:
             out = new_output()
@@ -58,8 +58,7 @@ class RepeatedCalls:
     ) -> None:
         """After a call has passed the checks and was launched."""
         problem, operands = gemm
-        # After a capture has taken the spare workspace, it takes a checked call to open another.
-        if problem.beta or problem.is_empty or not self._dispatcher.contexts.has_spare:
+        if problem.beta or problem.is_empty:
             return
         are_on_device = all(each.on_host == (self._gpu is None) for each in operands.values())
         if not (are_on_device and all(each is None or is_plain_torch(each) for each in arrays.values())):

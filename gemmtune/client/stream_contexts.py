@@ -116,6 +116,11 @@ class StreamContexts:
     def has_spare(self) -> bool:
         return bool(self._spares)
 
+    @property
+    def need_upkeep(self) -> bool:
+        """Whether the next binding has a spare to open, or finished threads' contexts to free."""
+        return not self._spares or len(self._unowned) > MAX_UNOWNED
+
     def ensure_spare(self) -> None:
         # The null stream counts as captured while any blocking stream is, even another thread's.
         if not self._spares and not self.runtime.is_capturing(0):

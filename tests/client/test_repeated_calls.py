@@ -2,12 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from threading import Barrier
 
 import pytest
 
 from gemmtune import GemmtuneError
 from gemmtune.client import BadOperand, arguments
 from gemmtune.client.snapshot_files import write_snapshot
+from gemmtune.client.stream_contexts import MAX_UNOWNED
 from gemmtune.model.snapshot import Snapshot
 from tests.client.cpu import tuned
 from tests.support import lacking
@@ -131,3 +133,13 @@ def test_a_call_opens_the_spare_workspace_that_a_capture_has_taken(client, monke
     capturing.clear()
     client.linear(*layer(), stream=5)
     assert contexts.has_spare
+
+
+def test_a_repetition_frees_what_finished_threads_have_left(client):
+    threads, contexts = MAX_UNOWNED + 2, client.dispatcher.contexts
+    together = Barrier(threads, timeout=20)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda _: (client.linear(*layer()), together.wait()), range(threads)))
+    assert contexts.need_upkeep
+    client.linear(*layer())
+    assert not contexts.need_upkeep
