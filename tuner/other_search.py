@@ -39,7 +39,8 @@ _CONFIRMING_ROUNDS = 11  # enough to win with one round lost
 # A candidate that screened slower than this times the Lt winner does not race.
 _ENTRY_MARGIN = 1.03
 # A smaller gain is not worth a compilation in every client, and may not hold after another kind of kernel.
-_LEAST_GAIN, _LEAST_GAIN_US = 1.01, 0.2
+# On an H100, gains have shrunk by up to 0.3 us when they were timed again in another process.
+_LEAST_GAIN, _LEAST_GAIN_US = 1.01, 0.3
 
 
 class OtherSearch:

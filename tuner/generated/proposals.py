@@ -23,7 +23,7 @@ _MOST_SPLIT_BLOCKS_PER_UNIT = 2.2
 _MOST_UNALIGNED_PER_WARP = 2560  # more would not fit the registers
 _MOST_HINTS, _MOST_OF_ONE_TILE, _MOST_PROPOSALS = 4, 3, 300
 # An aligned problem beyond both of these keeps the tensor cores busy, and there the libraries always win.
-_MOST_FLOPS_PER_ELEMENT, _MOST_FLOPS = 500, 2e9
+_MOST_FLOPS_PER_ELEMENT, _MOST_FLOPS = 300, 2e9
 
 
 def promising(
