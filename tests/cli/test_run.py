@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -58,7 +59,8 @@ signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 print("ready", flush=True)
 for _ in range(2):
     print(signal.Signals(signal.sigwait(awaited)).name, flush=True)"""
-    with started("run", *python(code), start_new_session=True) as process:
+    heeding = partial(signal.signal, number, signal.SIG_DFL)  # under nohup it would be ignored
+    with started("run", *python(code), start_new_session=True, preexec_fn=heeding) as process:
         assert process.stdout.readline() == "ready\n"
         process.suspend()
         os.killpg(process.pid, number)
