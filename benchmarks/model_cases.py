@@ -92,7 +92,9 @@ class _FullCache:
         shape = (config.num_hidden_layers, 2, batch, heads, CONTEXT_TOKENS, head_size)
         self._layers = torch.randn(shape, dtype=model.dtype, device=model.device)
 
-    def update(self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: Any) -> tuple[torch.Tensor, ...]:
+    def update(
+        self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, ...]:
         keys, values = self._layers[layer]
         keys[:, :, -1:], values[:, :, -1:] = key, value
         return keys, values
