@@ -25,6 +25,14 @@ def ratio(value: float) -> str:
     return f"{value:.2f}x"
 
 
+def share(part: int, whole: int) -> str:
+    """A percentage that reads 0% or 100% only if it is."""
+    if part in (0, whole):
+        return "100%" if part else "0%"
+    text = f"{part / whole:.1%}"
+    return {"0.0%": "under 0.1%", "100.0%": "over 99.9%"}.get(text, text)
+
+
 def counted(count: int, noun: str) -> str:
     """`1 problem`, `2,048 problems`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

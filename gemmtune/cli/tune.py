@@ -14,6 +14,7 @@ from gemmtune.cli.options.workload import WorkloadOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.run_display import run_with_progress
 from gemmtune.cli.tables import print_results
+from gemmtune.formats.readers import Workload
 from gemmtune.model.result import CUT_SHORT, NOISY_SPREAD
 from gemmtune.units import counted, ratio
 from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
@@ -55,18 +56,20 @@ def tune(
             run,
             as_json=as_json,
             print_line=lambda solved: print_json(solved.result),
-            print_summary=lambda: _print_summary(run.solved),
+            print_summary=lambda: _print_summary(run.solved, workload),
         )
 
 
-def _print_summary(solved: Sequence[Solved]) -> None:
+def _print_summary(solved: Sequence[Solved], workload: Workload) -> None:
     for number, (_, on_target) in enumerate(groupby(solved, key=lambda entry: entry.result.target)):
         entries = list(on_target)
         if number:
             say()
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])
         if len(entries) > 1:
-            say(f"Weighted by time, the workload's GEMMs run {ratio(gain(entries))} as fast.")
+            say(f"Weighted by time, these GEMMs run {ratio(gain(entries))} as fast.")
+        if len(workload.demands) > 1 or workload.untunable:
+            say(f"That covers {workload.coverage(entry.demand for entry in entries)}.")
         if over_pytorch := gain_over_pytorch(entries):
             raced = [entry.result.pytorch for entry in entries if entry.result.pytorch]
             say(

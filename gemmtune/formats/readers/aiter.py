@@ -1,14 +1,23 @@
 """The tables of AITER and of vLLM's gradlib: linear layers, with M and N the opposite way round."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Literal
 
 from gemmtune.formats.readers.cells import element_type, parse_bool, parse_int
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.fields import (
+    bare_name,
+    build_problem,
+    calls_in,
+    collect_fields,
+    counted_if_unsupported,
+    field_name,
+)
 from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
+from gemmtune.model.coverage import BLOCK_SCALES, QUANTISED_WEIGHTS
 from gemmtune.model.dtypes import is_fp8
 
 Tool = Literal["aiter", "gradlib"]
@@ -42,7 +51,9 @@ _AITER_OR_GRADLIB = {
 }
 _GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
 _KNOWN = {"b", *_ONLY_AITER, *_AITER_OR_GRADLIB, *_GRADLIB_FP8}
-_TYPES_IN_FILE_NAMES = {"a8w8_blockscale": "f8_r", "a8w8": "i8"}
+# Many tables show their kind only in the file's name, which has the bits of activations and weights.
+_BITS_IN_FILE_NAME = re.compile(r"(?<![a-z0-9])a(?:4|6|8|16)w(?:4|6|8)(?![0-9])")
+_BLOCK_SCALES_IN_FILE_NAME = re.compile("blockscale|mxscale|mxfp")
 
 
 def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
@@ -69,8 +80,10 @@ def parse_problem(row: Mapping[str, str]) -> Problem:
 
 def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
     cells = _by_bare_name(row)
-    problem = _problem(cells, tool, reading)
-    calls = calls_in(collect_fields(cells.items()))
+    listed = collect_fields(cells.items())
+    with counted_if_unsupported(listed | _sizes(cells, tool)):
+        problem = _problem(cells, tool, reading)
+    calls = calls_in(listed)
     label = "AITER table" if tool == "aiter" else "gradlib table"
     return ParsedGemm(label, problem, calls, winner=_winner(problem, cells))
 
@@ -79,12 +92,18 @@ def _by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
     return {bare_name(name): cell.strip() for name, cell in row.items() if cell.strip()}
 
 
+def _sizes(cells: Mapping[str, str], tool: Tool) -> dict[str, str]:
+    m, n, k = (str(parse_int(size.upper(), cells.get(size, ""))) for size in "mnk")
+    sizes = {"m": n, "n": m, "k": k} if tool == "aiter" else {"m": m, "n": n, "k": k}
+    return sizes if cells.get("b", "None") == "None" else sizes | {"batch": cells["b"]}
+
+
 def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
     if parse_bool("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
-    m, n, k = (str(parse_int(size.upper(), cells.get(size, ""))) for size in "mnk")
-    fields = {"m": n, "n": m, "k": k} if tool == "aiter" else {"m": m, "n": n, "k": k}
-    columns = {"batch": "b", "bias": "bias", "d_type": "outdtype"}
+    _refuse_untunable_kinds(cells, reading)
+    fields = _sizes(cells, tool)
+    columns = {"bias": "bias", "d_type": "outdtype"}
     fields |= {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
     fields |= {"trans": "TN", "arch": cells.get("gfx", ""), "dtype": _input_type(cells, tool, reading)}
     if "scaleab" in cells:
@@ -100,18 +119,28 @@ def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:
     if tool == "gradlib" and "solidx" in cells:
         reading.note("these are the columns of gradlib's fp8 tuner, so f8e4m3fnuz is assumed; see --dtype")
         return "f8e4m3fnuz"
-    file_name = reading.name.rpartition("/")[2]
-    if "a4w4" in file_name:
-        raise Unsupported(
-            "4-bit inputs, to judge by the file's name; --dtype reads the sizes in another type"
-        )
-    for word, dtype in _TYPES_IN_FILE_NAMES.items():
-        if word in file_name:
-            reading.note(
-                f"the type is taken from `{word}` in the file's name, without its scales; see --dtype"
-            )
-            return dtype
+    if "a8w8" in _file_name(reading):
+        reading.note("the type is taken from `a8w8` in the file's name, without its scales; see --dtype")
+        return "i8"
     return reading.default_dtype()
+
+
+def _file_name(reading: Reading) -> str:
+    return reading.name.rpartition("/")[2].lower()
+
+
+def _refuse_untunable_kinds(cells: Mapping[str, str], reading: Reading) -> None:
+    file_name = "" if "scaleab" in cells else _file_name(reading)  # those columns say all there is
+    if (bits := _BITS_IN_FILE_NAME.search(file_name)) and bits[0] != "a8w8":
+        kind = f"{QUANTISED_WEIGHTS} ({bits[0]} in the file's name)"
+    elif _BLOCK_SCALES_IN_FILE_NAME.search(file_name) or "wscaleblock" in cells:
+        kind = BLOCK_SCALES
+    else:
+        return
+    if not reading.options.dtype:
+        reading.note("--dtype reads its sizes as plain products of another type")
+        raise Unsupported(kind)
+    reading.note(f"it lists {kind}, so a gain with --dtype is not one for the program that wrote it")
 
 
 def _winner(problem: Problem, cells: Mapping[str, str]) -> Winner | None:

@@ -7,8 +7,15 @@ from functools import partial
 from typing import Literal
 
 from gemmtune.formats.readers.cells import parse_float, parse_int
-from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.fields import Fields, build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.errors import NotAGemm
+from gemmtune.formats.readers.fields import (
+    Fields,
+    build_problem,
+    calls_in,
+    collect_fields,
+    counted_if_unsupported,
+    field_name,
+)
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, parse_or_skip
 from gemmtune.model import Matrix, Problem
 
@@ -42,7 +49,8 @@ def read_profile(line: str, arch: str | None, reading: Reading) -> ParsedGemm:
     if kernel := _KERNEL_ARCH.search(line):
         arch = f"gfx{kernel[1]}"
     library = library_of(fields)
-    problem = bench_problem({"arch": arch or "", **fields}, library, reading)
+    with counted_if_unsupported(fields, "profile"):
+        problem = bench_problem({"arch": arch or "", **fields}, library, reading)
     return ParsedGemm(f"{library} profile", problem, calls_in(fields), "profile")
 
 
@@ -66,7 +74,7 @@ def bench_problem(fields: Fields, library: Library, reading: Reading) -> Problem
     if library == "rocBLAS":
         fields |= _implied_by_function(function, fields)
     elif not function.endswith("matmul"):
-        raise Unsupported(f"{reprlib.repr(function)} is not a GEMM")
+        raise NotAGemm(f"{reprlib.repr(function)} is not a GEMM")
     precision = fields.pop("dtype", _DEFAULT_TYPES[library])
     defaults = {f"{operand}_type": precision for operand in "abcd"} | {"scale_a": "none", "scale_b": "none"}
     return build_problem(defaults | _without_unset_strides(fields, library), reading)
@@ -85,9 +93,9 @@ def _read_command(program: str, arguments: str, arch: str | None, reading: Readi
     if _is_cut_short(flags[0][0], fields):
         raise ValueError("a logged command that is cut short before its types")
     library: Library = "hipBLASLt" if program == "hipblaslt" else "rocBLAS"
-    return [
-        ParsedGemm(f"{library} bench lines", bench_problem({"arch": arch or "", **fields}, library, reading))
-    ]
+    with counted_if_unsupported(fields):
+        problem = bench_problem({"arch": arch or "", **fields}, library, reading)
+    return [ParsedGemm(f"{library} bench lines", problem)]
 
 
 def _is_cut_short(first_flag: str, fields: Fields) -> bool:
@@ -99,7 +107,7 @@ def _is_cut_short(first_flag: str, fields: Fields) -> bool:
 def _implied_by_function(function: str, fields: Fields) -> Fields:
     match = _ROCBLAS_GEMM.fullmatch(function)
     if not match:
-        raise Unsupported(f"{reprlib.repr(function)} is not a plain GEMM")
+        raise NotAGemm(f"{reprlib.repr(function)} is not a plain GEMM")
     letter, strided, batched, extended = match.groups()
     implied = {"dtype": letter} if letter else {}
     if not batched:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gemmtune.formats.readers.errors import TooLarge
-from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, View, skip_for
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, UntunableGemm, View, skip_for
+from gemmtune.formats.readers.untunable import UntunableCounter
 from gemmtune.formats.readers.workload import Skipped, Winner, Workload
 from gemmtune.model import Problem
+from gemmtune.model.coverage import UntunableCalls, merge_untunable
 from gemmtune.model.workload import DemandCounter
 
 EXAMPLES_PER_REASON = 3
@@ -32,6 +34,7 @@ class WorkloadCounter:
         self.formats: dict[str, None] = {}
         self.winners: dict[Winner, None] = {}
         self.notes: dict[str, None] = {}
+        self.untunable: list[UntunableCalls] = []
 
     def check_limit(self, problems: int) -> None:
         if problems > self._max_problems:
@@ -56,7 +59,14 @@ class WorkloadCounter:
     def workload(self) -> Workload:
         demands = tuple(self._demands.by_key().values())
         skipped = tuple(example for examples in self._skipped.values() for example in examples)
-        return Workload(demands, tuple(self.formats), skipped, tuple(self.notes), tuple(self.winners))
+        return Workload(
+            demands,
+            tuple(self.formats),
+            skipped,
+            tuple(self.notes),
+            tuple(self.winners),
+            merge_untunable(self.untunable),
+        )
 
 
 class FileCounter:
@@ -67,12 +77,17 @@ class FileCounter:
         self._total = total
         self._name = _printable(reading.name, _MAX_MESSAGE_CHARS)
         self._calls: dict[str, _ProblemCalls] = {}
+        self._untunable = UntunableCounter(reading.options.tokens)
 
     def add(self, items: Iterable[Parsed], place: int | str, text: str, times: int = 1) -> None:
         for parsed in items:
             if isinstance(parsed, ParsedGemm):
                 self._count(parsed, times)
+            elif isinstance(parsed, UntunableGemm):
+                self._untunable.add(parsed, times)
             else:
+                if parsed.gemm:
+                    self._untunable.add(parsed.gemm, times)
                 where = f"{self._name}:{place}" if isinstance(place, int) else f"{self._name}, {place}"
                 self._total.skip(parsed, where, text, times)
 
@@ -86,6 +101,8 @@ class FileCounter:
             count = max(min(n, 1) if view == "timings" else n for view, n in calls.by_view.items())
             for problem in self._at_each_token_count(calls):
                 self._total.add(problem, count)
+        for each in self._untunable.totals():
+            self._total.untunable.append(replace(each, kind=_printable(each.kind, QUOTED_CHARS)))
         for note in self.reading.notes:
             self._total.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
 
@@ -103,7 +120,11 @@ class FileCounter:
         others = (calls.problem for key, calls in self._calls.items() if key not in traced_only)
         logged = set(map(_coarse_key, others)) if traced_only else set()
         for key, calls in self._calls.items():
-            repeated = key in traced_only and bool(logged) and _coarse_key(calls.problem) in logged
+            # hipBLASLt's trace leaves out scales, so it shows some untunable calls as plain ones.
+            repeated = key in traced_only and (
+                (bool(logged) and _coarse_key(calls.problem) in logged)
+                or self._untunable.was_logged(calls.problem)
+            )
             if repeated or len(calls.by_view.keys() - {"timings"}) > 1:
                 self.reading.note("calls that it shows in several forms are counted once")
             if not repeated:

@@ -16,3 +16,7 @@ class Unsupported(ValueError):
 
     A line that was not understood raises a plain ValueError.
     """
+
+
+class NotAGemm(Unsupported):
+    """Another routine, which is no part of the workload."""

@@ -2,15 +2,17 @@
 
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 from gemmtune.formats.readers.cells import cell_text, element_type, is_set, parse_bool, parse_float, parse_int
-from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.parsed import Reading
+from gemmtune.formats.readers.errors import NotAGemm, Unsupported
+from gemmtune.formats.readers.parsed import Reading, Sizes, UnsupportedGemm, UntunableGemm, View
 from gemmtune.model import DType, Problem, parse_dtype
 from gemmtune.model.dtypes import is_generic_fp8
+from gemmtune.model.value import INT32_MAX
 
 Fields = dict[str, str]
 
@@ -98,6 +100,27 @@ def calls_in(fields: Fields) -> int:
     if calls < 0:
         raise ValueError("calls: must not be negative")
     return calls
+
+
+@contextmanager
+def counted_if_unsupported(fields: Fields, view: View = "calls") -> Iterator[None]:
+    """Around the reading of a GEMM. If that is refused, the refusal says how much work it stands for."""
+    try:
+        yield
+    except NotAGemm:
+        raise
+    except Unsupported as error:
+        raise UnsupportedGemm(UntunableGemm(str(error), calls_in(fields), view, _sizes(fields))) from None
+
+
+def _sizes(fields: Fields) -> Sizes | None:
+    if is_set("grouped_gemm", fields.get("grouped_gemm", "no")):  # the fields hold one group's sizes
+        return None
+    try:
+        sizes = Sizes(*(parse_int(name, ({"batch": "1"} | fields).get(name, "")) for name in Sizes._fields))
+    except ValueError:
+        return None
+    return sizes if all(0 <= size <= INT32_MAX for size in sizes) else None
 
 
 def build_problem(fields: Fields, reading: Reading) -> Problem:

@@ -26,6 +26,11 @@ class Layer:
     count: int
     bias: bool = False
 
+    @property
+    def is_routed(self) -> bool:
+        """Whether it stands for all of a block's experts, among which the tokens are divided."""
+        return self.name.startswith("mlp.experts")
+
 
 class Transformer:
     def __init__(self, config: ModelConfig, *, tp: int, fused: bool) -> None:

@@ -143,7 +143,10 @@ def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[
 
 
 def _times(parsed: Parsed, count: int) -> Parsed:
-    return replace(parsed, calls=parsed.calls * count) if isinstance(parsed, ParsedGemm) else parsed
+    if not isinstance(parsed, Skip):
+        return replace(parsed, calls=parsed.calls * count)
+    gemm = parsed.gemm
+    return replace(parsed, gemm=replace(gemm, calls=gemm.calls * count)) if gemm else parsed
 
 
 def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
@@ -160,6 +163,8 @@ def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[P
         return [replace(gemm, view="timings")], replace(
             context, expects_winner=False, winner_problem=gemm.problem
         )
+    if context.expects_winner and isinstance(skip := parsed[0], Skip):  # it repeats a row above
+        return [replace(skip, gemm=None)], replace(context, expects_winner=False)
     return parsed, context
 
 

@@ -8,10 +8,25 @@ from functools import partial
 from typing import Any
 
 from gemmtune.formats.readers.bench import bench_problem, library_of
-from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.cells import cell_text, parse_int
+from gemmtune.formats.readers.fields import (
+    build_problem,
+    calls_in,
+    collect_fields,
+    counted_if_unsupported,
+    field_name,
+)
 from gemmtune.formats.readers.options import ReadOptions
-from gemmtune.formats.readers.parsed import Located, Parsed, ParsedGemm, Reading, Skip, parse_or_skip
+from gemmtune.formats.readers.parsed import (
+    Located,
+    Parsed,
+    ParsedGemm,
+    Reading,
+    Skip,
+    UnsupportedGemm,
+    UntunableGemm,
+    parse_or_skip,
+)
 from gemmtune.model import Problem
 
 UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
@@ -19,7 +34,7 @@ UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
 _SHAPE = re.compile(r"(-?\d+) ?[xX\u00d7*] ?(-?\d+) ?[xX\u00d7*] ?(-?\d+)")
 _TUPLE = re.compile(r"make_tuple\( *(\d+), *(\d+), *(\d+), *(true|false), *(true|false) *\)")
 _NUMBERS = re.compile(r"\d+[,;\t] *\d+[,;\t] *\d+")
-_MEMBER_M = re.compile(r'"(?:size_?)?m" *:', re.IGNORECASE)
+_MEMBER_M = re.compile(r'"(?:(?:size_?)?m|untunable)" *:', re.IGNORECASE)
 _SIZES = ("m", "n", "k")
 _MAX_NESTING = 4
 
@@ -52,7 +67,7 @@ def read_listed(line: str, reading: Reading) -> Parsed:
 
 
 def is_json_line(line: str) -> bool:
-    """Whether this is a JSON object with an `m`. Other objects are taken for a program's own log."""
+    """Whether this is a JSON object that describes a GEMM. Others are taken for a program's own log."""
     return line.startswith(('{"', '{ "')) and _MEMBER_M.search(line) is not None
 
 
@@ -72,7 +87,7 @@ def read_json(value: object, reading: Reading) -> Iterator[Located]:
     """A problem, a list of them, or an object that holds such lists, as the service's pages of results do."""
     for number, item in enumerate(_items(value, _MAX_NESTING), start=1):
         for parsed in parse_or_skip(partial(_read_item, item, reading)):
-            yield f"item {number}", "" if isinstance(parsed, ParsedGemm) else reprlib.repr(item), parsed
+            yield f"item {number}", reprlib.repr(item) if isinstance(parsed, Skip) else "", parsed
 
 
 def _items(value: object, depth: int) -> Iterator[object]:
@@ -95,22 +110,35 @@ def _are_sizes(value: list[Any]) -> bool:
     return bool(value) and isinstance(value[0], int | float)
 
 
-def _read_item(item: object, reading: Reading) -> list[ParsedGemm]:
+def _read_item(item: object, reading: Reading) -> list[Parsed]:
     if isinstance(item, str):
         return [ParsedGemm("JSON", parse_shape(item, reading.options))]
     if isinstance(item, list) and len(item) == len(_SIZES):
         item = dict(zip(_SIZES, item, strict=True))
     if not isinstance(item, dict):
         raise ValueError('not an object with m, n and k, a list [m, n, k], or "MxNxK"')
+    if "untunable" in item and "m" not in item:
+        return [_read_untunable(item)]
     if isinstance(problem := item.get("problem"), dict):  # a Demand, a Result or a line of a backup
         if "solution" in item and (unknown := [name for name in problem if not field_name(name)]):
-            raise Unsupported(f"a problem with {reprlib.repr(unknown[0])}, which needs a newer gemmtune")
+            why = f"a problem with {reprlib.repr(unknown[0])}, which needs a newer gemmtune"
+            raise UnsupportedGemm(UntunableGemm(why))
         item = {"calls": item.get("calls"), **problem}
     fields = collect_fields(item.items())
-    if "function" in fields and "m" in fields:
-        return [ParsedGemm("JSON", bench_problem(fields, library_of(fields), reading), calls_in(fields))]
-    gemm = ParsedGemm("JSON", build_problem(fields, reading), calls_in(fields))
+    with counted_if_unsupported(fields):
+        if "function" in fields and "m" in fields:
+            return [ParsedGemm("JSON", bench_problem(fields, library_of(fields), reading), calls_in(fields))]
+        gemm = ParsedGemm("JSON", build_problem(fields, reading), calls_in(fields))
     for name in item:
         if not field_name(name):
             reading.note(f"the member {reprlib.repr(name)} is not used")
     return [gemm]
+
+
+def _read_untunable(item: dict[str, Any]) -> UntunableGemm:
+    """As `gemmtune run --record` writes it."""
+    flops = None if item.get("flops") is None else parse_int("flops", item["flops"])
+    if flops is not None and flops < 0:
+        raise ValueError("flops: must not be negative")
+    calls = calls_in(collect_fields(item.items()))
+    return UntunableGemm(cell_text("untunable", item["untunable"]), calls, flops=flops)

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel, Field, TypeAdapter
 
 from gemmtune.formats.readers.cells import element_type
-from gemmtune.formats.readers.errors import Unsupported
+from gemmtune.formats.readers.errors import NotAGemm, Unsupported
+from gemmtune.formats.readers.fields import counted_if_unsupported
 from gemmtune.formats.readers.parsed import Located, ParsedGemm, parse_or_skip
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
@@ -65,7 +66,7 @@ def parse_key(key: dict[str, Any]) -> Problem:
     """The problem that MIGraphX gives the library for a `hipblaslt` or `rocblas` key."""
     name = str(key.get("name"))
     if name not in _SHAPES_WITHOUT_C:
-        raise Unsupported(f"an entry for {name[:40]}, not for a BLAS library")
+        raise NotAGemm(f"an entry for {name[:40]}, not for a BLAS library")
     shapes = _SHAPES.validate_python(key.get("problem"))
     has_c = len(shapes) - _SHAPES_WITHOUT_C[name]
     if has_c not in (0, 1):
@@ -105,7 +106,8 @@ def _is_pair(item: object) -> bool:
 
 
 def _read_pair(device: dict[str, Any] | None, key: dict[str, Any], solution: object) -> list[ParsedGemm]:
-    problem = parse_key(key)
+    with counted_if_unsupported({}):
+        problem = parse_key(key)
     winner = None
     if chosen := parse_solution(key, solution):
         gpu = _Device.model_validate(device or {})

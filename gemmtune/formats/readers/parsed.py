@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.options import ReadOptions
@@ -29,21 +29,47 @@ class ParsedGemm:
     winner: Winner | None = None
 
 
+class Sizes(NamedTuple):
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class UntunableGemm:
+    """One that no Problem describes. Its source gives its sizes, or only one call's FLOPs, or neither."""
+
+    kind: str
+    calls: int = 1
+    view: View = "calls"
+    sizes: Sizes | None = None
+    flops: int | None = None
+
+
+class UnsupportedGemm(Unsupported):
+    def __init__(self, gemm: UntunableGemm) -> None:
+        super().__init__(gemm.kind)
+        self.gemm = gemm
+
+
 @dataclass(frozen=True, slots=True)
 class Skip:
-    """Why a line or item gave no GEMM."""
+    """Why a line or item gave no problem. Skips for one reason are equal, whatever their `gemm`."""
 
     kind: SkipKind
     why: str
+    gemm: UntunableGemm | None = field(default=None, compare=False)
 
 
-Parsed = ParsedGemm | Skip
+Parsed = ParsedGemm | UntunableGemm | Skip
 # The place in the file (a line number, or words such as "entry 3"), the text there, and what it holds.
 Located = tuple[int | str, str, Parsed]
 
 
 def skip_for(error: ValueError) -> Skip:
-    return Skip("not supported" if isinstance(error, Unsupported) else "not understood", explain(error))
+    gemm = error.gemm if isinstance(error, UnsupportedGemm) else None
+    return Skip("not supported" if isinstance(error, Unsupported) else "not understood", explain(error), gemm)
 
 
 def parse_or_skip(parse: Callable[[], Iterable[Parsed]]) -> list[Parsed]:

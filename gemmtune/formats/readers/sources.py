@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -82,8 +83,10 @@ def _name(source: Source) -> str:
 
 
 def _why_empty(workload: Workload) -> str:
-    reasons = [line.strip() for line in workload.report(examples=2)]
-    if not workload.skipped_lines("not supported"):
+    # Where lines are quoted, the shares would only say the same again.
+    shown = replace(workload, untunable=()) if workload.skipped_lines("not supported") else workload
+    reasons = [line.strip() for line in shown.report(examples=2)]
+    if not (workload.skipped_lines("not supported") or workload.untunable):
         reasons.append("gemmtune reads GEMM logs, tuning tables, model configs, and lists headed m,n,k")
     return " ".join(line if line.endswith((":", ".")) else f"{line}." for line in reasons)
 

@@ -8,7 +8,13 @@ import yaml
 
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
-from gemmtune.formats.readers.fields import build_problem, calls_in, collect_fields, field_name
+from gemmtune.formats.readers.fields import (
+    build_problem,
+    calls_in,
+    collect_fields,
+    counted_if_unsupported,
+    field_name,
+)
 from gemmtune.formats.readers.parsed import Located, Parsed, ParsedGemm, Reading, skip_for
 
 _MAX_STEPS = 100_000
@@ -151,7 +157,8 @@ def _read_case(case: Test, reading: Reading) -> ParsedGemm:
     fields = collect_fields(case.items())
     if isinstance(pattern := case.get("gpu_arch"), str) and _ONLY_GFX94X.fullmatch(pattern):
         fields["arch"] = "gfx942"
-    if "function" not in fields:
-        return ParsedGemm("YAML list", build_problem(fields, reading), calls_in(fields))
-    library = library_of(fields)
-    return ParsedGemm(f"{library} suite", bench_problem(fields, library, reading), calls_in(fields))
+    with counted_if_unsupported(fields):
+        if "function" not in fields:
+            return ParsedGemm("YAML list", build_problem(fields, reading), calls_in(fields))
+        library = library_of(fields)
+        return ParsedGemm(f"{library} suite", bench_problem(fields, library, reading), calls_in(fields))

@@ -9,8 +9,15 @@ from gemmtune.formats.readers import aiter
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.cells import parse_int
 from gemmtune.formats.readers.errors import Unreadable
-from gemmtune.formats.readers.fields import bare_name, build_problem, calls_in, collect_fields, field_name
-from gemmtune.formats.readers.parsed import ParsedGemm, Reading
+from gemmtune.formats.readers.fields import (
+    bare_name,
+    build_problem,
+    calls_in,
+    collect_fields,
+    counted_if_unsupported,
+    field_name,
+)
+from gemmtune.formats.readers.parsed import ParsedGemm, Reading, View
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Solution
 
@@ -79,21 +86,22 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
     if header.kind == "blas":
         if batch := row.get("B") or row.get("b"):
             fields.setdefault("batch", batch)
-        return ParsedGemm("table in BLAS terms", build_problem(fields, reading), calls_in(fields))
-    if "function" in fields:
-        problem = bench_problem(fields, library_of(fields), reading)
-    else:
-        problem = build_problem(fields, reading)
+        with counted_if_unsupported(fields):
+            return ParsedGemm("table in BLAS terms", build_problem(fields, reading), calls_in(fields))
+    view: View = "timings" if header.kind == "hipblaslt" and header.is_later_kernel else "table"
+    with counted_if_unsupported(fields, view):
+        if "function" in fields:
+            problem = bench_problem(fields, library_of(fields), reading)
+        else:
+            problem = build_problem(fields, reading)
     if header.kind == "rocblas":
-        return ParsedGemm("rocBLAS results", problem, view="table")
+        return ParsedGemm("rocBLAS results", problem, view=view)
     winner = None
     if (index := parse_int("solution_index", fields.get("solution_index", -1))) != -1:
         if "compute_units" in fields:
             origin = replace(origin, compute_units=parse_int("CUs", fields["compute_units"]))
         winner = Winner(problem, Solution(index=index), replace(origin, arch=fields["arch"] or None))
-    return ParsedGemm(
-        "hipBLASLt results", problem, view="timings" if header.is_later_kernel else "table", winner=winner
-    )
+    return ParsedGemm("hipBLASLt results", problem, view=view, winner=winner)
 
 
 def _ends_inside_quotes(line: str, delimiter: str) -> bool:

@@ -7,7 +7,7 @@ import struct
 from gemmtune.formats.readers.bench import bench_problem
 from gemmtune.formats.readers.cells import parse_float, parse_int
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.fields import Fields, build_problem
+from gemmtune.formats.readers.fields import Fields, build_problem, counted_if_unsupported
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip
 
 OTHER_CALL = Skip("passed over", "comments and library calls that are not GEMMs")
@@ -35,28 +35,34 @@ def is_matmul(line: str) -> bool:
 
 
 def read_matmul(line: str, reading: Reading) -> ParsedGemm:
+    fields: Fields = {}
+    with counted_if_unsupported(fields, "trace"):
+        _fill_fields(fields, line, reading)
+        problem = build_problem(fields, reading)
+    return ParsedGemm("cuBLASLt log" if "[cublasLt]" in line else "hipBLASLt trace", problem, view="trace")
+
+
+def _fill_fields(fields: Fields, line: str, reading: Reading) -> None:
+    """In place, so that a refusal on the way still finds the sizes."""
     groups = {name: _values(body) for name, body in _GROUP.findall(line)}
     call = _values(_GROUP.sub("", line))
     try:
         a, b, c, d, compute = (groups[name] for name in ("Adesc", "Bdesc", "Cdesc", "Ddesc", "computeDesc"))
-        fields = _layout(a, b, c, d, compute) | _scalars(call, compute, reading)
+        fields |= _layout(a, b, c, d, compute)
+        fields |= _scalars(call, compute, reading)
         fields |= {"compute_type": compute["computetype"], "epilogue": compute.get("epilogue", "none")}
     except KeyError as missing:
         raise ValueError(f"a trace line with no {missing.args[0]}; is it cut short or wrapped?") from None
     if line.count("Adesc=") > 1:
         raise ValueError("two trace lines that run together")
-    cublas = "[cublasLt]" in line
-    if cublas:  # hipBLASLt's trace says nothing of scales
+    if "[cublasLt]" in line:  # hipBLASLt's trace says nothing of scales
         fields |= _scales(compute, fields["d_type"])
     fields["bias_type"] = compute.get("biastype") or compute.get("biasdatatype", "default")
     fields["in_place"] = str(call.get("outofplace") == "0" and c == d and float(fields["beta"]) != 0)
     if _is_row_major(d):
-        fields = _transposed(fields)
+        fields |= _transposed(fields)
     if float(fields["beta"]) and _is_row_major(c) != _is_row_major(d):
         raise Unsupported("C and D in different orders")
-    return ParsedGemm(
-        "cuBLASLt log" if cublas else "hipBLASLt trace", build_problem(fields, reading), view="trace"
-    )
 
 
 def read_rocblas_trace(line: str, arch: str | None, reading: Reading) -> Parsed:
@@ -84,7 +90,8 @@ def read_rocblas_trace(line: str, arch: str | None, reading: Reading) -> Parsed:
     if len(values) < len(names):
         raise ValueError("a rocBLAS trace line that is cut short")
     fields = {"function": function, "arch": arch or "", **dict(zip(names, values, strict=False))}
-    return ParsedGemm("rocBLAS trace", bench_problem(fields, "rocBLAS", reading), view="trace")
+    with counted_if_unsupported(fields, "trace"):
+        return ParsedGemm("rocBLAS trace", bench_problem(fields, "rocBLAS", reading), view="trace")
 
 
 def _values(text: str) -> Fields:

@@ -9,7 +9,7 @@ from typing import Any
 from gemmtune.formats.readers.bench import profile_fields
 from gemmtune.formats.readers.cells import element_type
 from gemmtune.formats.readers.errors import Unsupported
-from gemmtune.formats.readers.fields import build_problem
+from gemmtune.formats.readers.fields import build_problem, counted_if_unsupported
 from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Config, DType, Problem, Solution
@@ -143,10 +143,12 @@ def with_validator(origin: Origin, key: str, value: str) -> Origin:
 
 def read_row(line: str, origin: Origin, reading: Reading) -> ParsedGemm:
     row = parse_row(line)
-    problem = parse_problem(row.op, row.params)
-    if logged := line.partition("BLAS_PARAMS")[2].partition("{")[2]:
-        problem = _with_blas_params(problem, "{" + logged, reading)
-    elif problem.batch > 1:
+    sized = _PARAMS.fullmatch(row.params)
+    with counted_if_unsupported(sized.groupdict("1") if sized else {}):
+        problem = parse_problem(row.op, row.params)
+        if logged := line.partition("BLAS_PARAMS")[2].partition("{")[2]:
+            problem = _with_blas_params(problem, "{" + logged, reading)
+    if problem.batch > 1 and not logged:
         reading.note("TunableOp records no batch strides; they are inferred from the leading dimensions")
     winner = None
     if solution := parse_solution(row.solution or ""):

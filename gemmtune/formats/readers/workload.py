@@ -1,10 +1,12 @@
 """The outcome of reading: the problems, other tools' winners, the assumptions made and the lines skipped."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from gemmtune.model import Backend, Demand, Guess, Problem, Solution
-from gemmtune.units import counted
+from gemmtune.model.coverage import UntunableCalls, flops_of
+from gemmtune.units import counted, share
 
 SkipKind = Literal["not understood", "not supported", "passed over"]
 
@@ -54,6 +56,18 @@ class Workload:
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     winners: tuple[Winner, ...] = ()
+    untunable: tuple[UntunableCalls, ...] = ()
+
+    @property
+    def flops(self) -> int:
+        """Of all calls whose sizes are known, whether they can be tuned or not."""
+        return flops_of(self.demands) + sum(each.flops or 0 for each in self.untunable)
+
+    def coverage(self, demands: Iterable[Demand]) -> str:
+        """How much of the workload some of its demands are, to stand beside their gain."""
+        words = f"{share(flops_of(demands), self.flops)} of the FLOPs that were read"
+        unknown = sum(each.calls for each in self.untunable if each.flops is None)
+        return f"{words}, not counting {counted(unknown, 'call')} of unknown size" if unknown else words
 
     @property
     def guesses(self) -> list[Guess]:
@@ -82,4 +96,17 @@ class Workload:
                 lines += [f"  {skipped}" for skipped in skips[:examples]]
             if rest := sum(skipped.count for skipped in skips[examples:]):
                 lines.append(f"  and {rest:,} more")
-        return lines
+        return [*lines, *self._untunable_lines(examples)]
+
+    def _untunable_lines(self, examples: int) -> Iterator[str]:
+        if not self.untunable:
+            return
+        yield "left out, as no problem describes them:"
+        whole_flops = self.flops
+        for each in self.untunable[:examples]:
+            size = (
+                "of unknown size" if each.flops is None else f"{share(each.flops, whole_flops)} of the FLOPs"
+            )
+            yield f"  {each.kind}: {counted(each.calls, 'call')}, {size}"
+        if rest := self.untunable[examples:]:
+            yield f"  and {counted(len(rest), 'more kind')}"
