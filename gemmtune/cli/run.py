@@ -51,7 +51,7 @@ def run(
         require_runnable(command)
         # A file that cannot be written is found now, and not after hours of work.
         if summary and not (summary.is_fifo() or summary.is_char_device()):
-            require_own_file(summary, b'{"hits":', "a summary")
+            require_own_file(summary, (b'{"hits":',), "a summary")
             write_atomically(summary, [])
         recording = SharedRecording(record) if record else None
         try:

@@ -13,6 +13,7 @@ import pytest
 from gemmtune import Problem
 from gemmtune.cache.database import Database
 from gemmtune.client.api import Api
+from gemmtune.formats.readers import read_workload
 from tests.client.cpu import DEFAULT, LAYER, tuned
 from tests.factories import make_best
 from tests.support import lacking
@@ -183,3 +184,41 @@ with torch.no_grad():
     script.write_text(f"from gemmtune.integrations import torch as gt\n{script.read_text()}")
     done = run_gemmtune("run", "--db", db, "--", python, script)
     assert "1 matrix product:\n  1 ran a tuned kernel" in done.stderr
+
+
+def test_a_recording_holds_the_work_that_cannot_be_tuned(program, tmp_path):
+    command = program("""
+for _ in range(3):
+    torch._weight_int8pack_mm(torch.ones(5, 16), torch.ones(32, 16, dtype=torch.int8), torch.ones(32))
+torch.ones(7, 12) @ torch.ones(12)
+torch.ones(2, 3, dtype=torch.int64) @ torch.ones(3, 4, dtype=torch.int64)
+torch.nn.functional.scaled_dot_product_attention(*torch.ones(3, 1, 1, 4, 8))
+multiply(5)""")
+    for _ in range(2):  # the second run takes the file for a recording
+        done = run_gemmtune("run", "--record", tmp_path / "w.jsonl", "--", *command)
+        assert "Recorded 1 problem." in done.stderr
+    assert {
+        each.kind: (each.calls, each.flops) for each in read_workload(tmp_path / "w.jsonl").untunable
+    } == {
+        "products with quantized weights": (3, 3 * 2 * 5 * 16 * 32),
+        "matrix-vector products": (1, 2 * 7 * 12),
+        "mm of int64 and int64": (1, 2 * 2 * 3 * 4),
+        "fused attention": (1, None),
+    }
+
+
+def test_a_grouped_product_that_pytorch_runs_as_plain_ones_is_recorded_once(program, tmp_path):
+    command = program("""
+offsets = torch.tensor([8, 24], dtype=torch.int32)
+torch._grouped_mm(torch.ones(24, 16), torch.ones(2, 16, 32), offsets)""")
+    run_gemmtune("run", "--record", tmp_path / "w.jsonl", "--", *command)
+    workload = read_workload(tmp_path / "w.jsonl")
+    assert (workload.flops, workload.untunable) == (2 * 24 * 16 * 32, ())
+
+
+def test_a_recording_that_was_never_merged_may_begin_with_an_untunable_call(program, tmp_path):
+    command = program("torch.ones(7, 12) @ torch.ones(12)\nmultiply(5)")
+    variables = {**os.environ, "GEMMTUNE_RUN": "1", "GEMMTUNE_RECORD": str(tmp_path / "w.jsonl")}
+    for _ in range(2):
+        subprocess.run(command, env=variables, check=True)
+    assert read_workload(tmp_path / "w.jsonl").flops == 2 * 2 * 7 * 12 * (1 + 5)

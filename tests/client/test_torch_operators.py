@@ -543,3 +543,16 @@ def test_a_step_is_compared_with_and_without_tuning(client_with, launched, monke
     assert (result.difference, result.untuned_difference) == (pytest.approx(0.5), 0)
     assert str(result).startswith("Slower with tuning: 0.500x")
     assert not gates.is_installed
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "products"),
+    [((6, 16), (4, 16, 8), 1), ((4, 6, 16), (16, 8), 1), ((6, 16), (16, 8), 1), ((4, 6, 16), (4, 16, 8), 4)],
+)
+def test_the_groups_of_a_grouped_product_divide_its_work_unless_both_factors_have_them(a, b, products):
+    from gemmtune.integrations.torch.products import NoProblem
+    from gemmtune.integrations.torch.signatures import READERS
+
+    with pytest.raises(NoProblem, match="grouped") as refused:
+        READERS["_grouped_mm"](torch.empty(a), torch.empty(b), None)
+    assert refused.value.flops == products * 2 * 6 * 16 * 8

@@ -10,6 +10,7 @@ from gemmtune.client.operands import packed_strides
 from gemmtune.client.shapes import Shape
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES
 from gemmtune.model import Problem, explain
+from gemmtune.model.coverage import BLOCK_SCALES
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -19,6 +20,10 @@ _MISFIT = "operands that do not fit together"
 
 class NoProblem(ValueError):
     """A product that PyTorch must handle, as it must all that it would refuse. The message names its kind."""
+
+    def __init__(self, kind: str, flops: int | None = None) -> None:
+        super().__init__(kind)
+        self.flops = flops
 
 
 class Layout(NamedTuple):
@@ -78,6 +83,15 @@ class Product(NamedTuple):
     scalars: tuple[float, float] | None  # alpha and beta, unless they are 1 and 0
     spans_bytes: tuple[int, ...]  # with an `out`: of a, b, an addend that is not `out`, and `out`
     fast_accum: bool
+
+
+def flops_of_factors(a: Tensor, b: Tensor) -> int | None:
+    """Of `a @ b`, also as a grouped product: the groups of one factor divide an axis of the other."""
+    if not {a.dim(), b.dim()} <= {2, 3}:
+        return None
+    terms_per_element = 2 if "_x2" in str(a.dtype) else 1  # fp4 comes in pairs
+    batch = a.shape[0] if a.dim() == b.dim() == 3 else 1
+    return 2 * batch * a.shape[-2] * a.shape[-1] * terms_per_element * b.shape[-1]
 
 
 def describe(
@@ -200,7 +214,7 @@ def _scale_mode(arithmetic: Arithmetic, a: Layout, b: Layout, scale_a: Layout, s
             if (rows > 1 and scale_a.strides[0] != 1) or not scale_b.is_vector:
                 raise NoProblem("fp8 with row scales that are not contiguous")
             return "row"
-    raise NoProblem("fp8 with block scales")
+    raise NoProblem(BLOCK_SCALES)
 
 
 def _check_rules_of_gpu_operators(

@@ -1,5 +1,6 @@
 """Deciding between a tuned kernel and PyTorch. All that can be is worked out once, and kept in a Route."""
 
+import math
 import threading
 from collections.abc import Callable
 from threading import get_ident
@@ -15,10 +16,20 @@ from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, TUNED, UNTUNABLE
 from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.torch import clients
 from gemmtune.integrations.torch.captures import may_open_handles
-from gemmtune.integrations.torch.products import ADDEND, A, B, Call, Layout, NoProblem, Product
+from gemmtune.integrations.torch.products import (
+    ADDEND,
+    A,
+    B,
+    Call,
+    Layout,
+    NoProblem,
+    Product,
+    flops_of_factors,
+)
 from gemmtune.integrations.torch.same_bits import same_bits
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES, refusal
 from gemmtune.model import Result
+from gemmtune.model.coverage import UntunableCalls
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 
 MAX_ROUTES = 1 << 15
@@ -39,22 +50,25 @@ class Caller(NamedTuple):
 class Route:
     """For one thread's calls with the same arguments on one stream."""
 
-    def __init__(self, product: Product | str, device: torch.device, stream: int, capturing: bool) -> None:
-        """A text in place of the product names a kind that cannot be tuned."""
+    def __init__(
+        self, product: Product | UntunableCalls, device: torch.device, stream: int, capturing: bool
+    ) -> None:
         self.device, self.on_gpu, self.capturing = device, device.type == "cuda", capturing
         threading.current_thread()  # has Python list a thread that PyTorch started
         self.caller = Caller(get_ident(), in_backward=_C._current_graph_task_id() >= 0)
-        self.product = None if isinstance(product, str) else product
+        self.product = product if isinstance(product, Product) else None
+        self.untunable = None if isinstance(product, Product) else product
         self.prepared: PreparedGemm | None = None
         self.client: Client | None = None  # kept open by this reference
         self.gain_us = 0.0  # of one launch, over PyTorch's
         self.time_us = 0.0  # of one launch, if it is known
         self.fallback = ""  # as in PreparedGemm
+        self.began_s = math.inf  # of its last call, if PyTorch may build that from other products
         self._stream = stream
         self._torch_stream: torch.cuda.Stream | None = None
         self._result: Result | None = None
         self._may_bind = self.product is not None
-        self._outcome = f"{UNTUNABLE}{product}" if isinstance(product, str) else ""
+        self._outcome = f"{UNTUNABLE}{self.untunable.kind}" if self.untunable else ""
         if self.product:
             self.new_output: Callable[[], Tensor] = quick_allocator(
                 self.product.shape, self.product.dtype, on_gpu=self.on_gpu
@@ -150,19 +164,21 @@ def route_of(call: Call, gpu: int, describe: Callable[..., Product]) -> tuple[Ro
             key += (x.shape, x.stride(), x.dtype, address % KERNEL_ALIGNMENT_BYTES, x.device)
     if (route := _routes.get(key)) is None:
         try:
-            product: Product | str = describe(call[0], *map(Layout.of, call[A:]))
+            product: Product | UntunableCalls = describe(call[0], *map(Layout.of, call[A:]))
         except NoProblem as error:
-            product = str(error)
+            product = UntunableCalls(str(error), 1, flops_of_factors(a, b))
         route = _keep(key, Route(product, a.device, stream, capturing))
     return route, addresses
 
 
-def untunable_route(kind: str, device: torch.device, gpu: int) -> Route:
+def untunable_route(error: NoProblem, device: torch.device, gpu: int) -> Route:
     stream, capturing = (0, False)
     if gpu >= 0:
         stream, capturing = _C._cuda_getCurrentRawStream(gpu), _C._cuda_isCurrentStreamCapturing()
-    key = (get_ident(), device, stream, capturing, kind)
-    return _routes.get(key) or _keep(key, Route(kind, device, stream, capturing))
+    key = (get_ident(), device, stream, capturing, str(error), error.flops)
+    return _routes.get(key) or _keep(
+        key, Route(UntunableCalls(str(error), 1, error.flops), device, stream, capturing)
+    )
 
 
 def forget_routes() -> None:

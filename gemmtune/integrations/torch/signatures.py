@@ -7,7 +7,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gemmtune.integrations.torch.products import Arithmetic, Call, NoProblem
+from gemmtune.integrations.torch.products import Arithmetic, Call, NoProblem, flops_of_factors
+from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS
 
 _RECIPES = {(0,): "scalar", (1,): "row"}  # torch.nn.functional.ScalingType
 
@@ -43,7 +44,7 @@ def _adding(
     out: Tensor | None = None,
 ) -> Call:
     if out_dtype is not None:
-        raise NoProblem("addmm and baddbmm with `out_dtype`")
+        raise NoProblem("addmm and baddbmm with `out_dtype`", flops_of_factors(a, b))
     return _arithmetic(operator, alpha, beta, activation, None, out is addend), a, b, addend, out
 
 
@@ -69,7 +70,7 @@ def _scaled(
     scales: str | None = None,
 ) -> Call:
     if scale_result is not None:
-        raise NoProblem("fp8 with a scale for the output")
+        raise NoProblem("fp8 with a scale for the output", flops_of_factors(a, b))
     dtype = out.dtype if out is not None and out_dtype is None else out_dtype
     arithmetic = _arithmetic("scaled_mm", out_dtype=dtype, scales=scales, fast_accum=use_fast_accum)
     return arithmetic, a, b, bias, out, scale_a, scale_b
@@ -98,7 +99,7 @@ def _scaled_by_recipe(
         or any((*swizzle_a, *swizzle_b))
         or not len(scale_a) == len(scale_b) == 1
     ):
-        raise NoProblem("fp8 with block scales")
+        raise NoProblem(BLOCK_SCALES, flops_of_factors(a, b))
     if contraction_dim and list(contraction_dim) != [1, 0]:
         raise NoProblem("scaled_mm with `contraction_dim`")
     return _scaled(
@@ -108,6 +109,18 @@ def _scaled_by_recipe(
 
 def _untunable(kind: str, /, *args: Any, **kwargs: Any) -> Call:
     raise NoProblem(kind)
+
+
+def _grouped(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> Call:
+    raise NoProblem(GROUPED, flops_of_factors(a, b))
+
+
+def _matrix_by_vector(addend: Tensor, matrix: Tensor, *args: Any, **kwargs: Any) -> Call:
+    raise NoProblem("matrix-vector products", 2 * matrix.numel())
+
+
+def _quantized(outputs_of: Callable[..., int], x: Tensor, *args: Any, **kwargs: Any) -> Call:
+    raise NoProblem(QUANTISED_WEIGHTS, 2 * x.numel() * outputs_of(*args))
 
 
 TUNABLE: dict[str, Reader] = {
@@ -123,10 +136,17 @@ TUNABLE: dict[str, Reader] = {
     "_scaled_mm_v2": _scaled_by_recipe,
 }
 # Products with kernels of their own, which are only counted. Of attention and convolutions, the forward pass.
-_UNTUNABLE = {
-    "grouped products, as of MoE experts": "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2",
-    "matrix-vector products": "addmv addmv_",
-    "products with quantized weights": "_weight_int4pack_mm _weight_int8pack_mm _mixed_dtypes_linear",
+_OF_KNOWN_SIZE: dict[str, Reader] = {
+    **dict.fromkeys(("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"), _grouped),
+    **dict.fromkeys(("addmv", "addmv_"), _matrix_by_vector),
+    # A packed weight's shape depends on the device. Its scales show how many outputs there are.
+    "_weight_int4pack_mm": partial(_quantized, lambda weight, group_size, scales: scales.shape[1]),
+    **dict.fromkeys(
+        ("_weight_int8pack_mm", "_mixed_dtypes_linear"),
+        partial(_quantized, lambda weight, scales: scales.numel()),
+    ),
+}
+_OF_UNKNOWN_SIZE = {
     "2:4 sparse products": "_cslt_sparse_mm _sparse_semi_structured_mm _sparse_semi_structured_addmm",
     "products of two sparse tensors": "_sparse_sparse_matmul",
     "fused attention": "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
@@ -134,9 +154,11 @@ _UNTUNABLE = {
     "convolutions": "convolution",
     "fused recurrent layers": "_cudnn_rnn miopen_rnn mkldnn_rnn_layer",
 }
-READERS: dict[str, Reader] = TUNABLE | {
-    name: partial(_untunable, kind) for kind, names in _UNTUNABLE.items() for name in names.split()
-}
+READERS: dict[str, Reader] = (
+    TUNABLE
+    | _OF_KNOWN_SIZE
+    | {name: partial(_untunable, kind) for kind, names in _OF_UNKNOWN_SIZE.items() for name in names.split()}
+)
 
 
 def overloads_of(name: str) -> Iterator[Any]:

@@ -58,7 +58,8 @@ def try_tuned(
         call = read(*args, **kwargs)
         route, addresses = route_of(call, gpu, _describe)
     except NoProblem as error:
-        route = untunable_route(str(error), args[0].device, gpu)
+        route = untunable_route(error, args[0].device, gpu)
+        route.began_s = began_s
     if not route.capturing and CompileContext.try_get() is not None:
         return _UNCOUNTED  # the compiler is timing its own choices
     outcome = route.decide()
