@@ -8,8 +8,9 @@ from more_itertools import map_reduce
 from gemmtune.model.workload import Demand, weight
 
 # Kinds that several inputs name, and that add up over them.
-BLOCK_SCALES = "products with block scales"
+BLOCK_SCALES = "block scales"
 GROUPED = "grouped products, as of MoE experts"
+SPARSE = "2:4 sparse products"
 QUANTISED_WEIGHTS = "products with quantized weights"
 
 

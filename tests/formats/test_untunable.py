@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gemmtune.formats.readers import ReadOptions, Unreadable, read_workload
-from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS
+from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
 from gemmtune.units import share
 from tests.formats.samples import LAYER, LOGGED, PROFILED, TUNED, counts, read, traced
 from tests.formats.test_model_configs import DENSE, MOE, model
@@ -59,9 +59,12 @@ QUARK_MXFP4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32}
         (compressed((INT4, floats(8, "token"))), QUANTISED_WEIGHTS),
         (quark([QUARK_FP8, {"dtype": "int4"}], QUARK_FP8), QUANTISED_WEIGHTS),
         (
-            compressed((floats(8, "channel"), floats(8, "token")), (INT4, None)),
-            f"{QUANTISED_WEIGHTS} (several schemes)",
+            {"quant_method": "compressed-tensors", "config_groups": {"W4A16": ["Linear"]}},
+            f"{QUANTISED_WEIGHTS} (w4a16)",
         ),
+        ({"quant_method": "compressed-tensors", "config_groups": {"group_0": 4}}, QUANTISED_WEIGHTS),
+        ({"quant_method": "compressed-tensors", "sparsity_config": {"sparsity_structure": "2:4"}}, SPARSE),
+        ({"quantization": {"quant_algo": "NVFP4"}}, "NVFP4 products"),
         ({"quant_method": "awq", "bits": 4}, f"{QUANTISED_WEIGHTS} (awq)"),
         ({"quant_method": "w4afp8"}, f"{QUANTISED_WEIGHTS} (w4afp8)"),
         ({"load_in_4bit": True}, f"{QUANTISED_WEIGHTS} (bitsandbytes)"),
@@ -95,6 +98,48 @@ def test_quantising_only_the_cache_changes_no_layer():
     assert quantised({**compressed(), "kv_cache_scheme": floats(8, "tensor")}) == model(DENSE)
 
 
+def test_modelopt_can_quantise_only_the_cache():
+    assert quantised({"quant_method": "modelopt", "quant_algo": None, "kv_cache_quant_algo": "FP8"}) == model(
+        DENSE
+    )
+
+
+@pytest.mark.parametrize("key", ["compression_config", "quantization"])
+def test_other_tools_keys_are_read(key):
+    assert counts(model({**DENSE, key: {"bits": 4}})) == HEAD
+
+
+def test_each_group_holds_for_its_own_layers():
+    settings = compressed((floats(8, "tensor"), floats(8, "tensor")), (INT4, None))
+    settings["config_groups"]["group_0"]["targets"] = [r"re:.*self_attn\.(q|k|v)_proj$"]
+    settings["config_groups"]["group_1"]["targets"] = ["re:.*mlp.*"]
+    workload = quantised(settings)
+    assert counts(workload) == {"f8e4m3,f8e4m3,f16,f16 TN 384x1x256": 4, "f16 TN 256x1x256": 4, **HEAD}
+    assert left_out(workload) == {QUANTISED_WEIGHTS: (8, MLP_FLOPS)}
+
+
+def test_quarks_layers_overrule_its_global_scheme():
+    layers = {"*mlp*": {"weight": QUARK_MXFP4, "input_tensors": QUARK_MXFP4}}
+    workload = quantised({**quark(QUARK_FP8, QUARK_FP8), "layer_quant_config": layers})
+    assert left_out(workload) == {"MXFP4 products": (8, MLP_FLOPS)}
+    assert workload.demands[0].problem.a_type == "f8e4m3"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "blocks"),
+    [
+        ("model.layers.4*", 0),
+        (r"re:model\.layers\.(0|1)\.mlp.*", 2),
+        (r"re:model\.layers\.[1-5]\.mlp.*", 3),
+        (r"re:.*mlp\.(gate|up|gate_up|down)_proj.*", 4),
+        ("(a|b)" * 40, 0),
+    ],
+)
+def test_an_exception_holds_for_the_blocks_that_it_names(pattern, blocks):
+    workload = quantised({"quant_method": "nvfp4", "ignore": [pattern]})
+    assert counts(workload).get("f16 TN 256x1x704", 0) == blocks
+
+
 def test_a_checkpoints_exceptions_are_tuned():
     workload = quantised({"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]})
     assert counts(workload) == {"f16 TN 384x1x256": 4, "f16 TN 256x1x256": 4, **HEAD}
@@ -104,7 +149,7 @@ def test_a_checkpoints_exceptions_are_tuned():
 def test_a_type_that_is_asked_for_replaces_the_quantisation_with_a_warning():
     workload = quantised({"quant_method": "awq"}, dtype="f16")
     assert (workload.demands, workload.untunable) == (model(DENSE).demands, ())
-    assert "only if it runs in that type" in workload.notes[0]
+    assert "only if it runs in f16" in workload.notes[0]
 
 
 def test_routed_experts_count_every_token_once_for_each_of_its_experts():
@@ -124,6 +169,8 @@ def test_a_model_with_nothing_to_tune_says_why():
         ([BLOCK_LOGGED] * 3, 3),
         ([f"     40 {BLOCK_LOGGED}"], 40),
         ([BLOCK_PROFILED], 5),
+        ([traced(compute="transa=OP_T epilogue=EPILOGUE_GELU_AUX"), f"{LOGGED} --use_e"], 1),
+        (["rocblas-bench -f gemm_ex3 -m 96 -n 8 -k 64"], 1),
         ([BLOCK_PROFILED, *[BLOCK_LOGGED] * 5], 5),
         ([traced(compute="transa=OP_T aScalePointer=0x7f00 aScaleMode=VEC128_32F")] * 2, 2),
         ([traced(compute="transa=OP_T pointerMode=ALPHA_DEVICE_VECTOR_BETA_HOST")], 1),
@@ -140,7 +187,7 @@ def test_a_refused_line_counts_with_its_calls_and_sizes(lines, calls):
 
 def test_a_trace_that_hides_the_scales_of_a_logged_call_is_not_tuned_in_its_place():
     assert list(counts(read("1x1x1", traced(), BLOCK_LOGGED))) == ["bf16 NN 1x1x1"]
-    assert counts(read(traced(), BLOCK_LOGGED, LOGGED)) == {LAYER: 1}
+    assert counts(read(*[traced(), BLOCK_LOGGED] * 9, traced(), LOGGED)) == {LAYER: 1}
 
 
 def test_other_routines_are_no_part_of_the_workload():
@@ -153,7 +200,7 @@ def test_calls_of_unknown_size_are_named_beside_the_share():
         "25.0% of the FLOPs that were read, not counting 2 calls of unknown size"
     )
     assert workload.report()[-2:] == [
-        "  block scales (scale mode '3'): 3 calls, 75.0% of the FLOPs",
+        "  block scales: 3 calls, 75.0% of the FLOPs",
         "  a grouped GEMM: 2 calls, of unknown size",
     ]
 
@@ -184,8 +231,9 @@ def test_a_damaged_line_of_a_recording_is_reported(fields):
         ("a8w8_blockscale_tuned_gemm.csv", "cu_num,M,N,K\n80,8,96,64", BLOCK_SCALES),
         ("A8W8_MXFP8.csv", "M,N,K,q_dtype_w\n8,96,64,torch.float8_e4m3fn", BLOCK_SCALES),
         ("renamed.csv", "cu_num,M,N,K,w_scale_block\n80,8,96,64,1x32", BLOCK_SCALES),
-        ("a4w4_blockscale.csv", "cu_num,M,N,K\n80,8,96,64", "a4w4 in the file's name"),
-        ("model_a16w8_gemm.csv", "cu_num,M,N,K\n80,8,96,64", "a16w8 in the file's name"),
+        ("a4w4_blockscale.csv", "cu_num,M,N,K\n80,8,96,64", QUANTISED_WEIGHTS),
+        ("model_a16w8_gemm.csv", "cu_num,M,N,K\n80,8,96,64", QUANTISED_WEIGHTS),
+        ("renamed.csv", "M,N,K,kernelName\n8,96,64,a8w8_blockscale_1x128x128", BLOCK_SCALES),
     ],
 )
 def test_aiters_other_kinds_are_read_only_in_a_type_that_is_asked_for(tmp_path, name, text, kind):
@@ -194,7 +242,7 @@ def test_aiters_other_kinds_are_read_only_in_a_type_that_is_asked_for(tmp_path, 
     assert kind in each.kind
     assert each.flops == LAYER_FLOPS
     asked = read_workload(path, options=ReadOptions(dtype="bf16"))
-    assert (len(asked.demands), asked.untunable) == (1, ())
+    assert (counts(asked), asked.untunable) == ({LAYER: 1}, ())
     assert kind in asked.notes[0]
 
 
@@ -206,6 +254,10 @@ def test_a_share_is_never_rounded_to_all_or_nothing(part, text):
     assert share(part, 100_000) == text
 
 
-def test_tune_says_how_much_its_gain_covers(cli, tmp_path):
+@pytest.mark.parametrize("batch", ["1", "9"])
+def test_tune_says_how_much_its_gain_covers(cli, tmp_path, batch):
     (path := tmp_path / "list.csv").write_text("m,n,k,calls,scale_a\n8,8,8,1,\n8,8,16,1,\n8,8,8,9,block\n")
-    assert "That covers 25.0% of the FLOPs that were read." in cli("tune", path, "--budget", "0.05").stdout
+    assert (
+        "That covers 25.0% of the FLOPs that were read."
+        in cli("tune", path, "--budget", "0.05", "--batch", batch).stdout
+    )

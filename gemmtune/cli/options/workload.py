@@ -1,6 +1,7 @@
 """Reading a workload from the command's arguments, and changing its problems."""
 
 from dataclasses import asdict, dataclass, replace
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import ValidationError
@@ -11,6 +12,7 @@ from gemmtune.formats.readers import ReadOptions, Workload, read_workload
 from gemmtune.formats.readers.fields import resolve_type
 from gemmtune.formats.readers.parsed import Reading
 from gemmtune.model import Target, explain
+from gemmtune.model.coverage import flops_of
 from gemmtune.model.dtypes import is_generic_fp8
 from gemmtune.model.schedule import by_importance
 from gemmtune.units import counted
@@ -159,7 +161,12 @@ class WorkloadOptions:
         demands = by_importance(override_fields(workload.demands, fields))
         if empty := sum(demand.problem.is_empty for demand in demands):
             note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
-        return replace(workload, demands=tuple(demands))
+        # --batch multiplies the work, and that must not shrink the share that cannot be tuned.
+        growth = Fraction(flops_of(demands), flops_of(workload.demands) or 1) or 1
+        untunable = (
+            replace(each, flops=each.flops and round(each.flops * growth)) for each in workload.untunable
+        )
+        return replace(workload, demands=tuple(demands), untunable=tuple(untunable))
 
 
 def _keyword(typed: str | None) -> str | None:

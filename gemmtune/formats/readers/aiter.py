@@ -51,9 +51,9 @@ _AITER_OR_GRADLIB = {
 }
 _GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
 _KNOWN = {"b", *_ONLY_AITER, *_AITER_OR_GRADLIB, *_GRADLIB_FP8}
-# Many tables show their kind only in the file's name, which has the bits of activations and weights.
-_BITS_IN_FILE_NAME = re.compile(r"(?<![a-z0-9])a(?:4|6|8|16)w(?:4|6|8)(?![0-9])")
-_BLOCK_SCALES_IN_FILE_NAME = re.compile("blockscale|mxscale|mxfp")
+# Many tables show their kind only in a file's or kernel's name, with the bits of activations and weights.
+_BITS_IN_NAME = re.compile(r"(?<![a-z0-9])a(?:4|6|8|16)w(?:4|6|8)(?![0-9])")
+_BLOCK_SCALES_IN_NAME = re.compile("blockscale|mxscale|mxfp")
 
 
 def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
@@ -101,7 +101,12 @@ def _sizes(cells: Mapping[str, str], tool: Tool) -> dict[str, str]:
 def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
     if parse_bool("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
-    _refuse_untunable_kinds(cells, reading)
+    if kind := _untunable_kind(cells, reading):
+        if not (asked := reading.options.dtype):
+            reading.note("to tune its sizes as plain products anyway, give --dtype")
+            raise Unsupported(kind)
+        reading.note(f"it is for {kind}, so a gain holds only for plain {asked} instead")
+        cells = {name: cell for name, cell in cells.items() if name not in ("dtype", "qdtypew")}
     fields = _sizes(cells, tool)
     columns = {"bias": "bias", "d_type": "outdtype"}
     fields |= {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
@@ -129,18 +134,17 @@ def _file_name(reading: Reading) -> str:
     return reading.name.rpartition("/")[2].lower()
 
 
-def _refuse_untunable_kinds(cells: Mapping[str, str], reading: Reading) -> None:
-    file_name = "" if "scaleab" in cells else _file_name(reading)  # those columns say all there is
-    if (bits := _BITS_IN_FILE_NAME.search(file_name)) and bits[0] != "a8w8":
-        kind = f"{QUANTISED_WEIGHTS} ({bits[0]} in the file's name)"
-    elif _BLOCK_SCALES_IN_FILE_NAME.search(file_name) or "wscaleblock" in cells:
-        kind = BLOCK_SCALES
-    else:
-        return
-    if not reading.options.dtype:
-        reading.note("--dtype reads its sizes as plain products of another type")
-        raise Unsupported(kind)
-    reading.note(f"it lists {kind}, so a gain with --dtype is not one for the program that wrote it")
+def _untunable_kind(cells: Mapping[str, str], reading: Reading) -> str | None:
+    if "scaleab" in cells:  # this table's columns say all there is
+        return None
+    names = f"{_file_name(reading)} {cells.get('kernelname', '').lower()}"
+    if (bits := _BITS_IN_NAME.search(names)) and bits[0] != "a8w8":
+        return f"{QUANTISED_WEIGHTS} ({bits[0]})"
+    if _BLOCK_SCALES_IN_NAME.search(names) or "wscaleblock" in cells:
+        return BLOCK_SCALES
+    if "preshuffle" in names:
+        reading.note("its weights are pre-shuffled, so a gain holds only with plain weights instead")
+    return None
 
 
 def _winner(problem: Problem, cells: Mapping[str, str]) -> Winner | None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal
 
 from gemmtune.formats.readers.cells import parse_float, parse_int
-from gemmtune.formats.readers.errors import NotAGemm
+from gemmtune.formats.readers.errors import NotAGemm, Unsupported
 from gemmtune.formats.readers.fields import (
     Fields,
     build_problem,
@@ -107,7 +107,8 @@ def _is_cut_short(first_flag: str, fields: Fields) -> bool:
 def _implied_by_function(function: str, fields: Fields) -> Fields:
     match = _ROCBLAS_GEMM.fullmatch(function)
     if not match:
-        raise NotAGemm(f"{reprlib.repr(function)} is not a plain GEMM")
+        refusal = Unsupported if "gemm" in function else NotAGemm
+        raise refusal(f"{reprlib.repr(function)} is not a plain GEMM")
     letter, strided, batched, extended = match.groups()
     implied = {"dtype": letter} if letter else {}
     if not batched:

@@ -101,7 +101,7 @@ class FileCounter:
             count = max(min(n, 1) if view == "timings" else n for view, n in calls.by_view.items())
             for problem in self._at_each_token_count(calls):
                 self._total.add(problem, count)
-        for each in self._untunable.totals():
+        for each in self._untunable.close():
             self._total.untunable.append(replace(each, kind=_printable(each.kind, QUOTED_CHARS)))
         for note in self.reading.notes:
             self._total.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
@@ -120,11 +120,11 @@ class FileCounter:
         others = (calls.problem for key, calls in self._calls.items() if key not in traced_only)
         logged = set(map(_coarse_key, others)) if traced_only else set()
         for key, calls in self._calls.items():
-            # hipBLASLt's trace leaves out scales, so it shows some untunable calls as plain ones.
-            repeated = key in traced_only and (
-                (bool(logged) and _coarse_key(calls.problem) in logged)
-                or self._untunable.was_logged(calls.problem)
-            )
+            repeated = key in traced_only and bool(logged) and _coarse_key(calls.problem) in logged
+            # hipBLASLt's trace leaves out scales, so it can show untunable calls among the plain ones.
+            if "trace" in calls.by_view and self._untunable.was_logged(calls.problem):
+                del calls.by_view["trace"]
+                repeated = key in traced_only
             if repeated or len(calls.by_view.keys() - {"timings"}) > 1:
                 self.reading.note("calls that it shows in several forms are counted once")
             if not repeated:

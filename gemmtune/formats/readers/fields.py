@@ -11,6 +11,7 @@ from gemmtune.formats.readers.cells import cell_text, element_type, is_set, pars
 from gemmtune.formats.readers.errors import NotAGemm, Unsupported
 from gemmtune.formats.readers.parsed import Reading, Sizes, UnsupportedGemm, UntunableGemm, View
 from gemmtune.model import DType, Problem, parse_dtype
+from gemmtune.model.coverage import BLOCK_SCALES
 from gemmtune.model.dtypes import is_generic_fp8
 from gemmtune.model.value import INT32_MAX
 
@@ -110,7 +111,10 @@ def counted_if_unsupported(fields: Fields, view: View = "calls") -> Iterator[Non
     except NotAGemm:
         raise
     except Unsupported as error:
-        raise UnsupportedGemm(UntunableGemm(str(error), calls_in(fields), view, _sizes(fields))) from None
+        kind = str(error).partition(" (")[0]  # without the details of this line
+        raise UnsupportedGemm(
+            str(error), UntunableGemm(kind, calls_in(fields), view, _sizes(fields))
+        ) from None
 
 
 def _sizes(fields: Fields) -> Sizes | None:
@@ -210,5 +214,5 @@ def _epilogue(fields: Fields, reading: Reading) -> dict[str, Any]:
 
 def _scale_mode(value: str) -> str:
     if value.lower() not in _SCALE_MODES:
-        raise Unsupported(f"block scales (scale mode {reprlib.repr(value)})")
+        raise Unsupported(f"{BLOCK_SCALES} (scale mode {reprlib.repr(value)})")
     return _SCALE_MODES[value.lower()]

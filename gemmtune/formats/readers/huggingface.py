@@ -39,7 +39,7 @@ def _gemms(document: dict[str, Any], reading: Reading) -> Iterator[ParsedGemm | 
     dtype, quantization = _types(config, reading)
     # Transformers stores GPT-2's weights the other way round.
     trans = "NN" if config.model_type == "gpt2" and not options.fused else "TN"
-    typed = [(layer, list(_variants(layer, dtype, quantization))) for layer in layers]
+    typed = [(layer, list(_variants(layer, config.layers or 1, dtype, quantization))) for layer in layers]
     if any(isinstance(types, str) and types != GROUPED for _, variants in typed for _, types in variants):
         reading.note("if an engine converts its weights back, --dtype lists those layers in that type")
     for tokens in options.tokens or (1,):
@@ -57,32 +57,28 @@ def _gemms(document: dict[str, Any], reading: Reading) -> Iterator[ParsedGemm | 
                     yield ParsedGemm(FORMAT, build_problem(fields | types, reading), count, "layers")
 
 
-def _types(config: ModelConfig, reading: Reading) -> tuple[str, Quantization | None]:
+def _types(config: ModelConfig, reading: Reading) -> tuple[str, Quantization]:
     options, quantization = reading.options, quantization_of(config.quantization)
-    if options.dtype:
-        if quantization:
-            reading.note("--dtype replaces its quantisation, so a gain holds only if it runs in that type")
-        return options.dtype, None
-    if options.target and options.target.backend == "cpu":
+    is_for_cpu = options.target and options.target.backend == "cpu"
+    if not (options.dtype or is_for_cpu):
+        stated = config.dtype if config.dtype != "auto" else None
+        return stated or reading.default_dtype(), quantization
+    if not options.dtype:
         reading.note("the layers are listed in f32, for the CPU; --dtype sets another type")
-        return "f32", None
-    stated = config.dtype if config.dtype != "auto" else None
-    return stated or reading.default_dtype(), quantization
+    if quantization.changes_layers:
+        reading.note(f"it is quantised, so a gain holds only if it runs in {options.default_dtype} instead")
+    return options.default_dtype, Quantization()
 
 
 def _variants(
-    layer: Layer, dtype: str, quantization: Quantization | None
+    layer: Layer, blocks: int, dtype: str, quantization: Quantization
 ) -> Iterator[tuple[int, Fields | str]]:
     """How many of the layer's copies have which types. A text names a kind that cannot be tuned."""
-    if layer.is_routed:
-        yield layer.count, GROUPED
-        return
-    plain = quantization.unquantised(layer) if quantization else layer.count
-    if quantization and plain < layer.count:
-        scheme = quantization.scheme
-        yield layer.count - plain, scheme if isinstance(scheme, str) else _eight_bit_types(scheme, dtype)
-    if plain:
-        yield plain, {"dtype": dtype}
+    for count, scheme in [(layer.count, GROUPED)] if layer.is_routed else quantization.schemes(layer, blocks):
+        if isinstance(scheme, EightBits):
+            yield count, _eight_bit_types(scheme, dtype)
+        else:
+            yield count, scheme or {"dtype": dtype}
 
 
 def _eight_bit_types(scheme: EightBits, model_dtype: str) -> Fields:

@@ -122,7 +122,7 @@ def _read_item(item: object, reading: Reading) -> list[Parsed]:
     if isinstance(problem := item.get("problem"), dict):  # a Demand, a Result or a line of a backup
         if "solution" in item and (unknown := [name for name in problem if not field_name(name)]):
             why = f"a problem with {reprlib.repr(unknown[0])}, which needs a newer gemmtune"
-            raise UnsupportedGemm(UntunableGemm(why))
+            raise UnsupportedGemm(why, UntunableGemm(why))
         item = {"calls": item.get("calls"), **problem}
     fields = collect_fields(item.items())
     with counted_if_unsupported(fields):

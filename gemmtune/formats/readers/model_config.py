@@ -11,7 +11,8 @@ Number = Annotated[int, Field(ge=0, le=INT32_MAX)]
 
 _NESTED_CONFIGS = ("thinker_config", "text_config", "llm_config", "language_config", "decoder")
 _WIDTHS = ("hidden_size", "n_embd", "d_model", "n_embed", "dim", "embed_dim")
-_INHERITED = ("torch_dtype", "dtype", "quantization_config", "vocab_size", "architectures")
+_QUANTIZATIONS = ("quantization_config", "compression_config", "quantization")
+_INHERITED = ("torch_dtype", "dtype", *_QUANTIZATIONS, "vocab_size", "architectures")
 _UNGATED_ACTIVATIONS = ("gelu", "relu")
 _GATED_WITH_GELU = ("gemma", "modernbert", "grok")
 
@@ -26,7 +27,7 @@ class ModelConfig(BaseModel):
     model_type: str = ""
     architectures: list[str] = []
     dtype: str | None = _aliased("torch_dtype", "dtype")
-    quantization: dict[str, Any] = _aliased("quantization_config", default={})
+    quantization: object = _aliased(*_QUANTIZATIONS)
     hidden: Size = _aliased(*_WIDTHS, default=...)
     layers: Size | None = _aliased("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers")
     decoder_layers: Size | None = _aliased("num_decoder_layers", "decoder_layers")

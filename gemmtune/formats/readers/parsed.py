@@ -48,8 +48,8 @@ class UntunableGemm:
 
 
 class UnsupportedGemm(Unsupported):
-    def __init__(self, gemm: UntunableGemm) -> None:
-        super().__init__(gemm.kind)
+    def __init__(self, why: str, gemm: UntunableGemm) -> None:
+        super().__init__(why)
         self.gemm = gemm
 
 

@@ -1,56 +1,94 @@
-"""Which types a checkpoint's `quantization_config` gives its layers."""
+"""Which scheme a checkpoint's `quantization_config` gives each of its layers."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from gemmtune.formats.readers.layer_patterns import copies_named, plain_patterns
 from gemmtune.formats.readers.layers import Layer
-from gemmtune.formats.readers.schemes import Scheme, scheme_of
+from gemmtune.formats.readers.schemes import Scheme, as_object, scheme_named, scheme_of_group
+from gemmtune.model.coverage import BLOCK_SCALES, SPARSE
 
 _EXCEPTION_LISTS = (
     *("modules_to_not_convert", "ignored_layers", "ignore", "exclude", "exclude_modules"),
     *("llm_int8_skip_modules", "skip_modules"),
 )
 _NEVER_QUANTISED = ("lm_head", "mlp.gate")
-_OTHER_TOWER = re.compile("vis(ual|ion)|audio|projector|mtp")
-_BLOCK_NUMBER = re.compile(r"layers\W{1,2}(\d{1,5})\b")
-_MAX_EXCEPTIONS = 20_000
+_MAX_GROUPS = 16
+
+
+class _Rule(NamedTuple):
+    scheme: Scheme | None  # None for the model's own type
+    patterns: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Quantization:
-    """One scheme, for all layers but the exceptions."""
+    """The first rule that names a layer holds, and `usual` for all others."""
 
-    scheme: Scheme
-    exceptions: tuple[str, ...]
+    rules: tuple[_Rule, ...] = ()
+    usual: Scheme | None = None
 
-    def unquantised(self, layer: Layer) -> int:
-        """How many of the layer's copies stay in the model's own type."""
-        if layer.name in _NEVER_QUANTISED:
-            return layer.count
-        # The patterns come as paths, globs and regular expressions; comparing their words is enough.
-        matching = [pattern for pattern in self.exceptions if _pattern_covers(pattern, layer.name)]
-        numbers = [_BLOCK_NUMBER.search(pattern) for pattern in matching]
-        if None in numbers:
-            return layer.count
-        return min(layer.count, len({number[1] for number in numbers if number}))
+    @property
+    def changes_layers(self) -> bool:
+        return bool(self.usual) or any(rule.scheme for rule in self.rules)
+
+    def schemes(self, layer: Layer, blocks: int) -> Iterator[tuple[int, Scheme | None]]:
+        """How many of the layer's copies have each."""
+        left, usual = layer.count, None
+        if layer.name not in _NEVER_QUANTISED:
+            usual = self.usual
+            for scheme, patterns in self.rules:
+                if count := min(left, copies_named(patterns, layer, blocks)):
+                    left -= count
+                    yield count, scheme
+        if left:
+            yield left, usual
 
 
-def quantization_of(settings: dict[str, Any]) -> Quantization | None:
-    if not settings or (scheme := scheme_of(settings)) is None:
-        return None
+def quantization_of(written: object) -> Quantization:
+    settings = as_object(written)
+    settings = as_object(settings.get("quantization")) or settings  # ModelOpt can nest it
     lists = (names for key in _EXCEPTION_LISTS if isinstance(names := settings.get(key), list))
-    exceptions = [name[:200] for names in lists for name in names if isinstance(name, str)]
-    kept = tuple(name for name in exceptions[:_MAX_EXCEPTIONS] if not _OTHER_TOWER.search(name))
-    return Quantization(scheme, kept)
+    exceptions = _Rule(None, plain_patterns(name for names in lists for name in names))
+    named: dict[Scheme | None, list[object]] = {}
+    usual = None
+    for scheme, targets in _groups(settings):
+        if "Linear" in targets:
+            usual = usual or scheme
+        elif scheme in named or len(named) < _MAX_GROUPS:
+            named.setdefault(scheme, []).extend(targets)
+    rules = (_Rule(scheme, plain_patterns(targets)) for scheme, targets in named.items())
+    return Quantization((exceptions, *rules), usual)
 
 
-def _pattern_covers(pattern: str, layer_name: str) -> bool:
-    words = set(re.findall(r"[a-z][a-z_]+", pattern.lower())) - {"re", "model", "language_model", "layers"}
-    if not words:
-        return _BLOCK_NUMBER.search(pattern) is not None
-    parts = set(layer_name.split("."))
-    # A path that goes down to a projection means that one; a shorter path means everything under it.
-    if any(word.endswith("_proj") for word in words) and "mlp" in words:
-        return words == parts
-    return words <= parts
+def _groups(settings: dict[str, Any]) -> Iterator[tuple[Scheme | None, list[Any]]]:
+    """Each scheme with its layers' patterns. `Linear` stands for all layers."""
+    if as_object(settings.get("sparsity_config")).get("sparsity_structure") == "2:4":
+        yield SPARSE, ["Linear"]
+    elif settings.get("weight_block_size"):
+        yield BLOCK_SCALES, ["Linear"]
+    elif (algorithm := settings.get("quant_algo")) and algorithm != "MIXED_PRECISION":
+        yield scheme_named(algorithm), ["Linear"]
+    elif "global_quant_config" in settings:  # Quark
+        yield scheme_of_group(settings["global_quant_config"]), ["Linear"]
+        for pattern, group in as_object(settings.get("layer_quant_config")).items():
+            yield scheme_of_group(group), [pattern]
+    elif groups := as_object(settings.get("config_groups")):  # compressed-tensors
+        for name, group in groups.items():
+            if isinstance(group, list):  # the targets of a preset
+                yield scheme_named(name), group
+            else:
+                targets = as_object(group).get("targets")
+                yield scheme_of_group(group), targets if isinstance(targets, list) else ["Linear"]
+    elif settings and not _is_only_for_the_cache(settings):
+        method = (
+            "bitsandbytes" if settings.keys() & {"load_in_4bit", "load_in_8bit"} else "no method is named"
+        )
+        yield scheme_named(settings.get("quant_method") or method), ["Linear"]
+
+
+def _is_only_for_the_cache(settings: dict[str, Any]) -> bool:
+    """The tools that can quantise the key-value cache alone then leave their schemes for layers empty."""
+    has_groups = settings.get("quant_method") == "compressed-tensors" or "quant_algo" in settings
+    return has_groups and not (settings.get("quant_algo") or settings.get("config_groups"))

@@ -18,37 +18,37 @@ class EightBits(NamedTuple):
 Scheme = EightBits | str
 
 _SCALAR_FP8, _ROW_FP8, _INT8 = EightBits("f8_r", "scalar"), EightBits("f8_r", "row"), EightBits("i8", "none")
-# By `quant_algo`, as NVIDIA's ModelOpt writes it, or else by `quant_method`.
+# A `quant_method`, ModelOpt's `quant_algo`, or a preset of compressed-tensors.
 _BY_NAME: dict[str, Scheme] = {
     **dict.fromkeys(("fp8", "modelopt_fp8"), _SCALAR_FP8),
-    **dict.fromkeys(("fbgemm_fp8", "w8a8_fp8", "fp8_per_channel_per_token"), _ROW_FP8),
-    **dict.fromkeys(("int8", "w8a8_int8"), _INT8),
-    "fp8_pb_wo": BLOCK_SCALES,
+    **dict.fromkeys(
+        ("fbgemm_fp8", "w8a8_fp8", "ptpc_fp8", "fp8_dynamic", "fp8_per_channel_per_token"), _ROW_FP8
+    ),
+    **dict.fromkeys(("int8", "w8a8_int8", "w8a8", "int8_sq"), _INT8),
+    **dict.fromkeys(("fp8_pb_wo", "fp8_block"), BLOCK_SCALES),
     **{name: f"{name.upper()} products" for name in ("mxfp4", "mxfp8", "nvfp4")},
 }
 _BY_GROUP_SIZE = {("fp4", 16): "nvfp4", ("fp4", 32): "mxfp4", ("fp8", 32): "mxfp8"}
 _WHOLE_ROWS = ("tensor", "channel", "token")
 
 
-def scheme_of(settings: dict[str, Any]) -> Scheme | None:
-    """None if it quantises no linear layer, as when it is only for the key-value cache."""
-    if settings.get("weight_block_size"):
-        return BLOCK_SCALES
-    algorithm = settings.get("quant_algo")
-    groups = [*_object(settings.get("config_groups")).values(), settings.get("global_quant_config")]
-    name = str(algorithm or settings.get("quant_method") or "bitsandbytes").lower()[:40]
-    if algorithm or not (name in ("compressed-tensors", "quark") or any(groups)):
-        return _BY_NAME.get(name, f"{QUANTISED_WEIGHTS} ({name})")
-    schemes = {scheme for group in groups if (scheme := _scheme_of_group(_object(group)))}
-    return f"{QUANTISED_WEIGHTS} (several schemes)" if len(schemes) > 1 else next(iter(schemes), None)
+def scheme_named(spelling: object) -> Scheme:
+    name = str(spelling).lower()[:40]
+    return _BY_NAME.get(name, f"{QUANTISED_WEIGHTS} ({name})")
 
 
-def _scheme_of_group(group: dict[str, Any]) -> Scheme | None:
-    """As compressed-tensors and Quark write it."""
+def scheme_of_group(written: object) -> Scheme | None:
+    """As compressed-tensors and Quark write it. None if the weights are not quantised."""
+    if written and not isinstance(written, dict):
+        return QUANTISED_WEIGHTS
+    group = as_object(written)
     weights = group.get("weights", group.get("weight"))
     if not weights:
         return None
-    weights, inputs = _object(weights), _object(group.get("input_activations", group.get("input_tensors")))
+    weights, inputs = (
+        as_object(weights),
+        as_object(group.get("input_activations", group.get("input_tensors"))),
+    )
     element, group_size = _element(weights), weights.get("group_size")
     if isinstance(group_size, int) and (name := _BY_GROUP_SIZE.get((element, group_size))):
         return _BY_NAME[name]
@@ -73,5 +73,5 @@ def _granularity(tensor: dict[str, Any]) -> str:
     return str(tensor.get("strategy") or tensor.get("qscheme") or "tensor").lower().removeprefix("per_")
 
 
-def _object(value: object) -> dict[str, Any]:
+def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}

@@ -101,7 +101,7 @@ class Workload:
     def _untunable_lines(self, examples: int) -> Iterator[str]:
         if not self.untunable:
             return
-        yield "left out, as no problem describes them:"
+        yield "cannot be tuned, and left out:"
         whole_flops = self.flops
         for each in self.untunable[:examples]:
             size = (

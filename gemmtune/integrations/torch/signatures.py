@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gemmtune.integrations.torch.products import Arithmetic, Call, NoProblem, flops_of_factors
-from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS
+from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
 
 _RECIPES = {(0,): "scalar", (1,): "row"}  # torch.nn.functional.ScalingType
 
@@ -140,14 +140,17 @@ _OF_KNOWN_SIZE: dict[str, Reader] = {
     **dict.fromkeys(("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"), _grouped),
     **dict.fromkeys(("addmv", "addmv_"), _matrix_by_vector),
     # A packed weight's shape depends on the device. Its scales show how many outputs there are.
-    "_weight_int4pack_mm": partial(_quantized, lambda weight, group_size, scales: scales.shape[1]),
+    **dict.fromkeys(
+        ("_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"),
+        partial(_quantized, lambda weight, group_size, scales: scales.shape[1:2].numel()),
+    ),
     **dict.fromkeys(
         ("_weight_int8pack_mm", "_mixed_dtypes_linear"),
         partial(_quantized, lambda weight, scales: scales.numel()),
     ),
 }
 _OF_UNKNOWN_SIZE = {
-    "2:4 sparse products": "_cslt_sparse_mm _sparse_semi_structured_mm _sparse_semi_structured_addmm",
+    SPARSE: "_cslt_sparse_mm _sparse_semi_structured_mm _sparse_semi_structured_addmm",
     "products of two sparse tensors": "_sparse_sparse_matmul",
     "fused attention": "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
