@@ -1,4 +1,4 @@
-"""The file that a recording leaves: a line for each problem, and for each kind that is none."""
+"""The file that a recording leaves: its problems, then the calls that cannot be tuned."""
 
 import json
 from collections import Counter

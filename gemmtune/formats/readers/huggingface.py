@@ -11,7 +11,7 @@ from gemmtune.formats.readers.layers import Layer, Transformer
 from gemmtune.formats.readers.model_config import ModelConfig, other_towers
 from gemmtune.formats.readers.parsed import Located, ParsedGemm, Reading, Sizes, UntunableGemm
 from gemmtune.formats.readers.quantization import Quantization, quantization_of
-from gemmtune.formats.readers.schemes import EightBits
+from gemmtune.formats.readers.quantization_schemes import EightBits
 from gemmtune.model import explain
 from gemmtune.model.coverage import GROUPED
 

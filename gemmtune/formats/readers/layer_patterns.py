@@ -24,7 +24,8 @@ def plain_patterns(names: Iterable[object]) -> tuple[str, ...]:
 
 
 def copies_named(patterns: Iterable[str], layer: Layer, blocks: int) -> int:
-    """A checkpoint can also name a block past the model's last, which predicts further tokens."""
+    """How many of the layer's copies, one in each block, the patterns name."""
+    # Numbers past the last block are ignored: they name blocks that predict further tokens.
     numbers = [_BLOCK_NUMBER.search(pattern) for pattern in patterns if _covers(pattern, layer.name)]
     if None in numbers:
         return layer.count

@@ -34,7 +34,7 @@ UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
 _SHAPE = re.compile(r"(-?\d+) ?[xX\u00d7*] ?(-?\d+) ?[xX\u00d7*] ?(-?\d+)")
 _TUPLE = re.compile(r"make_tuple\( *(\d+), *(\d+), *(\d+), *(true|false), *(true|false) *\)")
 _NUMBERS = re.compile(r"\d+[,;\t] *\d+[,;\t] *\d+")
-_MEMBER_M = re.compile(r'"(?:(?:size_?)?m|untunable)" *:', re.IGNORECASE)
+_GEMM_MEMBER = re.compile(r'"(?:(?:size_?)?m|untunable)" *:', re.IGNORECASE)
 _SIZES = ("m", "n", "k")
 _MAX_NESTING = 4
 
@@ -68,7 +68,7 @@ def read_listed(line: str, reading: Reading) -> Parsed:
 
 def is_json_line(line: str) -> bool:
     """Whether this is a JSON object that describes a GEMM. Others are taken for a program's own log."""
-    return line.startswith(('{"', '{ "')) and _MEMBER_M.search(line) is not None
+    return line.startswith(('{"', '{ "')) and _GEMM_MEMBER.search(line) is not None
 
 
 def read_json_line(line: str, reading: Reading) -> list[Parsed]:

@@ -38,7 +38,7 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class UntunableGemm:
-    """One that no Problem describes. Its source gives its sizes, or only one call's FLOPs, or neither."""
+    """A GEMM that no Problem describes. Its source gives its sizes, or one call's FLOPs, or neither."""
 
     kind: str
     calls: int = 1

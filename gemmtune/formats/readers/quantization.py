@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gemmtune.formats.readers.layer_patterns import copies_named, plain_patterns
 from gemmtune.formats.readers.layers import Layer
-from gemmtune.formats.readers.schemes import Scheme, as_object, scheme_named, scheme_of_group
+from gemmtune.formats.readers.quantization_schemes import Scheme, as_object, scheme_named, scheme_of_group
 from gemmtune.model.coverage import BLOCK_SCALES, SPARSE
 
 _EXCEPTION_LISTS = (
@@ -89,6 +89,6 @@ def _groups(settings: dict[str, Any]) -> Iterator[tuple[Scheme | None, list[Any]
 
 
 def _is_only_for_the_cache(settings: dict[str, Any]) -> bool:
-    """The tools that can quantise the key-value cache alone then leave their schemes for layers empty."""
-    has_groups = settings.get("quant_method") == "compressed-tensors" or "quant_algo" in settings
-    return has_groups and not (settings.get("quant_algo") or settings.get("config_groups"))
+    """compressed-tensors and ModelOpt name no scheme for layers if only the key-value cache is quantised."""
+    is_either_tool = settings.get("quant_method") == "compressed-tensors" or "quant_algo" in settings
+    return is_either_tool and not (settings.get("quant_algo") or settings.get("config_groups"))
