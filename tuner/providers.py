@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from gemmtune.errors import Unfit, Untunable
@@ -12,9 +13,11 @@ from gemmtune.model.solution import LT, REPACK, ROCBLAS, TRITON
 from gemmtune.tuner import rocblas
 from gemmtune.tuner.backends.protocols import (
     CompilingProvider,
+    Kernel,
     Library,
     OtherProvider,
     Plan,
+    Provider,
     ProviderWithWarmUp,
     Runtime,
     on_device,
@@ -67,12 +70,26 @@ class Providers:
     def plan(self, name: str, problem: Problem) -> Plan:
         """Raises Unfit if that provider is not available, or cannot express the problem."""
         if name != LT and name not in self.others:
-            why = self._refusals.get(name, f"this release of gemmtune does not have it for {self.device}")
-            raise Unfit("unavailable", f"the provider {name} is not available, because {why}")
+            raise Unfit("unavailable", self._why_unavailable(name))
         try:
             return self.others.get(name, self.lt).plan(problem)
         except Untunable as error:
             raise Unfit("unsupported", str(error)) from error
+
+    def default(self, problem: Problem, workspace_bytes: int) -> tuple[Plan, Kernel]:
+        """What runs while a problem is untuned, and its plan. Raises Untunable.
+
+        That is the Lt library's pick. Groups and block scales that it lacks get a generated kernel, which
+        this waits for, as nothing else could run.
+        """
+        try:
+            return _default_of(self.lt, problem, workspace_bytes)
+        except Untunable as error:
+            if not problem.may_lack_lt_kernel:
+                raise
+            if TRITON not in self.others:
+                raise Untunable(error.reason, f"{error}; {self._why_unavailable(TRITON)}") from error
+        return _default_of(self.others[TRITON], problem, workspace_bytes)
 
     def require_warm_up(self, name: str, stream: int) -> None:
         """Raises Unfit if that provider would have to start while the stream is captured."""
@@ -107,6 +124,10 @@ class Providers:
             self.others.popitem()[1].close()
         self.lt.close()  # last, as the others may use it
 
+    def _why_unavailable(self, name: str) -> str:
+        why = self._refusals.get(name, f"this release of gemmtune does not have it for {self.device}")
+        return f"the provider {name} is not available, because {why}"
+
     def _open(self, name: str, source: Source) -> None:
         if name in os.environ.get(DISABLING_VARIABLE, "").lower().replace(",", " ").split():
             self._refusals[name] = f"{DISABLING_VARIABLE} names it"
@@ -118,3 +139,11 @@ class Providers:
             self.others[name] = provider
         except Exception as error:  # whatever is wrong with an optional provider, the others still work
             self._refusals[name] = f"it cannot be opened on {self.device}: {error}"
+
+
+def _default_of(provider: Provider, problem: Problem, workspace_bytes: int) -> tuple[Plan, Kernel]:
+    with ExitStack() as on_failure:
+        plan = on_failure.enter_context(closing(provider.plan(problem)))
+        kernel = plan.default(workspace_bytes)
+        on_failure.pop_all()
+    return plan, kernel

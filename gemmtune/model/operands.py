@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Literal
 
 from gemmtune.model.dtypes import DType
 from gemmtune.model.matrix import Matrix
+from gemmtune.model.scales import scale_table
 
 if TYPE_CHECKING:
-    from gemmtune.model.problem import Problem, ScaleMode
+    from gemmtune.model.problem import Problem
 
 # A matrix is passed with each launch. The others are vectors, which `Plan.set_vectors` takes by name.
-Role = Literal["matrix", "bias", "scale"]
+Role = Literal["matrix", "bias", "scale", "offsets"]
 
 _POINTER_BYTES = 8
 
@@ -47,8 +48,13 @@ def _bias(problem: "Problem") -> Matrix | None:
     return _vector(problem.bias_type, problem.m) if problem.has_bias and problem.bias_type else None
 
 
-def _scales(mode: "ScaleMode", length: int) -> Matrix | None:
-    return None if mode == "none" else _vector("f32", length if mode == "row" else 1)
+def _scales_of_a(problem: "Problem") -> Matrix | None:
+    return scale_table(problem.scale_a, problem.m, problem.k, tables=problem.groups or 1)
+
+
+def _offsets(problem: "Problem") -> Matrix | None:
+    """Where each group's columns of B and D end. The first group starts at 0."""
+    return _vector("i32", problem.groups) if problem.groups else None
 
 
 _TABLE = {
@@ -57,12 +63,13 @@ _TABLE = {
     "c": _Row("matrix", lambda problem: problem.c if problem.beta else None),
     "d": _Row("matrix", lambda problem: problem.d, is_written=True),
     "bias": _Row("bias", _bias),
-    "scale_a": _Row("scale", lambda problem: _scales(problem.scale_a, problem.m)),
-    "scale_b": _Row("scale", lambda problem: _scales(problem.scale_b, problem.n)),
+    "scale_a": _Row("scale", _scales_of_a),
+    "scale_b": _Row("scale", lambda problem: scale_table(problem.scale_b, problem.n, problem.k)),
+    "offsets": _Row("offsets", _offsets),
 }
 
 # The operands whose addresses `Problem.alignment` describes.
-ALIGNED_NAMES = frozenset(name for name, row in _TABLE.items() if row.role != "scale")
+ALIGNED_NAMES = frozenset(name for name, row in _TABLE.items() if row.role in ("matrix", "bias"))
 
 
 def operands_of(problem: "Problem") -> dict[str, OperandSpec]:

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, NoReturn, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from gemmtune.model.dtypes import ITEM_BYTES, DType, SpelledComputeType, SpelledDType, is_fp8
+from gemmtune.model.groups import busy_groups, row_range
 from gemmtune.model.matrix import Matrix, fields_from_strides
 from gemmtune.model.operands import matrices_of
-from gemmtune.model.value import INT64_MAX, BigCount, Count, Value, refuse
+from gemmtune.model.scales import BLOCK_MODES, ScaleMode
+from gemmtune.model.value import INT64_MAX, BigCount, Count, Value, optional, refuse
 
 KEY_VERSION = 1
 # No kernel asks for more than this, so larger alignments share a key.
@@ -17,7 +19,6 @@ KERNEL_ALIGNMENT_BYTES = 16
 _TRANSPOSES = {"n": "N", "t": "T", "c": "T"}  # without complex types, conjugating changes nothing
 Transpose = Annotated[Literal["N", "T"], BeforeValidator(lambda op: _TRANSPOSES.get(str(op).lower(), op))]
 Epilogue = Literal["none", "bias", "relu", "relu_bias", "gelu", "gelu_bias"]
-ScaleMode = Literal["none", "scalar", "row"]
 
 
 def _derived(description: str) -> Any:
@@ -50,7 +51,8 @@ class Problem(Value):
     ldd: BigCount = _derived("Default: ldc, or packed.")
     batch: Count = 1
     batch_mode: Literal["strided", "pointer_array"] = "strided"
-    stride_a: BigCount = _derived("Elements between batch entries; 0 broadcasts. Default: packed.")
+    groups: Count = optional(0, "A holds this many weights, among which `offsets` divide the n columns.")
+    stride_a: BigCount = _derived("Elements between batch entries or groups; 0 broadcasts. Default: packed.")
     stride_b: BigCount = _derived("As stride_a.")
     stride_c: BigCount = _derived("Default: stride_d, or packed.")
     stride_d: BigCount = _derived("Default: stride_c, or packed.")
@@ -60,8 +62,11 @@ class Problem(Value):
     alignment: Count = Field(default=256, description="Bytes to which all operand pointers are aligned.")
     epilogue: Epilogue = "none"
     bias_type: SpelledDType | None = Field(default=None, description="Default with a bias: c_type.")
-    scale_a: ScaleMode = _derived("`row` is one f32 for each of D's m rows. Default: scalar for fp8.")
-    scale_b: ScaleMode = _derived("`row` is one f32 for each of D's n columns. Default: scalar for fp8.")
+    scale_a: ScaleMode = _derived(
+        "`row` is one f32 for each of D's m rows, `block` one for each 128 of K in such a row, and `block2d` "
+        "one for each 128 by 128. Default: scalar for fp8."
+    )
+    scale_b: ScaleMode = _derived("As scale_a, for D's n columns.")
     reduction: Literal["default", "precise", "any"] = Field(
         default="default",
         description="Low-precision or atomic split-K sums: if the default has them, never, or freely.",
@@ -114,6 +119,10 @@ class Problem(Value):
                 changes[f"stride_{name}"] = None
         return self.replace(**changes)
 
+    def as_tuned(self) -> Self:
+        """What is timed for this key. A grouped problem is tuned at the most rows of its range."""
+        return self.with_n(row_range(self.n)[1]) if self.groups else self
+
     def allows_lossy(self, default_is_lossy: bool) -> bool:
         """Whether a solution may sum split K in low precision or with atomics."""
         return self.reduction == "any" or (self.reduction == "default" and default_is_lossy)
@@ -121,7 +130,8 @@ class Problem(Value):
     @property
     def a(self) -> Matrix:
         rows, cols = (self.m, self.k) if self.trans_a == "N" else (self.k, self.m)
-        return self._matrix(self.a_type, rows, cols, self.lda, self.stride_a)
+        matrix = self._matrix(self.a_type, rows, cols, self.lda, self.stride_a)
+        return matrix._replace(stride=self.stride_a, batch=self.groups) if self.groups > 1 else matrix
 
     @property
     def b(self) -> Matrix:
@@ -147,6 +157,15 @@ class Problem(Value):
         return self.epilogue.endswith("bias")
 
     @property
+    def has_block_scales(self) -> bool:
+        return self.scale_a in BLOCK_MODES
+
+    @property
+    def may_lack_lt_kernel(self) -> bool:
+        """Whether it is of a kind that is tuned and run even where the Lt library has no kernel for it."""
+        return bool(self.groups) or self.has_block_scales
+
+    @property
     def uses_pointer_arrays(self) -> bool:
         return self.batch_mode == "pointer_array" and self.batch > 1
 
@@ -162,7 +181,14 @@ class Problem(Value):
     @property
     def traffic_bytes(self) -> int:
         """The least that must cross the memory bus: each matrix once."""
-        return sum(matrix.data_bytes for matrix in matrices_of(self).values())
+        others = (matrix.data_bytes for name, matrix in matrices_of(self).items() if name != "a")
+        return self.read_bytes_of_a + sum(others)
+
+    @property
+    def read_bytes_of_a(self) -> int:
+        """A group that gets no rows is not read."""
+        share = busy_groups(self.groups, self.n) / self.groups if self.groups and self.stride_a else 1
+        return round(self.a.data_bytes * share)
 
     @property
     def key(self) -> str:
@@ -177,13 +203,14 @@ class Problem(Value):
 
     def __str__(self) -> str:
         # This text is the stored key: a change to it needs a new KEY_VERSION and a migration.
-        words = [self._kind(), f"{self.m}x{self.n}x{self.k}"]
+        n = "..".join(map(str, dict.fromkeys(row_range(self.n)))) if self.groups else self.n
+        words = [self._kind(), f"{self.m}x{n}x{self.k}"]
         if self.batch != 1:
             words.append(f"batch={self.batch}")
         for name, matrix in (("a", self.a), ("b", self.b), *[("c", self.c)] * bool(self.beta), ("d", self.d)):
             if matrix.ld != matrix.rows:
                 words.append(f"ld{name}={matrix.ld}")
-            if self.batch > 1 and matrix.stride != matrix.ld * matrix.cols:
+            if matrix.batch > 1 and matrix.stride != matrix.ld * matrix.cols:
                 words.append(f"stride_{name}={matrix.stride}")
         return " ".join(words + self._options())
 
@@ -196,6 +223,7 @@ class Problem(Value):
     def _options(self) -> list[str]:
         scales = (self.scale_a, self.scale_b)
         options = (
+            self.groups != 0 and f"groups={self.groups}",
             self.compute_type != _usual_compute(self.a_type) and f"compute={self.compute_type}",
             self.uses_pointer_arrays and "pointer_array",
             self.alpha != 1 and "alpha",
@@ -229,6 +257,8 @@ class Problem(Value):
         _fill_layout(self.__dict__)
         self._check_layout()
         self._check_arithmetic()
+        self._check_block_scales()
+        self._check_groups()
         return self
 
     def _check_layout(self) -> None:
@@ -240,7 +270,7 @@ class Problem(Value):
                     given, f"is {matrix.ld}, below the {matrix.rows} rows of {name.upper()} as stored"
                 )
             if matrix.span_bytes > INT64_MAX or getattr(self, f"stride_{name}") > INT64_MAX:
-                fields = ("m", "n", "k", "batch", f"ld{name}", f"stride_{name}")
+                fields = ("m", "n", "k", "batch", "groups", f"ld{name}", f"stride_{name}")
                 largest = max(
                     (f for f in fields if f in self.model_fields_set), key=lambda f: getattr(self, f)
                 )
@@ -260,6 +290,23 @@ class Problem(Value):
         for name in ("alpha", "beta"):
             if self.compute_type == "i32" and getattr(self, name) % 1:
                 self._refuse(name, "must be a whole number when compute_type is i32")
+
+    def _check_block_scales(self) -> None:
+        if not {self.scale_a, self.scale_b} & set(BLOCK_MODES):
+            return
+        for name, dtype in (("scale_a", self.a_type), ("scale_b", self.b_type)):
+            if not is_fp8(dtype):
+                self._refuse(name, f"block scales need fp8 inputs, not {dtype}")
+            if getattr(self, name) not in BLOCK_MODES:
+                self._refuse(name, "must be block or block2d too, as the other operand has block scales")
+        if self.batch != 1:
+            self._refuse("batch", "must be 1 with block scales")
+
+    def _check_groups(self) -> None:
+        plain = {"batch": 1, "trans_b": "N", "beta": 0, "epilogue": "none"}
+        for name, value in plain.items() if self.groups else ():
+            if getattr(self, name) != value:
+                self._refuse(name, f"must be {value} in a grouped problem")
 
     def _refuse(self, field: str, why: str) -> NoReturn:
         refuse("Problem", field, getattr(self, field), why)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, mode
 
 from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.problem import Problem
-from gemmtune.model.solution import LT, ProviderBuild, Solution
+from gemmtune.model.solution import LT, NO_LT_KERNEL, ProviderBuild, Solution
 from gemmtune.model.target import Target
 from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional, refuse
 
@@ -141,6 +141,8 @@ class Result(Value):
     """The winner for one problem on one target. If `is_default`, `solution` is the library's own pick.
 
     `solution` and `alternatives` are always plain Lt calls, since 0.1's clients and all exports run those.
+    Where the library has no kernel, only `best` can run. The default's time is then that of PyTorch's call if
+    `best` beat it, and otherwise that of `best` itself, so that no speed-up is claimed.
     """
 
     problem: Problem
@@ -188,17 +190,24 @@ class Result(Value):
     def offered(self) -> tuple[Solution, ...]:
         """Every solution that a client may run from this result."""
         choices = (*self.alternatives, *filter(None, [self.best]))
-        return (self.solution, *(choice.solution for choice in choices))
+        return (*[self.solution] * self.has_lt_kernel, *(choice.solution for choice in choices))
+
+    @property
+    def has_lt_kernel(self) -> bool:
+        return self.solution != NO_LT_KERNEL
 
     @property
     def beats_default(self) -> bool:
         """`is_default` alone will not do: it describes only the Lt winner."""
+        if not self.has_lt_kernel:
+            return self.winner.speedup > 1
         return self.best is not None or not self.is_default
 
     @property
     def has_fast_accum(self) -> bool:
         """Whether PyTorch's `use_fast_accum` runs another kernel here."""
-        return is_fp8(self.problem.a_type) and self.target.backend == "cublaslt"
+        problem = self.problem  # with block scales, PyTorch refuses it
+        return is_fp8(problem.a_type) and not problem.has_block_scales and self.target.backend == "cublaslt"
 
     def gain_over_pytorch_us(self, *, fast_accum: bool = False) -> float | None:
         """What a call saves a PyTorch program. None where PyTorch's own operator should run.

@@ -70,3 +70,7 @@ class Solution(Value):
 
     def __str__(self) -> str:
         return self.name if self.index is None else f"index {self.index}"
+
+
+# Stands in `Result.solution` where the Lt library cannot compute the problem. It never runs.
+NO_LT_KERNEL = Solution(name="none")

@@ -20,11 +20,6 @@ _NEEDING_THE_FORMAT = (
 # In each file, the first text is found and the second is put before it.
 _ADDITIONS = [
     # A field of the problem, with its key word.
-    (
-        "gemmtune/model/problem.py",
-        "from gemmtune.model.value ",
-        "from gemmtune.model.value import optional\n",
-    ),
     ("gemmtune/model/problem.py", "    alpha: float", '    sparsity: Count = optional(0, "")\n'),
     ("gemmtune/model/problem.py", "self.alpha != 1 and", 'self.sparsity and f"sparsity={self.sparsity}", '),
     # Enum values, in the problem and in the evidence.

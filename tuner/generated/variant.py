@@ -11,7 +11,8 @@ from pydantic import AfterValidator, Field
 
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
-from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue, ScaleMode
+from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue
+from gemmtune.model.scales import ScaleMode
 from gemmtune.tuner.generated.parameters import FRAGMENT, INBOX_BARRIER_BYTES, INBOX_PADDING
 
 _MOST_PARTS = 32

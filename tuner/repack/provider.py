@@ -33,6 +33,8 @@ class RepackProvider:
             raise Untunable(
                 "no_solution", f"{problem} is not repacked: it is a batch, or C is not of D's type"
             )
+        if problem.groups or problem.has_block_scales:
+            raise Untunable("no_solution", f"{problem} is not repacked: it has groups or block scales")
         if max(problem.m, problem.n, problem.k) > INT32_MAX - _MOST_PADDING:
             raise Untunable("no_solution", f"{problem} is not repacked: padded, it would be too large")
         return RepackPlan(self._library, problem)

@@ -35,7 +35,7 @@ def require_expressible(problem: Problem) -> None:
     matrices = _matrices(problem)
     a, b, c, d = (matrix.dtype for matrix in matrices)
     if problem.epilogue != "none" or vectors_of(problem):
-        why = "it has no bias, activation or scales"
+        why = "it has no bias, activation, scales or groups"
     elif a != b or c != d or (a, d, problem.compute_type) not in _KINDS:
         why = "it has no solutions for these types"
     elif problem.uses_pointer_arrays:

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import Matrix, Problem, Solution
+from gemmtune.model.operands import operands_of
 from gemmtune.model.solution import LT
 from gemmtune.tuner.arrays import NUMPY_TYPES, activate
 from gemmtune.tuner.space import ListedSpace
@@ -56,13 +57,13 @@ class CpuPlan:
             )
         self._problem, self._cores = problem, cores
         self._matrices = (problem.a, problem.b, problem.c, problem.d)
-        self._alpha, self._beta, self._bias = problem.alpha, problem.beta, 0
+        self._alpha, self._beta, self._bias, self._offsets = problem.alpha, problem.beta, 0, 0
 
     def set_scalars(self, alpha: float, beta: float) -> None:
         self._alpha, self._beta = alpha, beta
 
     def set_vectors(self, pointers: Mapping[str, int]) -> None:
-        self._bias = pointers.get("bias", 0)
+        self._bias, self._offsets = pointers.get("bias", 0), pointers.get("offsets", 0)
 
     def default(self, workspace_bytes: int) -> "CpuKernel":
         return CpuKernel(self, Recipe(), Solution(name=Recipe().name))
@@ -86,6 +87,9 @@ class CpuPlan:
         problem, (a_matrix, b_matrix, c_matrix, d_matrix) = self._problem, self._matrices
         right = _view(a, a_matrix, problem.trans_a)
         left, out = _view(b, b_matrix, problem.trans_b), _view(d, d_matrix)
+        if problem.groups:
+            self._run_groups(recipe, left, right, out)
+            return
         addend = self._beta * _view(c, c_matrix) if self._beta else None
         _multiply(recipe, left, right, out)
         if self._alpha != 1:
@@ -96,6 +100,13 @@ class CpuPlan:
             out += _view(self._bias, Matrix(problem.bias_type, problem.m, 1, 0, 0, 1)).astype(out.dtype)
         if problem.epilogue not in ("none", "bias"):
             out[...] = activate(problem.epilogue, out)
+
+    def _run_groups(self, recipe: Recipe, left: NDArray[Any], right: NDArray[Any], out: NDArray[Any]) -> None:
+        ends = _view(self._offsets, operands_of(self._problem)["offsets"].layout).ravel().clip(0)
+        for group, (start, end) in enumerate(pairwise([0, *ends])):
+            own = out[:, start:end]
+            _multiply(recipe, left[:, start:end], right[group : group + 1], own)
+            own *= self._alpha
 
     def _recipes(self) -> list[Recipe]:
         fewer = [2**power for power in range(self._cores.bit_length()) if 2**power < self._cores]

@@ -22,6 +22,8 @@ _VECTOR_ATTRIBUTES = {
     "scale_a": _Desc.A_SCALE_POINTER,
     "scale_b": _Desc.B_SCALE_POINTER,
 }
+_Scale = lt.MatmulMatrixScale
+_SCALE_MODES = {"row": _Scale.OUTER_VEC_32F, "block": _Scale.VEC128_32F, "block2d": _Scale.BLK128x128_32F}
 
 
 def put(setter: Any, owner: Any, attribute: int, value: Any) -> None:
@@ -30,6 +32,8 @@ def put(setter: Any, owner: Any, attribute: int, value: Any) -> None:
 
 class Descriptors:
     def __init__(self, problem: Problem) -> None:
+        if problem.groups:
+            raise Untunable("no_solution", f"{problem} is not supported by cuBLASLt: it is grouped")
         self._problem = problem
         self.scale_type = problem.compute_type.replace("tf32", "f32")
         stored = problem.matrix_types
@@ -68,8 +72,8 @@ class Descriptors:
         if problem.has_bias and problem.bias_type:
             self._set(_Desc.BIAS_DATA_TYPE, ctypes.c_int32(_TYPES[problem.bias_type]))
         for mode, attribute in ((problem.scale_a, _Desc.A_SCALE_MODE), (problem.scale_b, _Desc.B_SCALE_MODE)):
-            if mode == "row":
-                self._set(attribute, ctypes.c_int32(lt.MatmulMatrixScale.OUTER_VEC_32F))
+            if mode in _SCALE_MODES:
+                self._set(attribute, ctypes.c_int32(_SCALE_MODES[mode]))
         return operation
 
     def _layout(self, matrix: Matrix) -> int:

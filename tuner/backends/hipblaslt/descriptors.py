@@ -72,6 +72,8 @@ class Descriptors:
     """Raises Untunable if the library cannot express the problem."""
 
     def __init__(self, handle: int, version: int, problem: Problem) -> None:
+        if problem.groups or problem.has_block_scales:
+            raise _unsupported(problem, "its C interface has neither groups nor scales for blocks of 128")
         self.handle = handle
         self._problem = problem
         self._has_scale_modes = version >= VERSION_1_0
