@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gemmtune.client import scales
+from gemmtune.client.block_tables import BlockTable
 from gemmtune.client.operands import BadOperand, Operand
-from gemmtune.model import Problem, explain
+from gemmtune.model import ITEM_BYTES, Problem, explain
 from gemmtune.model.matrix import fields_from_strides
 from gemmtune.model.operands import ALIGNED_NAMES, operands_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
@@ -13,7 +15,7 @@ from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
 # Of a row-major call's arguments. Read column-major, its factors trade places, and so do their scales.
 NAMES_IN_PROBLEM = {
     "x": "b", "weight": "a", "a": "b", "b": "a", "out": "d", "c": "c", "bias": "bias",
-    "scale_a": "scale_b", "scale_b": "scale_a",
+    "scale_a": "scale_b", "scale_b": "scale_a", "offsets": "offsets",
 }  # fmt: skip
 
 
@@ -29,25 +31,36 @@ def alignment_fields(pointer_bits: int) -> dict[str, int]:
     return {"alignment": pointer_bits & -pointer_bits} if pointer_bits % KERNEL_ALIGNMENT_BYTES else {}
 
 
-def of_product(given: Mapping[str, Operand], *, activation: str | None, **options: Any) -> Gemm:
-    """The row-major `out = a @ b`."""
+def of_product(
+    given: Mapping[str, Operand], *, is_linear: bool, activation: str | None, **options: Any
+) -> Gemm:
+    """The row-major `out = a @ b`. A linear layer's weight is `b` transposed, and its scales lie like it."""
     a, b, out = given["a"], given["b"], given["out"]
     shape = out.shape
     c = given.get("c", out) if options.get("beta") else None
     used = {NAMES_IN_PROBLEM[name]: x for name, x in {**given, "c": c}.items() if x is not None}
     if activation not in (None, "relu", "gelu"):
         raise BadOperand(f"activation: must be relu or gelu, not {activation!r}")
+    groups = _count_groups(a, b, given["offsets"]) if "offsets" in given else 0
+    names, k = ("scale_x", "scale_weight") if is_linear else ("scale_a", "scale_b"), a.shape[-1]
+    mode_of_a, mode_of_b = scales.modes_of(
+        scales.Scaled(names[0], given.get("scale_a"), a.dtype, shape[-2], k),
+        scales.Scaled(names[1], given.get("scale_b"), b.dtype, shape[-1], k, groups, not is_linear),
+    )
     fields = {
         **options,
         "a_type": b.dtype,
         "b_type": a.dtype,
         "d_type": out.dtype,
         "epilogue": epilogue_of(activation, has_bias="bias" in used),
-        "scale_a": _scale_mode("scale_b", used.get("scale_a"), shape[-1]),
-        "scale_b": _scale_mode("scale_a", used.get("scale_b"), shape[-2]),
+        "scale_a": mode_of_b,
+        "scale_b": mode_of_a,
     }
+    if groups:
+        fields |= {"groups": groups, "stride_a": b.strides[0] if groups > 1 else None}
+        b = b._replace(shape=b.shape[1:], strides=b.strides[1:])
     if bias := used.get("bias"):
-        _check_vector("bias", bias, shape[-1], axis=-1)
+        _check_vector("bias", bias, shape[-1])
         fields["bias_type"] = bias.dtype
     if c is not None:
         fields["c_type"] = c.dtype
@@ -64,6 +77,8 @@ def of_problem(problem: Problem, given: Mapping[str, Operand]) -> Gemm:
         if name not in given:
             raise BadOperand(f"{name}: is needed for {problem}")
         operand = used[name] = given[name]
+        if spec.role == "scale" and problem.has_block_scales:
+            _check_block_scales(problem, name, operand, size_bytes)
         if operand.owner is None:  # a bare address, of which nothing is known
             if size_bytes and operand.pointer <= 0:
                 raise BadOperand(f"{name}: {operand.pointer} is not an address")
@@ -79,6 +94,12 @@ def of_problem(problem: Problem, given: Mapping[str, Operand]) -> Gemm:
     return _with_addresses(problem, used)
 
 
+def _check_block_scales(problem: Problem, name: str, operand: Operand, size_bytes: int) -> None:
+    rows, groups = (problem.m, problem.groups) if name == "scale_a" else (problem.n, 0)
+    mode = getattr(problem, name)
+    scales.check_as_memory(name, operand, mode, BlockTable.of(mode, rows, problem.k, groups), size_bytes)
+
+
 def _with_addresses(problem: Problem, operands: Mapping[str, Operand]) -> Gemm:
     """Check the addresses, and set the problem's `alignment` and `in_place` from them."""
     d = operands["d"]
@@ -87,6 +108,8 @@ def _with_addresses(problem: Problem, operands: Mapping[str, Operand]) -> Gemm:
     in_place = "c" in operands and operands["c"].pointer == d.pointer
     if any(_overlap(d, x) for name, x in operands.items() if name != "d" and not (in_place and name == "c")):
         raise BadOperand("the output overlaps an input")
+    if "offsets" in operands and operands["offsets"].pointer % ITEM_BYTES["i32"]:
+        raise BadOperand("offsets: must be aligned to 4 bytes")
     bits = problem.alignment
     if not problem.uses_pointer_arrays:
         for name, operand in operands.items():
@@ -118,7 +141,7 @@ def _row_major_problem(
     **fields: Any,
 ) -> Problem:
     try:
-        fields |= fields_from_strides(a, b, None)
+        fields = fields_from_strides(a, b, None) | fields
         # With k = 0 that gives no layout for C and D. Theirs does not depend on k, so ask again with k = 1.
         column = ((*a[0][:-1], 1), (*[0] * (len(a[0]) - 2), 1, 1))
         row = ((*b[0][:-2], 1, b[0][-1]), (*[0] * (len(b[0]) - 2), 1, 1))
@@ -142,19 +165,18 @@ def _broadcast_strides(c: Operand, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(step if n == m else 0 for n, m, step in zip(c.shape, shape, c.strides, strict=True))
 
 
-def _scale_mode(name: str, scale: Operand | None, length: int) -> str:
-    if scale is None:
-        return "none"
-    if scale.dtype != "f32":
-        raise BadOperand(f"{name}: holds {scale.dtype}, but a scale must be f32")
-    if scale.size == 1:
-        return "scalar"
-    _check_vector(name, scale, length)
-    return "row"
+def _count_groups(a: Operand, b: Operand, offsets: Operand) -> int:
+    """Only their type and shape are looked at. Their values are on the device, and may change."""
+    if len(a.shape) != 2:
+        raise BadOperand("x: with offsets, its rows must be evenly spaced; make it contiguous")
+    if not (groups := b.shape[0]):
+        raise BadOperand("offsets: there must be at least one group")
+    if offsets.dtype != "i32":
+        raise BadOperand(f"offsets: holds {offsets.dtype}, but must be i32")
+    _check_vector("offsets", offsets, groups)
+    return groups
 
 
-def _check_vector(name: str, vector: Operand, length: int, *, axis: int | None = None) -> None:
-    sizes = vector.shape or (1,)
-    on_right_axis = length in sizes if axis is None else sizes[axis] == length
-    if vector.size != length or not on_right_axis or not vector.is_dense:
+def _check_vector(name: str, vector: Operand, length: int) -> None:
+    if vector.size != length or (vector.shape or (1,))[-1] != length or not vector.is_dense:
         raise BadOperand(f"{name}: must be {length} contiguous values, but has the shape {vector.shape}")

@@ -88,10 +88,10 @@ class Client:
         self.close()
 
     def solve(self, problem: Problem, *, wait_s: float = 0) -> Result | None:
-        """The result that this client runs for a problem; None where it runs the library's default instead.
+        """The result that this client runs for a problem; None where it runs the default instead.
 
         With `wait_s`, an untuned problem is tuned first: by the service, or for a database by this process.
-        If the result has a `best`, that is the solution that runs.
+        If the result has a `best`, that is the solution that runs. A grouped result serves a range of n.
         """
         self.dispatcher.check_open()
         if problem.is_empty:
@@ -117,17 +117,20 @@ class Client:
         activation: Activation | None = None,
         scale_a: Any = None,
         scale_b: Any = None,
+        offsets: Any = None,
         compute_type: str | None = None,
         stream: object = None,
     ) -> Any:
         """`out = activation(alpha * (scale_a * a) @ (scale_b * b) + beta * c + bias)`, shaped as by `@`.
 
         `c` defaults to `out`, and `out` to a new array. The work is queued on `stream`, which defaults to
-        the current one of the framework that `a` came from.
+        the current one of the framework that `a` came from. With `offsets`, `b` is [groups, k, out], and
+        each group multiplies the rows of `a` from the offset before its own up to that one.
         """
         if beta and c is None and out is None:
             raise BadOperand("c: is needed when beta is not 0 (or give `out`, to add to it)")
-        arrays = {"a": a, "b": b, "c": c, "bias": bias, "scale_a": scale_a, "scale_b": scale_b, "out": out}
+        vectors = {"bias": bias, "scale_a": scale_a, "scale_b": scale_b, "offsets": offsets}
+        arrays = {"a": a, "b": b, "c": c, **vectors, "out": out}
         options = (activation, compute_type, float(alpha), float(beta))
         return self._multiply(shapes.of_matmul, arrays, options, stream)
 
@@ -141,16 +144,21 @@ class Client:
         activation: Activation | None = None,
         scale_x: Any = None,
         scale_weight: Any = None,
+        offsets: Any = None,
         compute_type: str | None = None,
         stream: object = None,
     ) -> Any:
-        """`activation(x @ weight.T + bias)`, with all leading dimensions of `x` counted as tokens."""
+        """`activation(x @ weight.T + bias)`, with all leading dimensions of `x` counted as tokens.
+
+        With `offsets`, `weight` is [groups, out, k], and they divide the tokens as in `matmul`.
+        """
         arrays = {
             "x": x,
             "weight": weight,
             "bias": bias,
             "scale_a": scale_x,
             "scale_b": scale_weight,
+            "offsets": offsets,
             "out": out,
         }
         return self._multiply(shapes.of_linear, arrays, (activation, compute_type, 1.0, 0.0), stream)
@@ -166,6 +174,7 @@ class Client:
         bias: Any = None,
         scale_a: Any = None,
         scale_b: Any = None,
+        offsets: Any = None,
         stream: object = None,
     ) -> None:
         """Any problem, in its own column-major terms. Operands are arrays or device addresses.
@@ -173,7 +182,8 @@ class Client:
         An array is only memory here, laid out as the problem says. Pointer arrays go by their address.
         """
         queue = current_stream(d) if stream is None else stream_handle(stream)
-        given = {"a": a, "b": b, "c": c, "d": d, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
+        vectors = {"bias": bias, "scale_a": scale_a, "scale_b": scale_b, "offsets": offsets}
+        given = {"a": a, "b": b, "c": c, "d": d, **vectors}
         addresses = {name: Operand.at(x) for name, x in given.items() if isinstance(x, int)}
         arrays = _described(queue, **{name: x for name, x in given.items() if name not in addresses})
         launch(self.dispatcher, self.device, arguments.of_problem(problem, arrays | addresses), queue)
@@ -226,7 +236,12 @@ class Client:
         activation, compute_type, alpha, beta = options
         operands = product.with_output(describe("out", out, queue))
         gemm = arguments.of_product(
-            operands, activation=activation, compute_type=compute_type, alpha=alpha, beta=beta
+            operands,
+            is_linear=product.is_linear,
+            activation=activation,
+            compute_type=compute_type,
+            alpha=alpha,
+            beta=beta,
         )
         launch(self.dispatcher, self.device, gemm, queue)
         self._repeated_calls.remember(arrays, options, named_stream, gemm, out)

@@ -30,7 +30,8 @@ class Dispatcher:
     def bind(self, problem: Problem, stream: int | None) -> PreparedGemm:
         """What this thread runs for a problem on a stream. With no stream, it cannot be launched."""
         self.check_open()
-        context, key = self.context(stream), problem.key
+        # A grouped key covers a range of n, but a plan has its own n built in.
+        context, key = self.context(stream), (problem.key, problem.n)
         prepared = context.prepared.get(key)
         if prepared is None or not prepared.is_current:
             # Read the version first. If a refresh comes in between, the next call then looks again.

@@ -55,7 +55,9 @@ def _launch_with_temporaries(
         temporaries = _Temporaries(runtime, stream, cleanup)
         for name in to_copy:
             if not (name == "c" and problem.in_place):
-                pointers[name] = temporaries.copy_of(pointers[name], specs[name].size_bytes)
+                # A table of scales may end before its last padding.
+                size_bytes = min(specs[name].size_bytes, gemm.operands[name].span_bytes)
+                pointers[name] = temporaries.copy_of(pointers[name], size_bytes)
         if problem.in_place:
             pointers["c"] = pointers["d"]
         if problem.k:
@@ -98,6 +100,9 @@ def _launch_on_zeros(
 ) -> None:
     """With k = 0, beta, the bias and the activation still apply. The libraries do not agree on that."""
     layout = {"trans_a": "T", "trans_b": "N", "lda": None, "ldb": None, "stride_a": 0, "stride_b": 0}
+    if problem.has_block_scales:  # their tables are empty too
+        problem = problem.replace(scale_a="none", scale_b="none")
+        pointers = {name: at for name, at in pointers.items() if name not in ("scale_a", "scale_b")}
     stand_in = problem.replace(k=_STAND_IN_K, **layout)
     one = stand_in.replace(batch=1)
     zeros = temporaries.zeros(max(one.a.span_bytes, one.b.span_bytes))

@@ -110,11 +110,13 @@ def is_plain_torch(array: object) -> bool:
     return is_plain and _has_quick_allocators()
 
 
-def quick_allocator(shape: Sequence[int], dtype: Any, *, on_gpu: bool) -> Callable[[], Any]:
-    """For packed PyTorch tensors on the current device. `torch.empty` takes several times as long."""
+def quick_allocator(
+    shape: Sequence[int], dtype: Any, *, on_gpu: bool, strides: tuple[int, ...] | None = None
+) -> Callable[[], Any]:
+    """For PyTorch tensors on the current device. `torch.empty` takes several times as long."""
     guards = sys.modules["torch"]._C._dynamo.guards
     allocate = guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu
-    return partial(allocate, tuple(shape), packed_strides(shape), dtype)
+    return partial(allocate, tuple(shape), strides or packed_strides(shape), dtype)
 
 
 def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:

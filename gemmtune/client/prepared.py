@@ -1,6 +1,6 @@
 """What runs for one problem on one stream. `Client` and the PyTorch integration both launch through this.
 
-The order of choice is `Result.best`, then the Lt library's winner, then that library's default. A solution is
+The order of choice is `Result.best`, then the Lt library's winner, then `Providers.default`. A solution is
 passed over if its provider is missing, does not confirm it, or fails to launch it.
 """
 
@@ -17,6 +17,9 @@ from gemmtune.tuner.confirmation import as_timed, confirm
 
 if TYPE_CHECKING:
     from gemmtune.client.stream_contexts import StreamContext
+
+# These hold for many results at once, as after a library upgrade, so one warning serves for all.
+_SHARED_REASONS = ("stale", "renamed", "unavailable", "uncompiled")
 
 
 class PreparedGemm:
@@ -92,6 +95,9 @@ class PreparedGemm:
         """Run the first of a result's solutions that its provider confirms."""
         fitting = result.within(self._context.workspace_bytes) or result
         best = result.best
+        if best is None and not result.has_lt_kernel:
+            self.reject("unsupported", "it names no kernel")
+            return
         try:
             confirmed = self._confirm(best.solution if best else fitting.solution, result)
         except Unfit as error:
@@ -104,7 +110,7 @@ class PreparedGemm:
             self.result = fitting.model_copy(
                 update={"best": best.model_copy(update=update)} if best else update
             )
-            own = TUNED if self.result.beats_default else KEPT_DEFAULT
+            own = TUNED if best or self.result.beats_default else KEPT_DEFAULT
             self.outcome = own if result.borrowed_from_n is None else BORROWED
             self.is_lossy = confirmed.lossy_reduction
 
@@ -112,8 +118,7 @@ class PreparedGemm:
         """Run the default, and count each call under `reason`."""
         self._drop_kernel()
         self.outcome = reason
-        # A library upgrade makes every result stale at once, so one warning serves for all.
-        topic = reason if reason == "stale" else (reason, self._problem.key)
+        topic = reason if reason in _SHARED_REASONS else (reason, self._problem.key)
         message = f"the stored solution for {self._problem} is not used ({reason}): {why}"
         self._warnings.warn_once(topic, f"{message}; running the default")
 
@@ -136,15 +141,15 @@ class PreparedGemm:
         return self._kernel.solution
 
     def _fall_back(self, result: Result, reason: str, why: object) -> None:
-        if result.best is None:
+        if result.best and reason in ("uncompiled", "damaged"):
+            self.lacks_binary = True
+            self._refresher.compiling.hurry(result.best.solution, self._refresher.invalidate_prepared)
+        if result.best is None or not result.has_lt_kernel:
             self.reject(reason, why)
             return
         self._drop_kernel()
         provider = result.best.solution.provider
         self.fallback = f"{FALLBACK}{provider}: {reason}"
-        if reason in ("uncompiled", "damaged"):
-            self.lacks_binary = True
-            self._refresher.compiling.hurry(result.best.solution, self._refresher.invalidate_prepared)
         # Most causes, such as another version of the provider, hold for every problem. One warning serves.
         topic = (provider, reason)
         message = f"the {provider} solution for {self._problem} is not used ({reason}): {why}"
@@ -152,8 +157,9 @@ class PreparedGemm:
         self.use(result.model_copy(update={"best": None}))
 
     def _use_default(self) -> tuple[Plan, Kernel]:
-        self._plan = self._plan or self._context.providers.lt.plan(self._problem)
-        self._kernel = self._plan.default(self._context.workspace_bytes)
+        self._plan, self._kernel = self._context.providers.default(
+            self._problem, self._context.workspace_bytes
+        )
         return self._plan, self._kernel
 
     def _drop_kernel(self) -> None:

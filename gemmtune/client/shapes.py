@@ -16,7 +16,7 @@ class Product(NamedTuple):
     operands: Mapping[str, Operand]
     shape: Shape
     missing_axes: Shape = ()  # where the output lacks an axis of size 1, because an operand was a vector
-    merge_rows: bool = False
+    is_linear: bool = False  # then all rows of a are one matrix, if they can be
 
     @property
     def output_type(self) -> DType:
@@ -29,15 +29,24 @@ class Product(NamedTuple):
         for name in operands.keys() & {"out", "c"}:
             for axis in self.missing_axes:
                 operands[name] = operands[name].with_axis(axis)
-        if self.merge_rows:
+        if self.is_linear:
             rows, out_rows = _as_rows(operands["a"]), _as_rows(out)
             if rows and out_rows:  # otherwise it may still be a batch
                 operands |= {"a": rows, "out": out_rows}
+                scales = operands.get("scale_a")
+                if scales and scales.shape and scales.shape[:-1] == self.shape[:-1]:
+                    operands["scale_a"] = _as_rows(scales) or scales
         return operands
 
 
 def of_matmul(given: Mapping[str, Operand]) -> Product:
     a, b = (_required(given, name) for name in ("a", "b"))
+    if "offsets" in given:
+        if (len(a.shape), len(b.shape)) != (2, 3):
+            raise BadOperand(
+                f"offsets: need an a of (rows, k) and a b of (groups, k, out), not {a.shape} and {b.shape}"
+            )
+        return Product(given, (a.shape[0], b.shape[-1]))
     missing = [axis for axis, x in ((-1, b), (-2, a)) if len(x.shape) == 1]
     a = a.with_axis(-2) if -2 in missing else a
     b = b.with_axis(-1) if -1 in missing else b
@@ -48,11 +57,18 @@ def of_matmul(given: Mapping[str, Operand]) -> Product:
 
 def of_linear(given: Mapping[str, Operand]) -> Product:
     x, weight = (_required(given, name) for name in ("x", "weight"))
-    if len(weight.shape) != 2 or weight.shape[1] != x.shape[-1]:
-        raise BadOperand(f"weight: must have the shape (out_features, {x.shape[-1]}), not {weight.shape}")
-    transposed = weight._replace(shape=weight.shape[::-1], strides=weight.strides[::-1])
+    leading = ("groups", "out_features") if "offsets" in given else ("out_features",)
+    if weight.shape[len(leading) :] != x.shape[-1:]:
+        raise BadOperand(
+            f"weight: must have the shape ({', '.join(leading)}, {x.shape[-1]}), not {weight.shape}"
+        )
+    transposed = weight._replace(shape=swap_last_two(weight.shape), strides=swap_last_two(weight.strides))
     vectors = {name: each for name, each in given.items() if name not in ("x", "weight")}
-    return Product({**vectors, "a": x, "b": transposed}, (*x.shape[:-1], weight.shape[0]), merge_rows=True)
+    return Product({**vectors, "a": x, "b": transposed}, (*x.shape[:-1], weight.shape[-2]), is_linear=True)
+
+
+def swap_last_two(sizes: Shape) -> Shape:
+    return (*sizes[:-2], sizes[-1], sizes[-2])
 
 
 def _product_shape(a: Operand, b: Operand) -> Shape:

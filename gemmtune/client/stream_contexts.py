@@ -20,21 +20,23 @@ MAX_UNOWNED = 4
 
 # A thread's number and a stream.
 _Key = tuple[int, int | None]
+# A problem's key and its n.
+_ProblemId = tuple[str, int]
 
 
 class NotPrepared(GemmtuneError):
     """Graph capture needs something that can only be made outside it."""
 
 
-class _PreparedCache(FIFOCache[str, PreparedGemm]):
-    """By problem key. It closes the GEMMs that it evicts or replaces."""
+class _PreparedCache(FIFOCache[_ProblemId, PreparedGemm]):
+    """It closes the GEMMs that it evicts or replaces."""
 
-    def popitem(self) -> tuple[str, PreparedGemm]:
+    def popitem(self) -> tuple[_ProblemId, PreparedGemm]:
         key, prepared = super().popitem()
         prepared.close()
         return key, prepared
 
-    def replace(self, key: str, prepared: PreparedGemm) -> None:
+    def replace(self, key: _ProblemId, prepared: PreparedGemm) -> None:
         if key in self:
             self.pop(key).close()
         self[key] = prepared

@@ -8,7 +8,10 @@ from gemmtune.units import counted
 _REASONS = {
     "stale": "it was tuned for another library build or GPU",
     "unknown": "this library has no such kernel",
-    "renamed": "this library has another kernel under that index",
+    "renamed": "the kernel is from another version of its library or provider",
+    "unavailable": "the provider is missing here; `gemmtune doctor` says why",
+    "uncompiled": "the kernel was not compiled yet",
+    "damaged": "the kernel's compiled file was damaged",
     "unsupported": "the library does not support the kernel here",
     "alignment": "the kernel needs better aligned operands",
     "workspace": "the kernel needs more workspace",
@@ -28,11 +31,9 @@ _REASONS = {
     "no_workspace": "the stream had no workspace",
 }
 _FALLBACK_REASONS = {
-    "unavailable": "the provider is missing here; `gemmtune doctor` says why",
+    **{name: _REASONS[name] for name in ("unavailable", "uncompiled", "damaged")},
     "unknown": "this version of the provider has no such kernel",
     "renamed": "it was tuned with another version; `gemmtune tune` does it again",
-    "uncompiled": "the kernel was not compiled yet",
-    "damaged": "the kernel's compiled file was damaged",
     "unsupported": "the provider does not support the kernel here",
     "launch_failed": "the launch failed",
 }

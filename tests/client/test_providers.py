@@ -8,7 +8,8 @@ import pytest
 from gemmtune import Solution
 from gemmtune.client import stream_contexts
 from gemmtune.errors import LibraryError
-from gemmtune.model import Choice
+from gemmtune.model import Baseline, Choice
+from gemmtune.model.solution import NO_LT_KERNEL
 from gemmtune.tuner.backends.cpu.plan import CpuKernel
 from tests.client.cpu import DEFAULT, LAYER, TUNED, assert_close, random, run_layer, tuned
 from tests.support import lacking
@@ -21,6 +22,14 @@ DEFAULT_WON = {"name": DEFAULT, "is_default": True}
 def with_best(problem=BIASED, best=EINSUM, **changes):
     choice = Choice(workspace_limit_bytes=0, solution=best, is_default=False, time_us=20, default_time_us=50)
     return tuned(problem, best=choice, **changes)
+
+
+def without_lt_kernel(best=EINSUM, pytorch_us=50):
+    """With no time for PyTorch, no speed-up is claimed."""
+    times = {"time_us": 20, "default_time_us": pytorch_us or 20}
+    choice = Choice(workspace_limit_bytes=0, solution=best, is_default=False, **times)
+    pytorch = pytorch_us and Baseline(version="2", time_us=pytorch_us, is_beaten=True)
+    return tuned(BIASED, solution=NO_LT_KERNEL, is_default=True, best=choice, pytorch=pytorch, **times)
 
 
 @pytest.fixture
@@ -133,6 +142,52 @@ def test_where_the_default_was_the_lt_winner_a_failed_best_goes_back_to_it(
     einsum.fault = "launch_fails"
     assert run_twice(client_with(with_best(**DEFAULT_WON))).hits == 2
     assert launched == {"client": [DEFAULT] * 2, "pytorch": []}[way]
+
+
+@pytest.mark.parametrize("pytorch_us", [50, None])
+def test_with_no_lt_kernel_a_client_runs_the_best_and_pytorch_does_if_it_was_beaten(
+    client_with, einsum, run_twice, way, launched, pytorch_us
+):
+    stats = run_twice(client_with(without_lt_kernel(pytorch_us=pytorch_us)))
+    runs = 2 if pytorch_us or way == "client" else 0
+    assert (einsum.launches, launched) == (runs, [])
+    assert (stats.hits, stats.tuned) == (2, runs)
+
+
+@pytest.mark.parametrize(
+    ("fault", "best", "reason"),
+    [
+        ("cannot_open", EINSUM, "unavailable"),
+        ("uncompiled", EINSUM, "uncompiled"),
+        ("refuses", EINSUM, "renamed"),
+        ("", EINSUM.model_copy(update={"workspace_bytes": 1}), "workspace"),
+        ("launch_fails", EINSUM, "launch_failed"),
+    ],
+)
+def test_with_no_lt_kernel_a_best_that_cannot_run_is_rejected_for_its_own_reason(
+    client_with, einsum, run_twice, way, launched, caplog, fault, best, reason
+):
+    einsum.fault = fault
+    stats = run_twice(client_with(without_lt_kernel(best)))
+    assert launched == {"client": [DEFAULT] * 2, "pytorch": []}[way]
+    assert (stats.hits, stats.rejections, stats.fallbacks) == (0, {reason: 2}, {})
+    [warning] = caplog.messages
+    assert "running the default" in warning
+
+
+def test_with_no_lt_kernel_the_best_takes_over_once_it_is_compiled(
+    client_with, einsum, run_twice, monkeypatch
+):
+    einsum.fault, when_compiled = "uncompiled", []
+    client = client_with(without_lt_kernel())
+    monkeypatch.setattr(
+        client.dispatcher.refresher.compiling, "hurry", lambda _, then: when_compiled.append(then)
+    )
+    run_twice(client)
+    einsum.fault = ""
+    when_compiled[0]()
+    stats = run_twice(client)
+    assert (einsum.launches, stats.tuned, stats.rejections) == (2, 2, {"uncompiled": 2})
 
 
 def test_a_default_that_fails_to_launch_raises(client_with, monkeypatch):

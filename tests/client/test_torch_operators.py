@@ -16,10 +16,11 @@ import pytest
 
 from gemmtune import Problem
 from gemmtune.model import Baseline
+from gemmtune.model.coverage import GROUPED
 from gemmtune.tuner.backends.cpu import plan
 from tests.client.cpu import DEFAULT, LAYER, TUNED, tuned
 from tests.support import lacking
-from tests.support.torch_products import float_products, narrow_products
+from tests.support.torch_products import float_products, grouped_products, narrow_products
 from tests.support.waiting import eventually
 
 if find_spec("torch"):
@@ -85,6 +86,93 @@ def test_every_form_of_product_runs_its_tuned_kernel_and_gives_pytorchs_result(i
         assert launched == [TUNED] * done, name
 
 
+def test_every_form_of_grouped_product_runs_its_tuned_kernel(install_for, launched):
+    products = grouped_products(torch, "cpu", torch.float32)
+    expected = {name: product() for name, product in products.items()}
+    assert install_for(lambda: [product() for product in products.values()]) == len(products)
+    for done, (name, product) in enumerate(products.items(), start=1):
+        assert_close(product(), expected[name], check_stride=True, msg=name)
+        assert launched == [TUNED] * done, name
+
+
+def test_the_plain_products_of_an_untuned_grouped_one_are_not_the_applications(client_with, launched):
+    gt.install(client_with(tuned(Problem.linear(4, 16, 16, "f32"))))
+    x, offsets = torch.randn(8, 16), torch.tensor([4, 8], dtype=torch.int32)
+    for _ in range(1200):  # long enough for a pause
+        torch._grouped_mm(x, torch.ones(2, 16, 16).mT, offsets)
+    torch._grouped_mm(x.T, x, offsets)
+    stats = gt.stats()
+    assert (launched, stats.misses, stats.pauses) == ([], 1200, 0)
+    assert stats.untunable == {GROUPED: 1}
+
+
+def test_a_grouped_backward_pass_is_reached_where_it_has_rows_by_weights(install_for, launched):
+    x, weights = torch.randn(8, 16, requires_grad=True), torch.randn(2, 12, 16, requires_grad=True)
+
+    def work():
+        out = torch._grouped_mm(x, weights.mT, torch.tensor([4, 8], dtype=torch.int32))
+        return torch.autograd.grad(out, (x, weights), torch.ones(8, 12))
+
+    expected = work()
+    install_for(work)
+    assert_close(work(), expected)
+    assert (len(launched), sum(gt.stats().untunable.values())) == (2, 1)
+
+
+def test_pytorch_raises_its_own_errors_for_grouped_products(client_with, launched):
+    x, weights, offsets = torch.randn(8, 16), torch.randn(2, 16, 16), torch.tensor([3, 8], dtype=torch.int32)
+    with gt.record() as recording:
+        torch._grouped_mm(x, weights, offsets)
+    calls = [
+        lambda: torch._grouped_mm(x, weights, offsets.long()),
+        lambda: torch._grouped_mm(x, weights, offsets[:1]),
+        lambda: torch._grouped_mm(x, weights, offsets[None]),
+        lambda: torch._grouped_mm(x, weights),
+        lambda: torch._grouped_mm(x, weights, offsets, torch.ones(16)),
+        lambda: torch._grouped_mm(x, weights, offsets, out_dtype=torch.float64),
+        lambda: torch._grouped_mm(x.double(), weights.double(), offsets),
+        lambda: torch._grouped_mm(x.half(), weights, offsets),
+        lambda: torch._grouped_mm(torch.randn(8, 17)[:, :16], weights, offsets),
+        lambda: torch._grouped_mm(torch.randn(8, 32)[:, ::2], weights, offsets),
+        lambda: torch._grouped_mm(x, torch.randn(2, 16, 7), offsets),
+        lambda: torch._grouped_mm(x[:, :8], weights, offsets),
+    ]
+
+    def errors():
+        for call in calls:
+            with pytest.raises(RuntimeError) as error:
+                call()
+            yield str(error.value)[:200]
+
+    expected = list(errors())
+    gt.install(client_with(tuned(recording.demands[0].problem)))
+    assert list(errors()) == expected
+    assert (launched, gt.stats().calls) == ([], 0)
+
+
+def test_compiled_code_launches_a_grouped_product_itself(client_with, launched, monkeypatch):
+    # Inductor traces only bf16, which the CPU backend lacks. So this is the call that its code makes.
+    from torch._inductor.select_algorithm import extern_kernels
+
+    x, weights, offsets = torch.randn(8, 16), torch.randn(2, 7, 16), torch.tensor([3, 8], dtype=torch.int32)
+    expected = torch._grouped_mm(x, weights.mT, offsets)
+    gt.install(client_with(tuned(Problem.linear(8, 16, 7, "f32", groups=2, ldd=8))))
+    torch._grouped_mm(x, weights.mT, offsets)
+    monkeypatch.setattr(operators, "try_tuned", at_operators := mock.Mock())
+    assert_close(
+        extern_kernels._grouped_mm(x, weights.mT, offsets, out_dtype=None), expected, check_stride=True
+    )
+    assert (launched, at_operators.call_count) == ([TUNED] * 2, 0)
+
+
+def test_a_compiled_grouped_product_is_recorded(recorded):
+    torch.compiler.reset()
+    x, weights = torch.randn(8, 16).bfloat16(), torch.randn(2, 24, 16).bfloat16()
+    compiled = torch.compile(lambda offsets: torch._grouped_mm(x, weights.mT, offsets), fullgraph=True)
+    demands = recorded(lambda: [compiled(torch.tensor([3, 8], dtype=torch.int32)) for _ in range(3)])
+    assert [(str(problem), calls) for problem, calls in demands] == [("bf16 TN 24x5..8x16 groups=2", 3)]
+
+
 def test_fp8_and_int8_are_recorded_once_each_with_their_scales(recorded):
     products = narrow_products(torch, "cpu")
     demands = recorded(lambda: [product() for product in products.values()])
@@ -102,6 +190,7 @@ def test_both_recorders_give_the_same_keys(recorded):
     products = [
         *float_products(torch, "cpu", torch.float32).values(),
         *narrow_products(torch, "cpu").values(),
+        *grouped_products(torch, "cpu", torch.float32).values(),
     ]
     with gt.record() as recording:
         for product in products:
@@ -259,10 +348,10 @@ def test_the_unusual_goes_to_pytorch_and_is_counted_by_kind(client_with, launche
 
 def test_the_recorder_lists_what_it_cannot_look_into():
     encoder = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
-    x, weights = torch.randn(8, 16).bfloat16(), torch.randn(2, 16, 16).bfloat16()
+    x = torch.randn(8, 16)
     with torch.no_grad(), gt.record() as recording:
         encoder(torch.randn(2, 5, 16))
-        torch._grouped_mm(x, weights, torch.tensor([3, 8], dtype=torch.int32))
+        torch._grouped_mm(x, x.T, torch.tensor([4, 16], dtype=torch.int32))
     assert [kind.split()[0] for kind in recording.skipped] == ["fused", "grouped"]
 
 
@@ -550,7 +639,7 @@ def test_a_step_is_compared_with_and_without_tuning(client_with, launched, monke
     [((6, 16), (4, 16, 8), 1), ((4, 6, 16), (16, 8), 1), ((6, 16), (16, 8), 1), ((4, 6, 16), (4, 16, 8), 4)],
 )
 def test_the_groups_of_a_grouped_product_divide_its_work_unless_both_factors_have_them(a, b, products):
-    from gemmtune.integrations.torch.products import NoProblem
+    from gemmtune.integrations.torch.calls import NoProblem
     from gemmtune.integrations.torch.signatures import READERS
 
     with pytest.raises(NoProblem, match="grouped") as refused:

@@ -84,3 +84,29 @@ def narrow_products(torch, device):
             ),
         }
     return products
+
+
+def grouped_products(torch, device, dtype):
+    """Rows by a stack of weights. The last offset is the last row, so the whole output is defined."""
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*shape):
+        return torch.randn(shape, generator=generator).to(device, dtype)
+
+    def ends(*values):
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    x, wide, weights, other = random(24, 32), random(24, 64), random(3, 40, 32), random(3, 32, 40)
+    offsets, fewer, one_each = ends(5, 5, 24), ends(0, 19, 19), ends(0, 1, 1)
+    products = {
+        "grouped": lambda: torch._grouped_mm(x, weights.mT, offsets),
+        "grouped, fewer rows": lambda: torch._grouped_mm(x[:19], weights.mT, fewer),
+        "grouped, one row": lambda: torch._grouped_mm(x[:1], weights.mT, one_each),
+        "grouped, row-major weights": lambda: torch._grouped_mm(x, other, offs=offsets, out_dtype=dtype),
+        "grouped, padded rows": lambda: torch._grouped_mm(wide[:, :32], weights.mT, offsets),
+        "grouped, padded output": lambda: torch._grouped_mm(x, weights[:, :37].mT, offsets),
+        "one group": lambda: torch._grouped_mm(x, weights[:1].mT, offsets[2:]),
+    }
+    if hasattr(torch.nn.functional, "grouped_mm"):  # since 2.10
+        products["F.grouped_mm"] = lambda: torch.nn.functional.grouped_mm(x, weights.mT, offs=offsets)
+    return products

@@ -8,17 +8,9 @@ import torch
 from torch import Tensor
 
 from gemmtune.client.shapes import Shape, merge_rows
+from gemmtune.integrations.torch.calls import ADDEND, A, Arithmetic, B, Layout, NoProblem
 from gemmtune.integrations.torch.gate import gates, layers_gate
-from gemmtune.integrations.torch.products import (
-    ADDEND,
-    A,
-    Arithmetic,
-    B,
-    Layout,
-    NoProblem,
-    Product,
-    describe,
-)
+from gemmtune.integrations.torch.products import Product, describe
 from gemmtune.integrations.torch.routes import LAUNCHING, route_of
 
 PYTORCH: dict[str, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {

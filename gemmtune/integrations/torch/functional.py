@@ -10,10 +10,10 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.utils._device import DeviceContext
 
+from gemmtune.integrations.torch.calls import Layout, NoProblem
 from gemmtune.integrations.torch.clients import client_for
 from gemmtune.integrations.torch.eager import PYTORCH, describe_direct, multiply, output_shape
 from gemmtune.integrations.torch.gate import gates
-from gemmtune.integrations.torch.products import Layout, NoProblem
 from gemmtune.integrations.torch.versions import has_static_value, is_exporting, seeing_static_sizes
 
 _C: Any = torch._C

@@ -15,13 +15,16 @@ import torch
 from gemmtune.integrations.torch.frames import hidden_from_compiler
 from gemmtune.integrations.torch.gate import Gate, gates
 from gemmtune.integrations.torch.settings import override_keys
-from gemmtune.integrations.torch.signatures import TUNABLE
+from gemmtune.integrations.torch.signatures import GROUPED_READERS, TUNABLE
 from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try_tuned
 
 _C: Any = torch._C
 
 # By function: the position of the first factor among its arguments.
-_FIRST_FACTORS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1}
+_FIRST_FACTORS = {
+    **dict.fromkeys(("mm", "bmm", "_int_mm", "_scaled_mm", "_grouped_mm", "_scaled_grouped_mm"), 0),
+    **dict.fromkeys(("addmm", "baddbmm"), 1),
+}
 # About twice what a call costs the host. Products that gain this much have a gate of their own, so that a
 # model's few large ones stay tuned when its many small ones do not pay.
 _LARGE_GAIN_US = 50
@@ -36,12 +39,14 @@ def wrap_if_loaded(operator_gates: Mapping[str, Gate]) -> None:
     if hasattr(kernels, "mm"):
         is_wrapped = True
         for name in _FIRST_FACTORS:
-            if getattr(kernels, name, None) is getattr(torch, name):  # else another library has replaced it
+            # An older PyTorch lacks some, and another library may have replaced one.
+            if hasattr(kernels, name) and getattr(kernels, name) is getattr(torch, name):
                 setattr(kernels, name, _wrapped(name, operator_gates[name]))
 
 
 def _wrapped(name: str, operator_gate: Gate) -> Callable[..., Any]:
-    operator, read, overrides = getattr(torch, name), TUNABLE[name], override_keys(f"{name}.out")
+    operator, read = getattr(torch, name), TUNABLE[name]
+    overrides = override_keys(name if name in GROUPED_READERS else f"{name}.out")
     modes, is_profiling = _C._len_torch_dispatch_stack, _C._autograd._profiler_enabled
     usual_gate, large_gain_gate = (gates.add(next_gate=operator_gate) for _ in range(2))
     first, sizes_with_large_gain = _FIRST_FACTORS[name], set[int]()

@@ -18,14 +18,14 @@ from gemmtune.integrations.torch import inductor
 from gemmtune.integrations.torch.frames import hidden_from_compiler
 from gemmtune.integrations.torch.gate import Gate, gates
 from gemmtune.integrations.torch.settings import override_keys
-from gemmtune.integrations.torch.signatures import READERS, TUNABLE, Reader, overloads_of
+from gemmtune.integrations.torch.signatures import GROUPED_READERS, READERS, TUNABLE, overloads_of
 from gemmtune.integrations.torch.tuned_calls import note_failure, observers, try_tuned
 
 _C: Any = torch._C
 _KEY = "BackendSelect"
 
 _gates: dict[str, Gate] = {}  # by operator
-_threads_in_product: set[int] = set()
+_threads_in_product: dict[int, str] = {}  # the operator that each is in
 _known_keys: dict[int, tuple[Any, str]] = {}
 
 
@@ -44,7 +44,7 @@ class _Operators:
         gate = gates.add(self._switch)
         for full_name, (form, name) in zip(self._names, forms, strict=True):
             _gates[name] = gate
-            self._kernels.impl(full_name, _KEY, _kernel(form, READERS[name], gate, name in TUNABLE), True)
+            self._kernels.impl(full_name, _KEY, _kernel(form, name, gate), True)
 
     def _switch(self, on: bool) -> None:
         if on and self._fallthroughs is not None:
@@ -71,17 +71,24 @@ def register() -> list[_Operators]:
     return [*(_Operators([name]) for name in TUNABLE), _Operators(READERS.keys() - TUNABLE.keys())]
 
 
-def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callable[..., Any]:
+def _kernel(operator: Any, name: str, gate: Gate) -> Callable[..., Any]:
     redispatch, overrides = operator.redispatch, override_keys(operator.name())
+    read, is_tunable, is_grouped = READERS[name], name in TUNABLE, name in GROUPED_READERS
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         began_s, out, route = monotonic(), None, None
         below, backend = _known_keys.get(keys.raw_repr()) or _keys_below(keys)
         # PyTorch builds some products from others, and those are not the application's.
-        if backend != "Meta" and not (_threads_in_product and get_ident() in _threads_in_product):
+        if _threads_in_product and (outer := _threads_in_product.get(get_ident())):
+            if (
+                outer in GROUPED_READERS
+            ):  # in a pause, each group's product would be taken for the application's
+                _gates[outer].may_pause = False
+        elif backend != "Meta":
             try:
                 out, route, outcome = try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
-                if kwargs and not inductor.is_wrapped:  # compiled code always passes `out`
+                # Compiled code passes `out` to every operator that takes it.
+                if (kwargs or is_grouped) and not inductor.is_wrapped:
                     inductor.wrap_if_loaded(_gates)
             except Exception as error:
                 note_failure(error)
@@ -90,10 +97,10 @@ def _kernel(operator: Any, read: Reader, gate: Gate, is_tunable: bool) -> Callab
         if out is None:
             try:
                 if is_tunable:
-                    _threads_in_product.add(get_ident())
+                    _threads_in_product[get_ident()] = name
                 out = redispatch(below, *args, **kwargs)
             finally:
-                _threads_in_product.discard(get_ident())
+                _threads_in_product.pop(get_ident(), None)
             route.count(outcome)  # only now, so that a call that PyTorch refuses is not counted
         for observe in observers:
             observe(route, outcome)

@@ -1,75 +1,20 @@
 """PyTorch's products as Problems. Recording and running share this, so that both get the same keys."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from gemmtune.client.arguments import alignment_fields
 from gemmtune.client.operands import packed_strides
 from gemmtune.client.shapes import Shape
+from gemmtune.integrations.torch import grouped, scales
+from gemmtune.integrations.torch.calls import MISFIT, Arithmetic, Layout, NoProblem
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES
 from gemmtune.model import Problem, explain
-from gemmtune.model.coverage import BLOCK_SCALES
-from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
+from gemmtune.model.problem import epilogue_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _HALVES = (torch.float16, torch.bfloat16)
-_MISFIT = "operands that do not fit together"
-
-
-class NoProblem(ValueError):
-    """A product that PyTorch must handle, as it must all that it would refuse. The message names its kind."""
-
-    def __init__(self, kind: str, flops: int | None = None) -> None:
-        super().__init__(kind)
-        self.flops = flops
-
-
-class Layout(NamedTuple):
-    shape: Shape
-    strides: Shape
-    dtype: torch.dtype
-    device: torch.device
-    offset_bytes: int = 0  # of its address, from the alignment that every kernel accepts
-
-    @classmethod
-    def of(cls, x: Tensor | None) -> "Layout | None":
-        if x is None:
-            return None
-        return cls(tuple(x.shape), x.stride(), x.dtype, x.device, x.data_ptr() % KERNEL_ALIGNMENT_BYTES)
-
-    @property
-    def span_bytes(self) -> int:
-        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        return (last + 1) * self.dtype.itemsize
-
-    @property
-    def is_vector(self) -> bool:
-        """Whether every row is the same contiguous one."""
-        rows_repeat = all(
-            size == 1 or not step for size, step in zip(self.shape[:-1], self.strides, strict=False)
-        )
-        return bool(self.shape) and rows_repeat and (self.strides[-1] == 1 or self.shape[-1] == 1)
-
-
-class Arithmetic(NamedTuple):
-    """`out = activation(alpha * (scale_a * a) @ (scale_b * b) + beta * addend)`, without its operands."""
-
-    operator: Literal["mm", "bmm", "int_mm", "scaled_mm"]
-    alpha: Any = 1
-    beta: Any = 1
-    activation: str | None = None
-    out_dtype: torch.dtype | None = None
-    adds_to_out: bool = False  # the addend is the output itself
-    scales: str | None = None  # where the call names their kind; otherwise their shapes tell
-    fast_accum: bool = False
-
-
-# The arguments of `describe`, with tensors in place of their layouts. Those at the end may be left out.
-Call = tuple[Any, ...]
-# The operands' positions in a call. What it computes comes first.
-A, B, ADDEND, OUT, SCALE_A, SCALE_B = range(1, 7)
 
 
 class Product(NamedTuple):
@@ -78,20 +23,12 @@ class Product(NamedTuple):
     problem: Problem
     shape: Shape  # of the output
     dtype: torch.dtype
-    packs: tuple[bool, bool]  # whether a and b must be copied first, as PyTorch would copy them
-    copies_addend: bool  # to the output, which the kernel then adds to
-    scalars: tuple[float, float] | None  # alpha and beta, unless they are 1 and 0
-    spans_bytes: tuple[int, ...]  # with an `out`: of a, b, an addend that is not `out`, and `out`
-    fast_accum: bool
-
-
-def flops_of_factors(a: Tensor, b: Tensor) -> int | None:
-    """Of `a @ b`, also as a grouped product: the groups of one factor divide an axis of the other."""
-    if not {a.dim(), b.dim()} <= {2, 3}:
-        return None
-    terms_per_element = 2 if "_x2" in str(a.dtype) else 1  # fp4 comes in pairs
-    batch = a.shape[0] if a.dim() == b.dim() == 3 else 1
-    return 2 * batch * a.shape[-2] * a.shape[-1] * terms_per_element * b.shape[-1]
+    packs: tuple[bool, bool] = (False, False)  # whether a and b are copied first, as PyTorch would copy them
+    copies_addend: bool = False  # to the output, which the kernel then adds to
+    scalars: tuple[float, float] | None = None  # alpha and beta, unless they are 1 and 0
+    spans_bytes: tuple[int, ...] = ()  # with an `out`: of a, b, an addend that is not `out`, and `out`
+    fast_accum: bool = False
+    strides: Shape | None = None  # of a new output, unless it is packed
 
 
 def describe(
@@ -102,22 +39,27 @@ def describe(
     out: Layout | None = None,
     scale_a: Layout | None = None,
     scale_b: Layout | None = None,
+    offsets: Layout | None = None,
 ) -> Product:
     """Raises NoProblem."""
     rank = 3 if arithmetic.operator == "bmm" else 2
-    fits = len(a.shape) == len(b.shape) == rank and (*a.shape[:-2], a.shape[-1]) == tuple(b.shape[:-1])
-    if not fits or any(x and x.device != a.device for x in (b, addend, out, scale_a, scale_b)):
-        raise NoProblem(_MISFIT)
+    b_shape = b.shape[1:] if offsets else b.shape
+    fits = len(a.shape) == len(b_shape) == rank and (*a.shape[:-2], a.shape[-1]) == tuple(b_shape[:-1])
+    if not fits or any(x and x.device != a.device for x in (b, addend, out, scale_a, scale_b, offsets)):
+        raise NoProblem(MISFIT)
     if 0 in (*a.shape, *b.shape):
         raise NoProblem("empty products")
     shape, dtype = (*a.shape[:-1], b.shape[-1]), _output_type(arithmetic, a, b)
     fields: dict[str, Any] = {"b_type": a.dtype, "d_type": dtype, "alpha": arithmetic.alpha}
     if a.device.type == "cuda" and a.dtype in COMPUTE_TYPES:
         fields["compute_type"] = COMPUTE_TYPES[a.dtype]()
+    if offsets:
+        fields |= grouped.fields_of(a, b, offsets, scale_a, scale_b, dtype)
+        return _grouped_product(arithmetic, a, b, shape, fields)
     if out:
         _check_output(out, shape, dtype)
     if scale_a and scale_b:
-        fields["scale_a"] = fields["scale_b"] = _scale_mode(arithmetic, a, b, scale_a, scale_b)
+        fields["scale_b"], fields["scale_a"] = scales.modes_of(arithmetic, a, b, scale_a, scale_b)
     if a.device.type == "cuda":
         _check_rules_of_gpu_operators(arithmetic, a, b, addend, fields)
     bias = addend if addend and _is_bias(arithmetic, addend, shape, dtype) else None
@@ -128,6 +70,8 @@ def describe(
     fields["epilogue"] = epilogue_of(arithmetic.activation, has_bias=bias is not None)
     run_a, run_b = _as_run(a), _as_run(b)
     problem = _problem(run_a, run_b, bias, out, fields)
+    if problem.has_block_scales:
+        scales.check_block_scaled(problem, arithmetic, a.device)
     inputs = (a, b, None if arithmetic.adds_to_out else addend)
     return Product(
         problem,
@@ -139,6 +83,16 @@ def describe(
         spans_bytes=tuple(x.span_bytes if x else 0 for x in (*inputs, out)) if out else (),
         fast_accum=arithmetic.fast_accum,
     )
+
+
+def _grouped_product(
+    arithmetic: Arithmetic, a: Layout, b: Layout, shape: Shape, fields: dict[str, Any]
+) -> Product:
+    dtype = fields["d_type"]
+    out = Layout(shape, grouped.output_strides(shape, dtype), dtype, a.device)
+    one_weight = b._replace(shape=b.shape[1:], strides=b.strides[1:])
+    problem = _problem(a, one_weight, None, out, fields)
+    return Product(problem, shape, dtype, fast_accum=arithmetic.fast_accum, strides=out.strides)
 
 
 def _problem(
@@ -160,10 +114,12 @@ def _problem(
 
 def _output_type(arithmetic: Arithmetic, a: Layout, b: Layout) -> torch.dtype:
     wanted = arithmetic.out_dtype or a.dtype
-    if arithmetic.operator == "scaled_mm":
+    if arithmetic.operator in ("scaled_mm", "scaled_grouped_mm"):
         is_tunable = all(str(x.dtype).startswith("torch.float8") for x in (a, b))
     elif arithmetic.operator == "int_mm":
         is_tunable, wanted = a.dtype is b.dtype is torch.int8, torch.int32
+    elif arithmetic.operator == "grouped_mm":
+        is_tunable = a.dtype is b.dtype is wanted and a.dtype in (*_HALVES, torch.float32)
     else:
         widens = a.dtype in _HALVES and wanted is torch.float32
         is_tunable = a.dtype is b.dtype and a.dtype in _FLOATS and (wanted is a.dtype or widens)
@@ -189,7 +145,7 @@ def _is_bias(arithmetic: Arithmetic, addend: Layout, shape: Shape, dtype: torch.
         if not (broadcasts and is_row):
             raise NoProblem("an fp8 product whose bias is not one contiguous row")
     elif not broadcasts or addend.dtype is not dtype:
-        raise NoProblem(_MISFIT)
+        raise NoProblem(MISFIT)
     return is_row and arithmetic.beta == 1 and arithmetic.operator != "bmm" and not arithmetic.adds_to_out
 
 
@@ -199,22 +155,6 @@ def _as_run(x: Layout) -> Layout:
     by_rows = (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols)
     by_columns = (row_step == 1 or rows == 1) and col_step >= rows
     return x if by_rows or by_columns else x._replace(strides=packed_strides(x.shape), offset_bytes=0)
-
-
-def _scale_mode(arithmetic: Arithmetic, a: Layout, b: Layout, scale_a: Layout, scale_b: Layout) -> str:
-    """One mode serves both. With a single token, the one scale of `a` is a row scale if those of `b` are."""
-    scales, (rows, cols) = (scale_a, scale_b), (a.shape[0], b.shape[1])
-    if a.device.type == "cuda" and not torch.version.hip and any(x.offset_bytes for x in scales):
-        raise NoProblem("fp8 with scales that are not aligned")  # cuBLASLt refuses even a single one
-    if all(x.dtype is torch.float32 for x in scales):
-        if arithmetic.scales != "row" and all(set(x.shape) <= {1} for x in scales):
-            return "scalar"
-        by_row = (tuple(scale_a.shape), tuple(scale_b.shape)) == ((rows, 1), (1, cols))
-        if by_row and arithmetic.scales != "scalar":
-            if (rows > 1 and scale_a.strides[0] != 1) or not scale_b.is_vector:
-                raise NoProblem("fp8 with row scales that are not contiguous")
-            return "row"
-    raise NoProblem(BLOCK_SCALES)
 
 
 def _check_rules_of_gpu_operators(

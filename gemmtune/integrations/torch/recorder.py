@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gemmtune.integrations.torch.products import Layout, NoProblem, describe
+from gemmtune.integrations.torch.calls import Layout, NoProblem
+from gemmtune.integrations.torch.products import describe
 from gemmtune.integrations.torch.signatures import READERS
 from gemmtune.integrations.workload_file import write_workload
 from gemmtune.model import Demand, Problem

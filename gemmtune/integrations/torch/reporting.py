@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from functools import cache, lru_cache
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from gemmtune.client.stats import MISS
@@ -42,7 +41,6 @@ class Reporter:
             _warn_once(f"gemmtune: this process is tuned, but left out of the summary: {error}")
         self._lines = lru_cache(maxsize=MAX_ROUTES)(self._lines_of)
         self._calls = 0
-        self._last_product_s: dict[int, float] = {}  # by thread, while recording
         self._unwritten: dict[tuple[Route, str, str], int] = {}
         if record:
             _count_replays()
@@ -58,7 +56,7 @@ class Reporter:
         if key in unwritten:
             unwritten[key] += 1
         else:
-            lines = self._lines(*key, is_recorded=self._is_recorded(route))
+            lines = self._lines(*key)
             _add(lines, 1)
             if self._record and route.capturing:
                 _captured[lines] += 1
@@ -78,27 +76,19 @@ class Reporter:
         for file in filter(None, (self._record, self._outcomes)):
             file.close()
 
-    def _is_recorded(self, route: Route) -> bool:
-        """Not if PyTorch built the call from recorded products, as it does with a grouped one on ROCm."""
-        if not self._record:
-            return False
-        if route.product:
-            self._last_product_s[route.caller.thread] = monotonic()
-        return self._last_product_s.get(route.caller.thread, 0) < route.began_s
-
     def _catch_up(self) -> None:
         unwritten, self._unwritten = self._unwritten, {}
         for key, calls in list(unwritten.items()):
-            _add(self._lines(*key, is_recorded=False), calls)
+            _add(self._lines(*key), calls)
 
     def _after_fork(self) -> None:
         self._calls, self._unwritten = 0, {}
         self._lines.cache_clear()
 
-    def _lines_of(self, route: Route, outcome: str, fallback: str, *, is_recorded: bool) -> _Lines:
+    def _lines_of(self, route: Route, outcome: str, fallback: str) -> _Lines:
         lines, problem = [], route.product and route.product.problem.model_dump(mode="json")
         recorded = untunable_fields(route.untunable) if route.untunable else problem
-        if self._record and recorded and is_recorded:
+        if self._record and recorded:
             lines.append((self._record, label_of(recorded)))
         if self._outcomes:
             fields: dict[str, Any] = {"pid": os.getpid(), "outcome": outcome}

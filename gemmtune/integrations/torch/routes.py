@@ -1,6 +1,5 @@
 """Deciding between a tuned kernel and PyTorch. All that can be is worked out once, and kept in a Route."""
 
-import math
 import threading
 from collections.abc import Callable
 from threading import get_ident
@@ -15,17 +14,9 @@ from gemmtune.client.prepared import PreparedGemm
 from gemmtune.client.stats import BORROWED, KEPT_DEFAULT, TUNED, UNTUNABLE
 from gemmtune.errors import GemmtuneError
 from gemmtune.integrations.torch import clients
+from gemmtune.integrations.torch.calls import ADDEND, A, B, Call, Layout, NoProblem, flops_of_factors
 from gemmtune.integrations.torch.captures import may_open_handles
-from gemmtune.integrations.torch.products import (
-    ADDEND,
-    A,
-    B,
-    Call,
-    Layout,
-    NoProblem,
-    Product,
-    flops_of_factors,
-)
+from gemmtune.integrations.torch.products import Product
 from gemmtune.integrations.torch.same_bits import same_bits
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES, refusal
 from gemmtune.model import Result
@@ -63,7 +54,6 @@ class Route:
         self.gain_us = 0.0  # of one launch, over PyTorch's
         self.time_us = 0.0  # of one launch, if it is known
         self.fallback = ""  # as in PreparedGemm
-        self.began_s = math.inf  # of its last call, if PyTorch may build that from other products
         self._stream = stream
         self._torch_stream: torch.cuda.Stream | None = None
         self._result: Result | None = None
@@ -71,7 +61,7 @@ class Route:
         self._outcome = f"{UNTUNABLE}{self.untunable.kind}" if self.untunable else ""
         if self.product:
             self.new_output: Callable[[], Tensor] = quick_allocator(
-                self.product.shape, self.product.dtype, on_gpu=self.on_gpu
+                self.product.shape, self.product.dtype, on_gpu=self.on_gpu, strides=self.product.strides
             )
             self._output_type = self.product.problem.d_type
 

@@ -7,10 +7,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gemmtune.integrations.torch.products import Arithmetic, Call, NoProblem, flops_of_factors
+from gemmtune.integrations.torch.calls import Arithmetic, Call, NoProblem, flops_of_factors
 from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
+from gemmtune.model.scales import ScaleMode
 
-_RECIPES = {(0,): "scalar", (1,): "row"}  # torch.nn.functional.ScalingType
+# By torch.nn.functional.ScalingType
+_RECIPES: dict[tuple[int, ...], ScaleMode] = {(0,): "scalar", (1,): "row", (4,): "block", (5,): "block2d"}
 
 
 # Takes an operator's arguments. Raises NoProblem.
@@ -67,7 +69,7 @@ def _scaled(
     use_fast_accum: bool = False,
     *,
     out: Tensor | None = None,
-    scales: str | None = None,
+    scales: tuple[ScaleMode, ScaleMode] | None = None,
 ) -> Call:
     if scale_result is not None:
         raise NoProblem("fp8 with a scale for the output", flops_of_factors(a, b))
@@ -92,14 +94,7 @@ def _scaled_by_recipe(
     *,
     out: Tensor | None = None,
 ) -> Call:
-    scales = _RECIPES.get(tuple(recipe_a))  # type: ignore[arg-type]
-    if (
-        not scales
-        or recipe_a != recipe_b
-        or any((*swizzle_a, *swizzle_b))
-        or not len(scale_a) == len(scale_b) == 1
-    ):
-        raise NoProblem(BLOCK_SCALES, flops_of_factors(a, b))
+    scales = _modes_named(a, b, (scale_a, recipe_a, swizzle_a), (scale_b, recipe_b, swizzle_b))
     if contraction_dim and list(contraction_dim) != [1, 0]:
         raise NoProblem("scaled_mm with `contraction_dim`")
     return _scaled(
@@ -107,12 +102,76 @@ def _scaled_by_recipe(
     )
 
 
+def _modes_named(
+    a: Tensor, b: Tensor, *scalings: tuple[list[Tensor], list[int], list[int]]
+) -> tuple[ScaleMode, ScaleMode]:
+    """Each factor's scaling is its tables, their recipes and their swizzles."""
+    of_a, of_b = (
+        _RECIPES.get(tuple(recipes)) if len(tables) == 1 and not any(swizzles) else None
+        for tables, recipes, swizzles in scalings
+    )
+    if not (of_a and of_b):
+        raise NoProblem(BLOCK_SCALES, flops_of_factors(a, b))
+    return of_a, of_b
+
+
+def _grouped(
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Call:
+    _require_rows_by_weights(a, b, offs, has_extras=bias is not None)
+    return _arithmetic("grouped_mm", 1, 1, None, out_dtype), a, b, None, None, None, None, offs
+
+
+def _scaled_grouped(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Call:
+    _require_rows_by_weights(a, b, offs, has_extras=bias is not None or scale_result is not None)
+    dtype = out_dtype or torch.bfloat16
+    arithmetic = _arithmetic("scaled_grouped_mm", out_dtype=dtype, fast_accum=use_fast_accum)
+    return arithmetic, a, b, None, None, scale_a, scale_b, offs
+
+
+def _scaled_grouped_by_recipe(
+    a: Tensor,
+    b: Tensor,
+    scale_a: list[Tensor],
+    recipe_a: list[int],
+    swizzle_a: list[int],
+    scale_b: list[Tensor],
+    recipe_b: list[int],
+    swizzle_b: list[int],
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    contraction_dim: list[int] | None = None,
+    use_fast_accum: bool = False,
+) -> Call:
+    scales = _modes_named(a, b, (scale_a, recipe_a, swizzle_a), (scale_b, recipe_b, swizzle_b))
+    _require_rows_by_weights(a, b, offs, has_extras=scales != ("row", "row") or bool(contraction_dim))
+    return _scaled_grouped(a, b, scale_a[0], scale_b[0], offs, bias, None, out_dtype, use_fast_accum)
+
+
+def _require_rows_by_weights(a: Tensor, b: Tensor, offsets: Tensor | None, *, has_extras: bool) -> None:
+    if offsets is None or a.dim() != 2 or b.dim() != 3:
+        raise NoProblem(GROUPED, flops_of_factors(a, b))
+    if has_extras:
+        raise NoProblem("grouped products with unusual arguments", flops_of_factors(a, b))
+
+
 def _untunable(kind: str, /, *args: Any, **kwargs: Any) -> Call:
     raise NoProblem(kind)
-
-
-def _grouped(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> Call:
-    raise NoProblem(GROUPED, flops_of_factors(a, b))
 
 
 def _matrix_by_vector(addend: Tensor, matrix: Tensor, *args: Any, **kwargs: Any) -> Call:
@@ -123,6 +182,11 @@ def _quantized(outputs_of: Callable[..., int], x: Tensor, *args: Any, **kwargs: 
     raise NoProblem(QUANTISED_WEIGHTS, 2 * x.numel() * outputs_of(*args))
 
 
+GROUPED_READERS: dict[str, Reader] = {
+    "_grouped_mm": _grouped,
+    "_scaled_grouped_mm": _scaled_grouped,
+    "_scaled_grouped_mm_v2": _scaled_grouped_by_recipe,
+}
 TUNABLE: dict[str, Reader] = {
     "mm": partial(_plain, "mm"),
     "bmm": partial(_plain, "bmm"),
@@ -134,10 +198,10 @@ TUNABLE: dict[str, Reader] = {
     "_addmm_activation": _activated,
     "_scaled_mm": _scaled,
     "_scaled_mm_v2": _scaled_by_recipe,
+    **GROUPED_READERS,
 }
 # Products with kernels of their own, which are only counted. Of attention and convolutions, the forward pass.
 _OF_KNOWN_SIZE: dict[str, Reader] = {
-    **dict.fromkeys(("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"), _grouped),
     **dict.fromkeys(("addmv", "addmv_"), _matrix_by_vector),
     # A packed weight's shape depends on the device. Its scales show how many outputs there are.
     **dict.fromkeys(

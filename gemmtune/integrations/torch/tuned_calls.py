@@ -10,9 +10,9 @@ from torch._guards import CompileContext
 
 from gemmtune.integrations.signal_handlers import reraise_from_handler
 from gemmtune.integrations.torch import clients
-from gemmtune.integrations.torch.gate import Gate
-from gemmtune.integrations.torch.products import (
+from gemmtune.integrations.torch.calls import (
     ADDEND,
+    OFFSETS,
     OUT,
     SCALE_A,
     SCALE_B,
@@ -22,9 +22,9 @@ from gemmtune.integrations.torch.products import (
     Call,
     Layout,
     NoProblem,
-    Product,
-    describe,
 )
+from gemmtune.integrations.torch.gate import Gate
+from gemmtune.integrations.torch.products import Product, describe
 from gemmtune.integrations.torch.routes import ABSENT, LAUNCHING, Addresses, Route, route_of, untunable_route
 from gemmtune.integrations.torch.signatures import Reader
 
@@ -59,7 +59,6 @@ def try_tuned(
         route, addresses = route_of(call, gpu, _describe)
     except NoProblem as error:
         route = untunable_route(error, args[0].device, gpu)
-        route.began_s = began_s
     if not route.capturing and CompileContext.try_get() is not None:
         return _UNCOUNTED  # the compiler is timing its own choices
     outcome = route.decide()
@@ -112,8 +111,10 @@ def _launch(route: Route, product: Product, call: Call, addresses: Addresses, ou
         vectors = {"bias": addresses[ADDEND]}
         if product.copies_addend:
             out.copy_(call[ADDEND])
-    if length > SCALE_B:
+    if length > SCALE_B and addresses[SCALE_B] != ABSENT:
         vectors = {**(vectors or {}), "scale_a": addresses[SCALE_B], "scale_b": addresses[SCALE_A]}
+    if length > OFFSETS:
+        vectors = {**(vectors or {}), "offsets": addresses[OFFSETS]}
     prepared = route.prepared
     return out if prepared and prepared.launch(b, a, d, d, vectors, product.scalars, outcome) else None
 
