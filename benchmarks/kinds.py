@@ -11,6 +11,7 @@ from gemmtune.tuner.devices import find_devices
 from gemmtune.tuner.tuner import Tuner
 
 _BASE = {"m": 1008, "n": 208, "k": 2064, "dtype": "bf16", "trans_a": "T"}
+_BLOCKS = {"dtype": "f8e4m3", "scale_a": "block2d", "scale_b": "block"}
 KINDS: dict[str, dict[str, Any]] = {
     **{dtype: {"dtype": dtype} for dtype in ("f64", "f32", "f16", "bf16")},
     "TF32": {"dtype": "f32", "compute_type": "tf32"},
@@ -24,6 +25,13 @@ KINDS: dict[str, dict[str, Any]] = {
     "fp8 NT": {"dtype": "f8e4m3", "trans_a": "N", "trans_b": "T"},
     "fp8 FNUZ, scalar scales": {"dtype": "f8e4m3fnuz"},
     "fp8 FNUZ, row scales": {"dtype": "f8e4m3fnuz", "scale_a": "row", "scale_b": "row"},
+    "fp8, block scales": _BLOCKS,
+    "fp8, block scales in both": _BLOCKS | {"scale_a": "block", "epilogue": "bias"},
+    "fp8, 128x128 scales in B": _BLOCKS | {"scale_a": "block", "scale_b": "block2d"},
+    "grouped bf16": {"groups": 7},
+    "grouped f16 NN": {"groups": 130, "dtype": "f16", "trans_a": "N"},
+    "grouped fp8, row scales": {"groups": 7, "dtype": "f8e4m3", "scale_a": "row", "scale_b": "row"},
+    "grouped fp8, block scales": _BLOCKS | {"groups": 7},
     "int8 to int32": {"dtype": "i8"},
     "int8 to int32, beta": {"dtype": "i8", "beta": 1},
     **{f"bf16 {a}{b}": {"trans_a": a, "trans_b": b} for a, b in (("N", "N"), ("N", "T"), ("T", "T"))},
@@ -60,8 +68,9 @@ def main() -> None:
                 continue
             faults = [r for r in result.rejections if r.reason not in ("workspace", "lossy_reduction")]
             rejected = f"{len(faults)}: {faults[0].solution}: {faults[0].detail}" if faults else "0"
+            shown = result if result.has_lt_kernel else result.winner
             print(
-                f"| {kind} | {result.speedup:.2f} | {result.error:.0e} | {result.tolerance:.0e} "
+                f"| {kind} | {shown.speedup:.2f} | {shown.error:.0e} | {shown.tolerance:.0e} "
                 f"| {result.candidates_timed} | {rejected} | {result.tuning_s:.2f} |",
                 flush=True,
             )

@@ -40,6 +40,13 @@ _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         {**_LLAMA, "head_dim": 64, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
         | {"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152},
     ),
+    # A sixth of the layers and of the vocabulary, so that three processes fit one GPU.
+    "qwen3-30b-a3b": (
+        "Qwen3MoeForCausalLM",
+        {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8}
+        | {"num_hidden_layers": 8, "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
+        | {"vocab_size": 25600, "experts_implementation": "grouped_mm"},
+    ),
     "gpt2": ("GPT2LMHeadModel", {"vocab_size": 50257}),
     "vit-base": (
         "ViTForImageClassification",

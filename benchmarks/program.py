@@ -11,13 +11,14 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
 import transformers
 
 from benchmarks.model_cases import CASES, Case, build_model, build_step
+from benchmarks.operator_cases import DEVELOPED_ON, HELD_OUT, BlockScaled, Grouped, block_scales
 from benchmarks.switching import Race, race
 
 Step = Callable[[], Any]
@@ -25,7 +26,7 @@ Step = Callable[[], Any]
 _TINY = not torch.cuda.is_available()  # toy models, to try the script
 _DEVICE = "cpu" if _TINY else "cuda"
 # A process has been idle when its turn comes, and its first step then meets cold caches.
-_SAMPLE_S = 0.25
+_SAMPLE_S, _OPERATOR_SAMPLE_S = 0.25, 0.06
 _WARM_UP_STEPS = 3
 
 
@@ -38,26 +39,51 @@ class RowScaledLinear(torch.nn.Module):
         self.weight_scales = torch.ones(1, len(weight), device=weight.device)
         self.token_scales = torch.ones(most_tokens, 1, device=weight.device)
 
+    def scales_for(self, tokens: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.token_scales[:tokens], self.weight_scales
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         rows = x.flatten(0, -2).to(self.weight.dtype)
-        scales = self.token_scales[: len(rows)], self.weight_scales
+        scales = self.scales_for(len(rows))
         return torch._scaled_mm(rows, self.weight.T, *scales, out_dtype=x.dtype).view(*x.shape[:-1], -1)
+
+
+class BlockScaledLinear(RowScaledLinear):
+    """The same with a scale for each 128 by 128 of the weight, and for each 128 of a token."""
+
+    def __init__(self, weight: torch.Tensor, most_tokens: int) -> None:
+        super().__init__(weight, most_tokens)
+        # A table's layout depends on the token count. The warm-up makes it, so that no graph does.
+        self.scales_for = cache(
+            partial(block_scales, k=weight.shape[1], out_features=len(weight), device=_DEVICE)
+        )
+
+
+_FP8_LAYERS = {"fp8": RowScaledLinear, "fp8-block": BlockScaledLinear}
 
 
 @lru_cache(maxsize=1)
 def _model(name: str, dtype: str) -> Any:
     _model.cache_clear()
     _free_memory()
-    model = build_model(name, dtype.replace("fp8", "bf16"), _DEVICE, tiny=_TINY)
-    for parent in list(model.model.modules()) if dtype == "fp8" else ():  # the head stays in 16 bits
+    model = build_model(name, "bf16" if dtype in _FP8_LAYERS else dtype, _DEVICE, tiny=_TINY)
+    for parent in list(model.model.modules()) if dtype in _FP8_LAYERS else ():  # the head stays in 16 bits
         for key, child in parent.named_children():
             if isinstance(child, torch.nn.Linear):
-                setattr(parent, key, RowScaledLinear(child.weight, most_tokens=256))
+                setattr(parent, key, _FP8_LAYERS[dtype](child.weight, most_tokens=256))
     return model
 
 
-def _under_graph(case: Case) -> Step:
-    step = torch.no_grad()(build_step(case, _model(case.model, case.dtype)))
+def _model_under_graph(case: Case) -> Step:
+    return _under_graph(torch.no_grad()(build_step(case, _model(case.model, case.dtype))))
+
+
+def _operator_under_graph(case: BlockScaled | Grouped) -> Step:
+    calls = case.calls()
+    return _under_graph(lambda: [call() for call in calls])
+
+
+def _under_graph(step: Step) -> Step:
     for _ in range(_WARM_UP_STEPS):
         step()
     if _TINY:
@@ -112,7 +138,17 @@ def _small_products() -> Step:
 
 
 _FP8_CASES = (Case("llama-8b", "fp8", 16), Case("llama-70b-tp8", "fp8", 16))
-UNDER_GRAPHS = {str(case): partial(_under_graph, case) for case in (*CASES, *_FP8_CASES)}
+_BLOCK_CASES = (Case("llama-8b", "fp8-block", 16), Case("llama-8b", "fp8-block", 64))
+_MOE_CASES = tuple(Case("qwen3-30b-a3b", "bf16", batch) for batch in (1, 16, 64))
+_MODELS = {
+    str(case): partial(_model_under_graph, case) for case in (*CASES, *_FP8_CASES, *_BLOCK_CASES, *_MOE_CASES)
+}
+_OPERATORS = {
+    f"{name}: {case}": partial(_operator_under_graph, case)
+    for name, cases in (("operator", DEVELOPED_ON), ("held-out", HELD_OUT))
+    for case in cases
+}
+UNDER_GRAPHS = _MODELS | ({} if _TINY else _OPERATORS)
 TRAINING = {
     "gpt2 training": partial(_training, compiled=False, batch=8, tokens=1024),
     "gpt2 training compiled": partial(_training, compiled=True, batch=8, tokens=1024),
@@ -149,7 +185,8 @@ class Program:
 
     def sample(self) -> float | None:
         """Seconds a step."""
-        return self._step and _time_s(self._step, max(1, round(_SAMPLE_S / self._step_s)))
+        length_s = _OPERATOR_SAMPLE_S if self._case in _OPERATORS else _SAMPLE_S
+        return self._step and _time_s(self._step, max(1, round(length_s / self._step_s)))
 
     def race(self, length_s: float) -> Race | None:
         if self._case in HOST_BOUND:  # cores differ in speed

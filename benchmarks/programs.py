@@ -105,8 +105,10 @@ def _eager(case: str, ways: Sequence[str], length_s: float, db: Path, folder: Pa
     """Each case has new processes, so that the gates have not learnt from another."""
     ways = [way for way in ways if way != "enable" or "generate" in case]
     with _processes(ways, db, folder) as processes:
-        with suppress(ProgramFailed):  # the others can still race
-            _ask(processes.values(), "set_up", case)
+        # One at a time, since Inductor decides by timing whether to pad a product.
+        for process in processes.values():
+            with suppress(ProgramFailed):  # the others can still race
+                _ask([process], "set_up", case)
         for way, process in processes.items():
             try:
                 [race] = _ask([process], "race", length_s)

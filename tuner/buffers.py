@@ -13,8 +13,9 @@ from gemmtune.errors import Untunable
 from gemmtune.model import ITEM_BYTES, DType, Problem
 from gemmtune.model.operands import OperandSpec, operands_of, vectors_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
+from gemmtune.tuner import routings
 from gemmtune.tuner.arrays import NUMPY_TYPES, is_integer
-from gemmtune.tuner.backends.protocols import Kernel, Runtime
+from gemmtune.tuner.backends.protocols import Kernel, Plan, Runtime
 from gemmtune.tuner.rounding import round_up
 
 GUARD_BYTES = 1 << 16
@@ -40,6 +41,8 @@ class Buffers:
     def __init__(self, runtime: Runtime, stream: int, problem: Problem, workspace_bytes: int) -> None:
         self._runtime, self._stream, self._problem = runtime, stream, problem
         self._allocations = ExitStack()
+        self._plans: list[Plan] = []
+        self._realistic_offsets = routings.realistic(problem) if problem.groups else []
         self.operands = {name: _spaced(spec) for name, spec in operands_of(problem).items()}
         sizes = {name: spec.layout.span_bytes for name, spec in self.operands.items()}
         if problem.in_place:
@@ -52,12 +55,33 @@ class Buffers:
         try:
             self.regions = {name: self._allocate(name, size) for name, size in sizes.items()}
             self._arguments = self._launch_arguments()
+            self._routings = [self._table(each) for each in self._realistic_offsets]
         except BaseException:
             self.close()
             raise
 
-    def launch(self, kernel: Kernel, copy: int, workspace_bytes: int, *, in_place: bool = False) -> None:
-        """With `in_place`, D is passed as C even if the problem has a C of its own."""
+    def attach(self, plan: Plan) -> None:
+        """Have its kernels use these vectors, and the routing that each launch names."""
+        plan.set_vectors(self.vectors())
+        self._plans.append(plan)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        copy: int,
+        workspace_bytes: int,
+        *,
+        in_place: bool = False,
+        routing: int | None = None,
+    ) -> None:
+        """With `in_place`, D is passed as C even if the problem has a C of its own.
+
+        A grouped problem reads the realistic routing of that number, or with None its region of offsets.
+        """
+        if self._routings:
+            own = {} if routing is None else {"offsets": self._routings[routing % len(self._routings)]}
+            for plan in self._plans:
+                plan.set_vectors(self.vectors() | own)
         a, b, c, d = self.matrices(copy)
         workspace = self.regions["workspace"].pointer
         kernel.launch(a, b, d if in_place else c, d, workspace, workspace_bytes, self._stream)
@@ -75,8 +99,7 @@ class Buffers:
         for name, region in self.regions.items():
             if spec := self.operands.get(name):
                 size_bytes = self._rotation_bytes if name == "a" and all_copies else region.size_bytes
-                pattern = np.ones(1, np.float32) if spec.role == "scale" else _noise(spec.layout.dtype)
-                self.tile(Region(region.pointer, size_bytes), pattern)
+                self.tile(Region(region.pointer, size_bytes), self._timing_pattern(spec))
 
     def tile(self, region: Region, pattern: NDArray[Any]) -> None:
         """Repeat a pattern over a region. The host sends the start, and the device keeps doubling it."""
@@ -112,6 +135,11 @@ class Buffers:
     def close(self) -> None:
         self._allocations.close()
 
+    def _timing_pattern(self, spec: OperandSpec) -> NDArray[Any]:
+        if spec.role == "offsets":
+            return self._realistic_offsets[0]
+        return np.ones(1, np.float32) if spec.role == "scale" else _noise(spec.layout.dtype)
+
     def _copies_that_fit(self, sizes: dict[str, int]) -> tuple[int, int]:
         """How many copies of A overflow the cache, and how many to hold in all. Raises Untunable."""
         free_bytes, total_bytes = self._runtime.memory_bytes()
@@ -127,7 +155,7 @@ class Buffers:
         cache_bytes = self._runtime.cache_bytes
         cold_bytes = max(2 * cache_bytes, min(5 * cache_bytes, 256 << 20))
         room_bytes = min(max(0, free_bytes - needed_bytes - _HEADROOM_BYTES), 8 * cold_bytes)
-        a_bytes = self.operands["a"].layout.data_bytes
+        a_bytes = self._problem.read_bytes_of_a
         most = min(_MOST_COPIES, 1 + room_bytes // self._copy_bytes)
         cold = max(1, min(math.ceil(cold_bytes / a_bytes), most - 1))
         wanted_sets = math.ceil(self._runtime.cold_multiple * cold_bytes / (cold * a_bytes))
@@ -160,7 +188,10 @@ class Buffers:
             return pointer
         matrix = self.operands[name].layout
         entries = pointer + np.arange(matrix.batch, dtype=np.int64) * matrix.stride * ITEM_BYTES[matrix.dtype]
-        table = self._allocate("pointers", entries.nbytes)
+        return self._table(entries)
+
+    def _table(self, entries: NDArray[Any]) -> int:
+        table = self._allocate("table", entries.nbytes)
         self.tile(table, entries)
         return table.pointer
 

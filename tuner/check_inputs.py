@@ -19,11 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem
+from gemmtune.model.operands import operands_of
+from gemmtune.tuner import routings
 from gemmtune.tuner.arrays import is_integer, significant_bits
 
 Floats = NDArray[np.float64]
 
 _PRIMES = (251, 241, 239, 233, 229, 227, 223, 211, 199, 197, 193, 191, 181, 179, 173, 167, 163, 157, 151, 149)
+# With groups or block scales an output repeats less, and short patterns keep its reference quick.
+_SHORT_PRIMES = (23, 29, 31, 37, 41, 43, 47, 53, 59, 61, *_PRIMES)
+_SCALE_PRIMES = (5, 7, 11, 13, 17, 19)
 # Narrow types get so few bits that their sums are exact in f32, and only the output's rounding is left.
 _FRACTION_BITS: dict[str, int] = {"f64": 52, "f32": 24, "tf32": 9, "f16": 9, "bf16": 8, "i32": 3}
 # With 9 bits A shows a kernel that rounds to bf16. B then gets fewer: tensor cores truncate a sum that is
@@ -121,9 +126,12 @@ def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
         half = rng.integers(1, 2**bits, length // 2) * (1.0 if is_integer(dtype) else 2.0 ** -(bits + 1))
         return rng.permutation(np.concatenate([half, -half, [0.0]]))
 
-    def scales(mode: str, length: int, scalar: float) -> Floats:
+    def scales(name: str, length: int, scalar: float) -> Floats:
+        mode = getattr(problem, name)
         if mode == "row":
             return rng.choice([0.5, 0.75, 1.0, 1.25], length)
+        if mode != "none" and (table := operands_of(problem)[name].layout).span > 1:
+            return _distinct_scales(table, rng)
         return np.array([scalar if mode == "scalar" else 1.0])
 
     patterns = {
@@ -131,8 +139,9 @@ def fractions(problem: Problem, matrices: Mapping[str, Matrix]) -> Inputs:
         "b": values(problem.b_type, columns, _FRACTION_BITS_OF_B),
         "c": values(problem.c_type, columns),
         "bias": values(problem.bias_type or "f32", rows),
-        "scale_a": scales(problem.scale_a, rows, 0.75),
-        "scale_b": scales(problem.scale_b, columns, 1.25),
+        "scale_a": scales("scale_a", rows, 0.75),
+        "scale_b": scales("scale_b", columns, 1.25),
+        **_routing(problem, 0),
     }
     alpha, beta = scalars_for_checking(problem)
     return Inputs(problem.replace(alpha=alpha, beta=beta), patterns, is_exact=False)
@@ -173,6 +182,7 @@ def whole_steps(
         "bias": sign * step * picks(1, -1, 2, -2),
         f"scale_{varying}": scale * (picks(1, 2) if scale_mode == "row" else np.ones(1)),
         f"scale_{constant}": np.ones(1),
+        **_routing(problem, 1 if varying == "a" else 2),
     }
     return Inputs(problem.replace(alpha=alpha, beta=beta), patterns, is_exact=True)
 
@@ -183,6 +193,17 @@ def steps_along_k(problem: Problem, matrices: Mapping[str, Matrix]) -> dict[str,
         "a": matrices["a"].ld if problem.trans_a == "N" else 1,
         "b": 1 if problem.trans_b == "N" else matrices["b"].ld,
     }
+
+
+def _routing(problem: Problem, number: int) -> dict[str, Floats]:
+    return {"offsets": routings.realistic(problem)[number].astype(np.float64)} if problem.groups else {}
+
+
+def _distinct_scales(table: Matrix, rng: np.random.Generator) -> Floats:
+    """No two are equal, so that a scale from another block or group gives another sum."""
+    steps = [step for step in (table.ld, table.stride) if step > 1]
+    length = next((prime for prime in _SCALE_PRIMES if all(step % prime > 1 for step in steps)), 23)
+    return rng.permutation(np.arange(4, 4 + length) / 8)
 
 
 def _signs_to_try(problem: Problem) -> tuple[int, ...]:
@@ -239,7 +260,9 @@ def _suitable_periods(problem: Problem, matrices: Mapping[str, Matrix]) -> Itera
     And K must not be a whole number of cycles of one pattern, or close to that of both: those sum to zero.
     """
     steps = [step for matrix in matrices.values() for step in (matrix.ld, matrix.stride) if step > 1]
-    usable = [prime for prime in _PRIMES if problem.k % prime and all(step % prime > 1 for step in steps)]
+    steps += [problem.m] if problem.groups and problem.m > 1 else []  # between two groups' row scales
+    primes = _SHORT_PRIMES if problem.groups or problem.has_block_scales else _PRIMES
+    usable = [prime for prime in primes if problem.k % prime and all(step % prime > 1 for step in steps)]
     for rows, columns in permutations(usable, 2):
         cycles = problem.k / (rows * columns)
         if cycles < 0.2 or 0.2 <= cycles % 1 <= 0.8:

@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from gemmtune.model import ITEM_BYTES, Matrix, Problem
 from gemmtune.model.checks import is_low_precision
+from gemmtune.tuner import routings
 from gemmtune.tuner.arrays import NUMPY_TYPES
 from gemmtune.tuner.backends.protocols import Kernel, Plan
 from gemmtune.tuner.buffers import GUARD_BYTES, POISON, Buffers, Region, label
 from gemmtune.tuner.check_inputs import Inputs, all_inputs, low_precision_inputs, sparse_inputs, whole_steps
-from gemmtune.tuner.reference import Reference
+from gemmtune.tuner.reference import Indices, Reference
 from gemmtune.tuner.runner import Checked, Rejected
 
 _GUARD = 0xA5
 _PIECE_ELEMENTS = 1 << 22
+_MOST_GROUPED_BYTES = 64 << 20  # of all groups' weights, which may take gigabytes, this much is read back
 
 
 class Piece(NamedTuple):
@@ -66,6 +68,8 @@ class Checker:
             errors = self._launch_and_compare(plan, kernel, workspace_bytes, on_fractions)
             for reference in exact:
                 self._launch_and_compare(plan, kernel, workspace_bytes, reference)
+            if self._problem.groups:
+                self._check_routings(plan, kernel, workspace_bytes)
         finally:
             plan.set_scalars(on_fractions.inputs.problem.alpha, on_fractions.inputs.problem.beta)
         rms = math.sqrt(errors.squares / errors.elements) or 1.0
@@ -91,21 +95,36 @@ class Checker:
     def _sparse_references(self) -> list[Reference]:
         return [Reference(each, self._matrices) for each in sparse_inputs(self._problem, self._matrices)]
 
-    def _launch_and_compare(
-        self, plan: Plan, kernel: Kernel, workspace_bytes: int, reference: Reference
-    ) -> _Errors:
-        problem = reference.inputs.problem
-        initial_d = self._initial_d(reference.inputs)
-        guards = self._prepare(reference.inputs, initial_d, workspace_bytes)
-        plan.set_scalars(problem.alpha, problem.beta)
-        self._buffers.launch(kernel, 0, workspace_bytes, in_place=problem.in_place)
+    def _check_routings(self, plan: Plan, kernel: Kernel, workspace_bytes: int) -> None:
+        on_fractions = self._references[0]
+        for offsets in routings.hard(self._problem):
+            self._launch_and_compare(plan, kernel, workspace_bytes, on_fractions.with_offsets(offsets))
+        for offsets in routings.invalid(self._problem):
+            initial_d = self._launch(plan, kernel, workspace_bytes, on_fractions.with_offsets(offsets).inputs)
+            for piece, end in self._places() if self._output.ld > self._output.rows else ():
+                self._fetch(piece, end, initial_d)
+
+    def _launch(self, plan: Plan, kernel: Kernel, workspace_bytes: int, inputs: Inputs) -> NDArray[Any]:
+        """Examines the guard bands, and returns what D held before."""
+        initial_d = self._initial_d(inputs)
+        guards = self._prepare(inputs, initial_d, workspace_bytes)
+        plan.set_scalars(inputs.problem.alpha, inputs.problem.beta)
+        self._buffers.launch(kernel, 0, workspace_bytes, in_place=inputs.problem.in_place)
         for place, guard in guards.items():
             if not self._buffers.holds(guard, np.array([_GUARD], np.uint8)):
                 raise Rejected("wrong_result", f"it wrote outside its buffers, {place}")
-        errors = _Errors()
+        return initial_d
+
+    def _places(self) -> list[tuple[Piece, int]]:
+        """The output's pieces, each with the offset at which the padding after it ends."""
         pieces = list(_pieces(self._output))
-        ends = [*map(self._offset, pieces[1:]), self._output.span]
-        places = list(zip(pieces, ends, strict=True))
+        return list(zip(pieces, [*map(self._offset, pieces[1:]), self._output.span], strict=True))
+
+    def _launch_and_compare(
+        self, plan: Plan, kernel: Kernel, workspace_bytes: int, reference: Reference
+    ) -> _Errors:
+        problem, errors, places = reference.inputs.problem, _Errors(), self._places()
+        initial_d = self._launch(plan, kernel, workspace_bytes, reference.inputs)
         # Reading gigabytes back takes seconds. Where a precise launch on fractions has run the same code and
         # covered every element, three pieces do: they hold inner tiles and those of every edge.
         on_fractions = self._references[0].inputs
@@ -116,7 +135,7 @@ class Checker:
             block = self._fetch(piece, end, initial_d)
             self._compare(reference, piece, block, errors, lossy=kernel.solution.lossy_reduction)
         # C is no larger than D, and the code for a beta of 1 is the likeliest to add into it.
-        self._require_unchanged_inputs(reference.inputs, only_c=reference.inputs.is_exact)
+        self._require_unchanged_inputs(reference.inputs, only_c=reference is not self._references[0])
         return errors
 
     def _initial_d(self, inputs: Inputs) -> NDArray[Any]:
@@ -153,7 +172,10 @@ class Checker:
 
     def _require_unchanged_inputs(self, inputs: Inputs, *, only_c: bool) -> None:
         for name, pattern in self._input_patterns(inputs).items():
-            if (name == "c" or not only_c) and not self._buffers.holds(self._buffers.regions[name], pattern):
+            region = self._buffers.regions[name]
+            if name == "a" and self._problem.groups:
+                region = Region(region.pointer, min(region.size_bytes, _MOST_GROUPED_BYTES))
+            if (name == "c" or not only_c) and not self._buffers.holds(region, pattern):
                 raise Rejected("wrong_result", f"it wrote to an input, {_place(name)}")
 
     def _offset(self, piece: Piece) -> int:
@@ -177,13 +199,12 @@ class Checker:
     def _compare(
         self, reference: Reference, piece: Piece, block: NDArray[Any], errors: _Errors, *, lossy: bool
     ) -> None:
-        # A right output is periodic. If this one repeats bit for bit, comparing one period covers it all.
-        columns, rows = reference.column_period, reference.row_period
-        if np.array_equal(block[:, columns:], block[:, :-columns]):
-            block = block[:, :columns]
-        if np.array_equal(block[:, :, rows:], block[:, :, :-rows]):
-            block = block[:, :, :rows]
-        indices = [first + np.arange(size) for first, size in zip(piece.first, block.shape, strict=True)]
+        block, unused = np.split(block, [max(0, reference.written_columns - piece.first[1])], axis=1)
+        if (unused != np.iinfo(self._bits).max).any():
+            raise Rejected("wrong_result", "it wrote to a column of D after the last offset")
+        if not block.size:
+            return
+        block, indices = _without_repeats(reference, piece, block)
         expected, allowed = reference.expected(*indices, lossy=lossy)
         with np.errstate(invalid="ignore"):
             got = np.ascontiguousarray(block).view(self._type).astype(np.float64)
@@ -199,6 +220,26 @@ class Checker:
         errors.allowed = max(errors.allowed, float(allowed.max()))
         errors.squares += float(np.square(expected).sum())
         errors.elements += expected.size
+
+
+def _without_repeats(
+    reference: Reference, piece: Piece, block: NDArray[Any]
+) -> tuple[NDArray[Any], list[Indices]]:
+    """A right output repeats itself. If this one does so bit for bit, comparing one of each covers it all.
+
+    Returns what is left, and its batch entries, columns and rows.
+    """
+    columns, rows = reference.column_period, reference.row_period
+    if np.array_equal(block[:, columns:], block[:, :-columns]):
+        block = block[:, :columns]
+    if np.array_equal(block[:, :, rows:], block[:, :, :-rows]):
+        block = block[:, :, :rows]
+    indices = [first + np.arange(size) for first, size in zip(piece.first, block.shape, strict=True)]
+    if (classes := reference.row_classes(indices[2])) is not None:
+        _, kept, same = np.unique(classes, return_index=True, return_inverse=True)
+        if np.array_equal((distinct := block.take(kept, axis=2)).take(same, axis=2), block):
+            block, indices[2] = distinct, indices[2][kept]
+    return block, indices
 
 
 def _kind_of_scalars(problem: Problem) -> tuple[bool, ...]:

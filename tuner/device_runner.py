@@ -34,11 +34,13 @@ class DeviceRunner:
         alpha, beta = scalars_for_checking(problem)
         self._problem = problem.replace(alpha=alpha, beta=beta)
         with ExitStack() as stack:
-            self._plans = {LT: providers.lt.plan(self._problem)}
+            # A problem that nothing can compute is refused before it takes any memory.
+            self._plans = {} if problem.may_lack_lt_kernel else {LT: providers.lt.plan(self._problem)}
             stack.callback(self._close_plans)
             self._buffers = Buffers(stopwatch.runtime, stopwatch.stream, self._problem, workspace_bytes)
             stack.callback(self._buffers.close)
-            self._plans[LT].set_vectors(self._buffers.vectors())
+            for plan in self._plans.values():
+                self._buffers.attach(plan)
             self._buffers.randomize(all_copies=True)
             self._timer = stack.enter_context(closing(Timer(stopwatch, self._buffers)))
             self._resources = stack.pop_all()
@@ -46,11 +48,11 @@ class DeviceRunner:
         self._finalists: dict[Solution, Kernel] = {}
 
     def default(self, workspace_bytes: int) -> Solution:
-        return self._plans[LT].default(workspace_bytes).solution
+        return self._plan(LT).default(workspace_bytes).solution
 
     def space(self, hints: Sequence[Solution], exhaustive: bool) -> Space:
         own_hints = [hint for hint in hints if hint.provider == LT]
-        return self._plans[LT].space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
+        return self._plan(LT).space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
 
     def offer_of(self, provider: str, hints: Sequence[Solution], most_compiled: int | None) -> Offer | None:
         own_hints, exhaustive = [hint for hint in hints if hint.provider == provider], most_compiled is None
@@ -139,8 +141,8 @@ class DeviceRunner:
 
     def _plan(self, provider: str) -> Plan:
         if provider not in self._plans:
-            plan = self._plans[provider] = self._new_plan(provider)
-            plan.set_vectors(self._buffers.vectors())
+            self._plans[provider] = self._new_plan(provider)
+            self._buffers.attach(self._plans[provider])
         return self._plans[provider]
 
     def _plan_ready_for(self, solution: Solution) -> Plan:
@@ -149,6 +151,8 @@ class DeviceRunner:
         return self._plan(solution.provider)
 
     def _new_plan(self, provider: str) -> Plan:
+        if provider == LT:
+            return self._providers.lt.plan(self._problem)
         if provider != PYTORCH:
             return self._providers.plan(provider, self._problem)
         from gemmtune.tuner.pytorch_calls import PyTorchPlan  # imports PyTorch
@@ -181,6 +185,8 @@ class DeviceRunner:
             raise Rejected(
                 "workspace" if unfit.reason == "workspace" else "unsupported", str(unfit)
             ) from unfit
+        except Untunable as error:  # a solution of the Lt library, which cannot express the problem
+            raise Rejected("unsupported", str(error)) from error
         except OutOfMemory:
             raise  # the device's fault, not the candidate's
         except LibraryError as error:

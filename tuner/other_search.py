@@ -6,6 +6,8 @@ and the race have budgets of their own. Waiting for a compiler counts against no
 Back to back, a generated kernel starts while the one before it ends. In a model something else usually runs
 in between. So screening and the race are spaced. The winner must also lead back to back, and the smaller
 gain is claimed.
+
+Where the library has no kernel at all, the other providers search `alone`, with its share of the budget.
 """
 
 import math
@@ -14,8 +16,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from random import Random
 
-from gemmtune.model import Choice, Guidance, ProviderBuild, Result, Settings, Solution
-from gemmtune.model.solution import REPACK
+from gemmtune.errors import Untunable, WrongIncumbent
+from gemmtune.model import Choice, Guidance, Problem, ProviderBuild, Result, Settings, Solution, Target
+from gemmtune.model.checks import CHECK_VERSION
+from gemmtune.model.solution import NO_LT_KERNEL, REPACK, TRITON
 from gemmtune.tuner.budget import Budget
 from gemmtune.tuner.candidates import Candidates
 from gemmtune.tuner.final_rounds import FinalRounds
@@ -74,6 +78,70 @@ class OtherSearch:
 
     def improve(self, result: Result) -> Result:
         """The same result, with a `best` if there is one."""
+        candidates = self._candidates_once_compiled()
+        default = result.default_solution or result.solution
+        candidates.allow_lossy = result.problem.allows_lossy(default.lossy_reduction)
+        added = {
+            "best": self._best(candidates, result) if self._offers else None,
+            "providers": self._took_part,
+            "candidates_timed": result.candidates_timed + max(0, len(candidates.screened_us) - 1),
+            "checking_s": result.checking_s + candidates.checking_s,
+            "rejections": worth_keeping([*result.rejections, *candidates.rejections.values()]),
+            "notes": (*result.notes, *self._notes),
+        }
+        return result.model_copy(update=added)
+
+    def alone(self, problem: Problem, target: Target, lt_refusal: Untunable) -> Result:
+        """A result that has only a `best`. Raises Untunable."""
+        candidates, settings = self._candidates_once_compiled(), self._settings
+        candidates.allow_lossy, limit_bytes = problem.allows_lossy(False), settings.workspace_on(target)
+        incumbent = self._screen(candidates, _LT_SHARE, sample_s=0)
+        ranking = rank(candidates, [*filter(None, [incumbent])], [limit_bytes], self._rng)
+        final_rounds = FinalRounds(
+            problem, candidates, self._rng, verify=settings.verify, rounds=_CONFIRMING_ROUNDS
+        )
+        leader = final_rounds.first_right(ranking, limit_bytes, NO_LT_KERNEL)
+        # The current `best` has the default's place, so it stays unless it is beaten.
+        winner = final_rounds.choose(limit_bytes, incumbent or leader, None, [leader]) if leader else None
+        if winner is None:
+            raise self._nothing_works(candidates, lt_refusal)
+        return Result(
+            problem=problem,
+            target=target,
+            solution=NO_LT_KERNEL,
+            is_default=True,
+            time_us=winner.time_us,
+            default_time_us=winner.time_us,
+            best=winner.model_copy(update={"is_default": False, "default_time_us": winner.time_us}),
+            providers=self._took_part,
+            verified=settings.verify,
+            check_version=CHECK_VERSION if settings.verify else 1,
+            candidates_timed=len(candidates.screened_us),
+            checking_s=candidates.checking_s,
+            rejections=worth_keeping(candidates.rejections.values()),
+            notes=tuple(self._notes),
+            settings=settings,
+        )
+
+    @property
+    def _took_part(self) -> tuple[ProviderBuild, ...]:
+        """One that failed is left out, so that the result does not count as cached once that is mended."""
+        return tuple(build for build in self._builds if build.name not in self._failed)
+
+    def _nothing_works(self, candidates: Candidates, lt_refusal: Untunable) -> Untunable:
+        faults = worth_keeping(candidates.rejections.values())
+        if wrong := [each for each in faults if each.reason == "wrong_result"]:
+            why = f"{lt_refusal}; and no other kernel passed: {wrong[0].detail}"
+            is_current = self._incumbent and any(self._incumbent.matches(each.solution) for each in wrong)
+            return (WrongIncumbent if is_current else Untunable)("wrong_result", why)
+        causes = [*(each.detail for each in faults), *self._notes]
+        if not any(build.name == TRITON for build in self._builds):
+            causes = [f"it needs the provider {TRITON}, which is not available or was left out"]
+        return Untunable(
+            "no_solution", f"{lt_refusal}; {next(iter(causes), 'no other provider has a kernel')}"
+        )
+
+    def _candidates_once_compiled(self) -> Candidates:
         began_s = time.monotonic()
         for name, offer in list(self._offers.items()):
             self._await_compilers(name, offer.to_compile)
@@ -82,18 +150,8 @@ class OtherSearch:
                 f"It waited {waited_s:.0f} s for kernels to compile, which are kept for later."
             )
         candidates = Candidates(self._runner, Budget(None, time.monotonic), self._avoid)
-        default = result.default_solution or result.solution
-        candidates.allow_lossy = result.problem.allows_lossy(default.lossy_reduction)
-        added = {
-            "best": self._best(candidates, result) if self._offers else None,
-            # One that failed is left out, so that the result does not count as cached once that is mended.
-            "providers": tuple(build for build in self._builds if build.name not in self._failed),
-            "candidates_timed": result.candidates_timed + max(0, len(candidates.screened_us) - 1),
-            "checking_s": result.checking_s + candidates.checking_s,
-            "rejections": worth_keeping([*result.rejections, *candidates.rejections.values()]),
-            "notes": (*result.notes, *self._notes),
-        }
-        return result.model_copy(update=added)
+        candidates.is_spaced = True
+        return candidates
 
     def _await_compilers(self, name: str, solutions: Sequence[Solution]) -> None:
         try:
@@ -111,12 +169,11 @@ class OtherSearch:
         self._notes.append(f"The provider {name} took no part: {why}")
 
     def _best(self, candidates: Candidates, result: Result) -> Choice | None:
-        candidates.is_spaced = True
         if not (reading := candidates.screen(result.solution, lossy=True)):
             return None
         lt, limit_bytes = reading.solution, result.settings.workspace_on(result.target)
         candidates.count_as_checked(lt)
-        incumbent = self._screen(candidates, candidates.sample_s(reading.time_us))
+        incumbent = self._screen(candidates, _SCREENING_SHARE, candidates.sample_s(reading.time_us))
         for each in candidates.fastest_first():
             # Timing in graphs hides the host. Its launches must not take longer than the Lt winner runs.
             if each.provider == REPACK and host_us(result.problem, each) > reading.time_us:
@@ -140,12 +197,12 @@ class OtherSearch:
         times_us = {"time_us": result.time_us / gain, "default_time_us": result.default_time_us}
         return spaced.model_copy(update=times_us)
 
-    def _screen(self, candidates: Candidates, sample_s: float) -> Solution | None:
+    def _screen(self, candidates: Candidates, share: float, sample_s: float) -> Solution | None:
         """Returns the current `best`, if it still runs."""
         current = self._incumbent
         held = candidates.screen(current) if current and current.provider in self._offers else None
         for offer in self._offers.values():
-            candidates.budget, timed = self._budget(_SCREENING_SHARE, sample_s), len(candidates.screened_us)
+            candidates.budget, timed = self._budget(share, sample_s), len(candidates.screened_us)
             screen_space(candidates, offer.space, exhaustive=self._settings.exhaustive, timed_before=timed)
         return held.solution if held else None
 

@@ -5,7 +5,7 @@ import time
 from random import Random
 
 from gemmtune.errors import GemmtuneError
-from gemmtune.model import Baseline, Result, Solution
+from gemmtune.model import Baseline, Choice, Result, Solution
 from gemmtune.tuner import sustained_load
 from gemmtune.tuner.backends.loading import FILE_VARIABLES, pytorch_built_for
 from gemmtune.tuner.budget import Budget
@@ -41,7 +41,18 @@ def with_baselines(runner: Runner, result: Result, version: str, rng: Random) ->
     if result.has_fast_accum:
         calls["pytorch_fast_accum"] = FAST_ACCUM_CALL
     raced = {field: _baseline(runner, result, call, version, rng) for field, call in calls.items()}
-    return result.model_copy(update=raced)
+    result = result.model_copy(update=raced)
+    if not result.has_lt_kernel and result.best and result.pytorch and result.pytorch.is_beaten:
+        return _with_default_time(result, result.best, result.pytorch.time_us)
+    return result
+
+
+def _with_default_time(result: Result, best: Choice, time_us: float) -> Result:
+    """With no kernel in the library, PyTorch's call is what an application runs by default."""
+    times_us = {"time_us": time_us, "default_time_us": time_us}
+    return result.model_copy(
+        update={**times_us, "best": best.model_copy(update={"default_time_us": time_us})}
+    )
 
 
 def _baseline(runner: Runner, result: Result, call: Solution, version: str, rng: Random) -> Baseline | None:

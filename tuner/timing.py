@@ -8,7 +8,7 @@ from itertools import count, cycle, islice, pairwise
 from statistics import median
 
 from gemmtune.model import Solution
-from gemmtune.tuner.backends.protocols import Block, Kernel, Runtime
+from gemmtune.tuner.backends.protocols import Block, Kernel, KernelThatMayWait, Runtime
 from gemmtune.tuner.buffers import SPARE, Buffers
 
 # A lead-in is a graph of untimed launches, replayed just before a reading. It keeps the device busy while the
@@ -76,20 +76,28 @@ class Timer:
         """A rough time in microseconds, and the seconds that it took to load the kernel."""
         # The first launch loads the kernel, which inflates the upper bound. A capture may forbid loading.
         least_us, most_us = self._launch_bounds_us(kernel)
+        if _waits(kernel):
+            return self._uncaptured_us(kernel), 0.0
         time_us = self._screen_us(
             kernel, least_us, best_us, loaded=most_us - least_us > _LEAST_LOADING_US, spaced=spaced
         )
         return time_us, max(0.0, most_us - least_us - time_us) / 1e6
 
     def sample_us(self, kernel: Kernel) -> float:
+        if _waits(kernel):
+            return self._uncaptured_us(kernel)
         return self._replay_us(self._sample_graph(kernel), lead_in=True) / self._sample_calls()
 
     def spaced_sample_us(self, kernel: Kernel) -> float:
+        if _waits(kernel):
+            return self._uncaptured_us(kernel)
         graph = self._sample_graph(kernel, spaced=True)
         return max(_TICK_US, self._replay_us(graph, lead_in=True) / self._sample_calls() - self._spacer_us)
 
     def samples_under_load_us(self, kernels: Sequence[Kernel], warm_up_s: float) -> list[float]:
         """All replays are queued before any is waited for, so that the device never rests."""
+        if any(map(_waits, kernels)):  # it rests anyway
+            return [self.sample_us(kernel) for kernel in kernels]
         graphs, calls = [self._sample_graph(kernel) for kernel in kernels], self._sample_calls()
         warm_ups = math.ceil(warm_up_s * 1e6 / (calls * self._launch_us))
         for graph in islice(cycle(graphs), warm_ups):
@@ -120,8 +128,12 @@ class Timer:
         spacer_us = self._spacer_us if spaced else 0.0
         return max(_TICK_US, self._once_us(kernel, calls, lead_in=True, spaced=spaced) - spacer_us)
 
+    def _uncaptured_us(self, kernel: Kernel) -> float:
+        """With the host's part in it, which an application cannot avoid either."""
+        return self._launch_bounds_us(kernel)[1]
+
     def _launch_bounds_us(self, kernel: Kernel) -> tuple[float, float]:
-        return self._stopwatch.bounds_us(lambda: self._launch(kernel, islice(self._copies, 1)))
+        return self._stopwatch.bounds_us(lambda: self._launch(kernel, next(self._copies)))
 
     def _calibrate(self, kernel: Kernel) -> None:
         self._launch_us = rough_us = self._once_us(kernel, 1, lead_in=False)
@@ -153,7 +165,7 @@ class Timer:
             self.screen(kernel, None)
         if (key := (kernel.solution, spaced)) not in self._graphs:
             if self._launch_us < _LONG_LAUNCH_US:  # load it first: this may be a new child after a crash
-                self._launch(kernel, [SPARE])
+                self._launch(kernel, SPARE)
             calls = range(self._sample_calls())
             self._graphs[key] = self._capture(kernel, calls, spaced=spaced)
         return self._graphs[key]
@@ -175,19 +187,20 @@ class Timer:
             if previous is not None:
                 self._runtime.destroy_graph(previous)
 
-    def _launch(self, kernel: Kernel, copies: Iterable[int]) -> None:
-        for copy in copies:
-            self._buffers.launch(kernel, copy, self._workspace_bytes)
+    def _launch(self, kernel: Kernel, copy: int, place: int = 0) -> None:
+        """A launch's place in its reading picks the routing, so that all kernels get the same ones."""
+        routing = -1 - place if copy == SPARE else place
+        self._buffers.launch(kernel, copy, self._workspace_bytes, routing=routing)
 
     def _capture(self, kernel: Kernel | None, copies: Iterable[int], *, spaced: bool = False) -> int:
         chosen, spacer = list(copies), self._spacer if spaced else None
 
         def work() -> None:
-            for copy in chosen:
+            for place, copy in enumerate(chosen):
                 if spacer:
                     spacer()
                 if kernel:
-                    self._launch(kernel, [copy])
+                    self._launch(kernel, copy, place)
 
         return self._runtime.capture(self._stream, work)
 
@@ -195,3 +208,7 @@ class Timer:
         if lead_in and self._lead_in is not None:
             self._runtime.replay(self._lead_in, self._stream)
         return self._stopwatch.bounds_us(lambda: self._runtime.replay(graph, self._stream))[1]
+
+
+def _waits(kernel: Kernel) -> bool:
+    return isinstance(kernel, KernelThatMayWait) and kernel.waits_for_device

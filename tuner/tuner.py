@@ -46,6 +46,7 @@ class Tuner:
         """Raises Untunable."""
         if problem.is_empty:
             raise Untunable("empty", f"{problem} is empty: there is nothing to tune")
+        problem = problem.as_tuned()
         settings = settings.model_copy(update={"workspace_bytes": settings.workspace_on(self.target)})
         builds = tuple(each for each in self.availability.builds if settings.wants(each.name))
         with self._supervisor.for_one_problem():
@@ -57,9 +58,14 @@ class Tuner:
             others = OtherSearch(runner, builds, settings, guidance, Random())
             budget.limit_s = others.lt_budget_s(budget.limit_s)
             search = Search(runner, problem, self.target, settings, budget, Random(), guidance.avoid)
-            result = self._improve(
-                others, search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
-            )
+            try:
+                result = search.run(guidance.hints, guidance.incumbent, guidance.alternatives)
+            except Untunable as refusal:
+                if refusal.reason != "no_solution" or not problem.may_lack_lt_kernel:
+                    raise
+                result = others.alone(problem, self.target, refusal)
+            else:
+                result = self._improve(others, result)
             if pytorch_version and runner.is_open:
                 result = self._race_pytorch(runner, result, pytorch_version)
         return result.model_copy(update={"created_by": _signature(), "tuning_s": budget.elapsed_s})

@@ -14,7 +14,7 @@ def with_other_scalars(problem: Problem) -> list[Problem]:
 
     Other tools' keys leave both out, and a library may launch other code for a 0 or a 1.
     """
-    if ITEM_BYTES[problem.a_type] == 1 or problem.c_type != problem.d_type:
+    if ITEM_BYTES[problem.a_type] == 1 or problem.c_type != problem.d_type or problem.groups:
         return []  # no such tool passes scalars with these
     scalars = [(1, 0), (2, 0), (1, 1), (2, 2)] if problem.epilogue == "none" else [(1, 0), (2, 0)]
     in_place = problem.replace(in_place=True, ldc=problem.ldd, stride_c=problem.stride_d)

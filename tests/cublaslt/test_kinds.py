@@ -27,6 +27,8 @@ KINDS = [
     {"dtype": "f8e4m3", "d_type": "f8e4m3", "beta": 1},
     {"dtype": "f8e4m3", "scale_a": "none", "scale_b": "none"},
     {"dtype": "f8e4m3", "scale_a": "row", "scale_b": "row"},
+    {"dtype": "f8e4m3", "scale_a": "block2d", "scale_b": "block", "m": 144, "n": 8, "k": 2304},
+    {"dtype": "f8e4m3", "scale_a": "block", "scale_b": "block2d", "n": 132, "k": 272},
     {"beta": 1, "in_place": True},
     {"beta": 1, "lda": 115, "ldb": 119, "ldc": 85, "ldd": 96, "alignment": 2},
     {"n": 1, "ldd": 1},
@@ -40,6 +42,7 @@ REFUSED = [
     {"epilogue": "bias", "bias_type": "f8e5m2fnuz"},
     {"dtype": "f8e4m3", "trans_a": "N", "trans_b": "T"},
     {"dtype": "f16", "b_type": "bf16"},
+    {"dtype": "f8e4m3", "scale_a": "block2d", "scale_b": "block", "n": 3},
 ]
 
 

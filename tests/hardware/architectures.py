@@ -17,7 +17,10 @@ _BASIC = {
     *("f16", "bf16", "bf16 NN", "bf16 NT", "bf16 TT", "bias", "strided batch", "padded leading dimensions"),
     *("alpha and beta, C apart", "alpha and beta, in place"),
 }
-_GENERAL = KINDS.keys() - _ALL_FP8 - {_POINTER_ARRAY}
+# The Lt libraries have no grouped kernels. `test_providers.py` checks the generated ones.
+_GROUPED = {kind for kind, fields in KINDS.items() if "groups" in fields}
+_BLOCKS = {kind for kind, fields in KINDS.items() if "block" in fields.get("scale_a", "")} - _GROUPED
+_GENERAL = KINDS.keys() - _ALL_FP8 - _GROUPED - _BLOCKS - {_POINTER_ARRAY}
 # hipBLASLt has another set of kernels for each architecture, and the rig has none for gfx942 and gfx950.
 _MI300 = _BASIC | {"f32", "int8 to int32", "relu", "relu_bias", "gelu", "gelu_bias"}
 
@@ -30,7 +33,7 @@ class Expected(NamedTuple):
 _BY_ARCH = {
     "sm_80": Expected(_GENERAL, _ALL_FP8),
     "sm_89": Expected(_GENERAL | _FP8, {"fp8 NT", *_FNUZ}),
-    "sm_90": Expected(_GENERAL | _FP8 | {FP8_ROWS, _POINTER_ARRAY}, {"fp8 NT", *_FNUZ}),
+    "sm_90": Expected(_GENERAL | _FP8 | _BLOCKS | {FP8_ROWS, _POINTER_ARRAY}, {"fp8 NT", *_FNUZ, *_GROUPED}),
     "sm_100": Expected(_GENERAL | _FP8, _FNUZ),
     "gfx90a": Expected(_GENERAL - {"bf16 to f32"}, _ALL_FP8),
     "gfx942": Expected(_MI300 | {"fp8 FNUZ, scalar scales"}, set()),
@@ -43,5 +46,5 @@ assert all(supported | refused <= KINDS.keys() for supported, refused in _BY_ARC
 def expected_of(target):
     supported, refused = _BY_ARCH.get(target.arch.partition(":")[0], Expected(_BASIC, set()))
     if target.backend == "cublaslt" and int(target.version) < 130100:  # older than the one that was measured
-        supported = supported - {FP8_ROWS, _POINTER_ARRAY}
+        supported = supported - _BLOCKS - {FP8_ROWS, _POINTER_ARRAY}
     return Expected(supported, refused)

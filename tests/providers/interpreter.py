@@ -75,7 +75,7 @@ class Interpreter(HostRuntime):
 
 class _Plan:
     def __init__(self, arguments):
-        self.set_scalars = arguments.set_scalars
+        self.set_scalars, self.set_vectors = arguments.set_scalars, arguments.set_vectors
 
 
 @contextmanager
@@ -87,10 +87,10 @@ def interpreted(problem, tiling, arch):
     solution = Solution(workspace_bytes=kernel.workspace_bytes(tiling, problem))
     with closing(Buffers(runtime, 0, problem, solution.workspace_bytes)) as buffers:
         buffers.randomize(all_copies=True)
-        arguments, vectors = kernel.Arguments(problem), buffers.vectors()
-        arguments.set_vectors(*(vectors.get(name, 0) for name in parameters.VECTORS))
+        arguments = kernel.Arguments(problem)
+        buffers.attach(plan := _Plan(arguments))
         binary = Binary("", 0, 0, (), b"")
         made = kernel.GeneratedKernel(
             runtime, problem, arguments, solution, tiling, binary, starts_early=False
         )
-        yield problem, runtime, buffers, _Plan(arguments), made
+        yield problem, runtime, buffers, plan, made

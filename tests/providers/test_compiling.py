@@ -69,6 +69,28 @@ def test_what_is_proposed_for_a_gpu_compiles_and_fits_it(compile_elsewhere, arch
 
 
 @pytest.mark.parametrize(
+    ("arch", "loads"),
+    [("gfx942", "plain"), ("gfx950", "plain"), ("sm_89", "plain"), ("sm_90", "tma"), ("sm_90", "loaders")],
+)
+def test_groups_and_block_scales_compile_and_fit(compile_elsewhere, arch, loads):
+    architecture = Architecture.of(arch)
+    scales = {"scale_a": "block2d", "scale_b": "block"}
+    problem = Problem.linear(900, 2304, 512, architecture.fp8_types[0], groups=200, **scales)
+    proposed = first_proposal(problem, architecture, loads=loads)
+    for tiling in (proposed.tiling, proposals.untuned(problem, proposed.form, architecture)):
+        assert tilings.obstacle(tiling, proposed.form, architecture) is None
+        binary, assembly = compile_elsewhere(proposed._replace(tiling=tiling), architecture)
+        assert binary.shared_bytes + tiling.inbox_bytes <= architecture.shared_bytes
+        assert re.search(r"v_mfma|mma\.sync|wgmma\.mma", assembly)
+
+
+def test_no_tensor_map_is_proposed_that_would_read_the_next_groups_terms():
+    problem = Problem(m=256, n=64, k=96, dtype="bf16", groups=4)
+    proposed = proposals.promising(problem, Form.of(problem), Gpu(H100, 132), [], exhaustive=True)
+    assert {each.loads for each in proposed} == {"plain"}
+
+
+@pytest.mark.parametrize(
     "architecture", [H100, MI300X, Architecture.of("gfx950")], ids=lambda each: each.name
 )
 def test_one_token_compiles_to_wide_loads_and_no_tensor_cores(compile_elsewhere, architecture):

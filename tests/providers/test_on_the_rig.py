@@ -12,6 +12,7 @@ import pytest
 
 from gemmtune import Client, Problem, Result, Solution
 from gemmtune.client.snapshot_files import write_snapshot
+from gemmtune.errors import Untunable
 from gemmtune.model import Choice, Settings
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.tuner.devices import Device, open_library
@@ -150,3 +151,24 @@ def test_repacking_is_right_with_hips_own_copies(rig, monkeypatch):
         result = tuner.tune(problem, Settings(budget_s=0.3))
     assert [each.name for each in result.providers] == ["repack"]
     assert not [each for each in result.rejections if result.saw_fail(each.solution)]
+
+
+NEW_KINDS = [
+    Problem.linear(20, 256, 128, "f16", groups=4),
+    Problem.linear(3, 256, 128, "f8e4m3fnuz", scale_a="block2d", scale_b="block"),
+]
+
+
+@pytest.mark.parametrize("problem", NEW_KINDS, ids=str)
+def test_what_hipblaslt_lacks_is_tuned_with_generated_kernels_alone(
+    triton, mi300x_rig, monkeypatch, tmp_path, problem
+):
+    mi300x_rig.use(monkeypatch, GEMMTUNE_DISABLED_PROVIDERS="rocblas", GEMMTUNE_KERNEL_CACHE=tmp_path)
+    with Tuner(GPU) as tuner:
+        result = tuner.tune(problem, Settings(budget_s=0.1, verify=False))
+        assert (result.has_lt_kernel, result.best.solution.provider) == (False, "triton")
+        assert (result.pytorch, result.winner.speedup) == (None, 1)
+        # The rig does not run the kernel, and the check must notice.
+        assert tuner.check(problem, result.best.solution, 1 << 20).reason == "wrong_result"
+        with pytest.raises(Untunable, match=r"neither groups nor scales.*needs the provider triton"):
+            tuner.tune(problem, Settings(providers=()))

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from gemmtune.errors import Untunable
+from gemmtune.errors import Untunable, WrongIncumbent
 from gemmtune.model import Guidance, Problem, ProviderBuild, Settings, Solution
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.other_search import OtherSearch
@@ -13,7 +13,7 @@ from gemmtune.tuner.pytorch_race import PLAIN_CALL, with_baselines
 from gemmtune.tuner.runner import Offer, Rejected
 from gemmtune.tuner.space import ListedSpace
 from gemmtune.tuner.tuner import Tuner
-from tests.factories import LAYER
+from tests.factories import LAYER, MI300X
 from tests.tuner.scripted import Scripted, kernel, kernels
 
 FAST, SECOND = (Solution(provider="triton", name=name) for name in ("fast", "second"))
@@ -154,3 +154,38 @@ def test_the_librarys_result_stands_if_the_others_run_out_of_memory(monkeypatch)
     with Tuner(Device("cpu")) as tuner:
         result = tuner.tune(Problem.linear(5, 12, 7, "f32"), Settings(budget_s=0.05))
     assert (result.verified, result.notes[-1]) == (True, "No other provider took part: no room")
+
+
+EXPERTS = Problem.linear(128, 2048, 1536, "bf16", groups=128)
+
+
+def alone(runner, providers=("triton",), **guidance):
+    builds = [ProviderBuild(name=name, version="1") for name in providers]
+    others = OtherSearch(runner, builds, Settings(), Guidance(**guidance), runner.rng)
+    return others.alone(EXPERTS, MI300X, Untunable("no_solution", "the library has no kernel"))
+
+
+def test_with_no_library_kernel_the_fastest_right_one_is_best_and_no_gain_is_claimed():
+    result = alone(WithProviders({FAST: 40, SECOND: 60}, faults={FAST: "wrong_result"}))
+    assert (result.best.solution, result.offered, result.has_lt_kernel) == (SECOND, (SECOND,), False)
+    assert (result.winner.speedup, result.beats_default, result.gain_over_pytorch_us()) == (1, False, None)
+
+
+def test_alone_the_current_best_stays_unless_it_is_beaten():
+    assert alone(WithProviders({FAST: 59.9, SECOND: 60}), best=SECOND).best.solution == SECOND
+    assert alone(WithProviders({FAST: 50, SECOND: 60}), best=SECOND).best.solution == FAST
+
+
+@pytest.mark.parametrize(("pytorch_us", "speedup"), [(75, 1.5), (45, 1)])
+def test_alone_a_gain_is_over_pytorchs_call(pytorch_us, speedup):
+    runner = WithProviders({FAST: 50, PLAIN_CALL: pytorch_us})
+    result = with_baselines(runner, alone(runner), "2.11", runner.rng)
+    assert result.winner.speedup == pytest.approx(speedup, rel=0.01)
+    assert (result.gain_over_pytorch_us() is not None) == result.beats_default == (speedup > 1)
+
+
+def test_alone_says_why_nothing_works():
+    with pytest.raises(Untunable, match="has no kernel; it needs the provider triton"):
+        alone(WithProviders({FAST: 40}), providers=())
+    with pytest.raises(WrongIncumbent, match="no other kernel passed: it is at fault"):
+        alone(WithProviders({FAST: 40}, faults={FAST: "wrong_result"}), best=FAST)

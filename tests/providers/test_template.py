@@ -19,6 +19,7 @@ WHOLE = Tiling(m=32, n=16, k=32, stages=2)
 SPLIT = Tiling(m=16, n=16, k=32, stages=2, split=3, first="b")
 ODD = Problem(m=37, n=19, k=101, dtype="f16", trans_a="T")
 SMALL = Problem.linear(5, 96, 16, "f16")
+BLOCKS = {"dtype": "f8e4m3", "d_type": "f16", "scale_a": "block2d", "scale_b": "block"}
 KINDS = {
     "odd sizes": ODD,
     "NN, aligned": Problem(m=40, n=8, k=104, dtype="f16"),
@@ -33,6 +34,18 @@ KINDS = {
     "fp8 with row scales": Problem.linear(
         19, 100, 21, "f8e4m3", b_type="f8e5m2", d_type="f16", scale_a="row", scale_b="row", bias=True
     ),
+    "block scales, with a padded table": Problem.linear(5, 300, 140, **BLOCKS),
+    "blocks of rows in both": Problem.linear(19, 200, 21, **BLOCKS | {"scale_a": "block"}, bias=True),
+    "128 by 128 in B": Problem.linear(131, 140, 9, **BLOCKS | {"scale_a": "block", "scale_b": "block2d"}),
+    "groups": Problem.linear(20, 96, 20, "f16", groups=2),
+    "more groups than rows, NN and padded": Problem(
+        m=9, n=3, k=96, dtype="f16", groups=5, ldd=11, stride_a=900
+    ),
+    "groups with a scale each": Problem.linear(4, 96, 8, "f8e4m3", d_type="f16", groups=2),
+    "groups with row scales": Problem.linear(
+        19, 96, 8, **BLOCKS | {"scale_a": "row", "scale_b": "row"}, groups=2
+    ),
+    "groups with block scales": Problem.linear(4, 140, 8, **BLOCKS, groups=2),
 }
 
 

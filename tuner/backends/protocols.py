@@ -240,6 +240,14 @@ class KernelWithState(Kernel, Protocol):
         """For the check: leave that memory as a launch would that was stopped halfway."""
 
 
+@runtime_checkable
+class KernelThatMayWait(Protocol):
+    """One whose launch may wait for the device, as PyTorch's loop over groups does. No graph holds that."""
+
+    @property
+    def waits_for_device(self) -> bool: ...
+
+
 class Library(Provider, Protocol):
     """The provider `lt`: hipBLASLt, cuBLASLt, or NumPy on the CPU. Its build identifies the target."""
 

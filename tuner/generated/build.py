@@ -10,7 +10,7 @@ from gemmtune.tuner.backends.loading import file_digest, package_folder
 _OLDEST_TRITON, _OLDEST_FOR_LOADERS = (3, 5), (3, 6)
 _SOURCES = (
     "architectures", "compiler", "hopper_layouts", "hopper_parts", "hopper_template", "parameters",
-    "ptx_edits", "template", "template_parts", "template_shared", "variant",
+    "ptx_edits", "template", "template_groups", "template_parts", "template_shared", "variant",
 )  # fmt: skip
 
 

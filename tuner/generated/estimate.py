@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from gemmtune.model import ITEM_BYTES, Problem
+from gemmtune.model.groups import busy_groups
 from gemmtune.tuner.generated.architectures import Architecture
 from gemmtune.tuner.generated.variant import Form, Tiling
 
@@ -35,6 +36,22 @@ class Gpu(NamedTuple):
     compute_units: int
 
 
+def columns_of_a_weight(problem: Problem) -> int:
+    """With groups, those of a popular one: three times the average of those that get any."""
+    if not problem.groups:
+        return problem.n
+    return min(problem.n, round(3 * problem.n / busy_groups(problem.groups, problem.n)))
+
+
+def busy_tiles(tile_m: int, tile_n: int, problem: Problem) -> float:
+    """Those that have work. A group's last tile is half empty, on average."""
+    along_n: float = math.ceil(problem.n / tile_n)
+    if problem.groups:
+        groups = busy_groups(problem.groups, problem.n)
+        along_n = max(groups, problem.n / tile_n + groups / 2)
+    return math.ceil(problem.m / tile_m) * along_n
+
+
 def unaligned_elements(tiling: Tiling, form: Form) -> int:
     """Those of a step that go through registers one by one, where others go straight to shared memory."""
     return (tiling.m * form.a_is_unaligned + tiling.n * form.b_is_unaligned) * tiling.k
@@ -52,7 +69,7 @@ def shared_bytes(tiling: Tiling, form: Form) -> int:
 
 
 def estimated_us(tiling: Tiling, problem: Problem, form: Form, gpu: Gpu) -> float:
-    blocks = tiling.tiles(problem) * tiling.split * problem.batch
+    blocks = busy_tiles(tiling.m, tiling.n, problem) * tiling.split * problem.batch
     steps = math.ceil(problem.k / (tiling.k * tiling.split))
     resident = _resident_blocks(tiling, form, gpu.architecture)
     waves = _turns(blocks / _blocks_at_once(tiling, resident, gpu.compute_units))

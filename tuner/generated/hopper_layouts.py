@@ -28,6 +28,12 @@ def prefetch_layout(lines: int, warps: int) -> gl.BlockedLayout:
     return gl.BlockedLayout([1, 1], [_WARP_THREADS // lines, lines], [warps, 1], [1, 0])
 
 
+@gluon.constexpr_function
+def offsets_layout(most_groups: int, warps: int) -> gl.BlockedLayout:
+    """Each warp holds all offsets, so that none waits for another."""
+    return gl.BlockedLayout([most_groups // _WARP_THREADS], [_WARP_THREADS], [warps], [0])
+
+
 @gluon.jit
 def indices(FIRST: gl.constexpr, SECOND: gl.constexpr, LAYOUT: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
     """Along each side of a tile. They broadcast to it."""

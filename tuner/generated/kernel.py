@@ -4,12 +4,13 @@ import ctypes
 import math
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import TYPE_CHECKING
 
 from gemmtune.errors import LibraryError
 from gemmtune.model import Matrix, Problem, Solution
+from gemmtune.model.operands import operands_of
 from gemmtune.tuner.backends.protocols import GpuRuntime, LaunchShape
 from gemmtune.tuner.generated import parameters
 from gemmtune.tuner.generated.binary import Binary
@@ -43,11 +44,23 @@ def shared_bytes(tiling: Tiling, binary: Binary) -> int:
 
 def grid(tiling: Tiling, problem: Problem) -> tuple[int, int, int]:
     """The template says what the axes are."""
+    if problem.groups:
+        return tiling.tiles(problem), 1, tiling.split
     along_n, along_m = math.ceil(problem.n / tiling.n), math.ceil(problem.m / tiling.m)
     if tiling.split > 1 or problem.batch > 1:
         return along_n, along_m, tiling.split * problem.batch
     bands = math.ceil(along_n / _WIDEST_BAND)
     return math.ceil(along_n / bands), along_m, bands
+
+
+def mapped_a(problem: Problem) -> Matrix:
+    """A as one matrix for a tensor map, in which the groups follow one another."""
+    a = problem.a
+    return a._replace(cols=a.cols + _group_lines(problem) * (a.batch - 1), batch=1)
+
+
+def _group_lines(problem: Problem) -> int:
+    return problem.a.stride // problem.a.ld if problem.groups > 1 else 0
 
 
 def _inbox_offset(binary: Binary) -> int:
@@ -60,10 +73,12 @@ class Arguments:
     def __init__(self, problem: Problem) -> None:
         self.memory = (ctypes.c_uint64 * len(parameters.SHARED))()
         fixed = {"m": problem.m, "n": problem.n, "k": problem.k}
+        fixed |= {"groups": problem.groups, "group_lines": _group_lines(problem)}
         for name, matrix in {"a": problem.a, "b": problem.b, "c": problem.c, "d": problem.d}.items():
             fixed |= {f"ld{name}": matrix.ld, f"stride_{name}": matrix.stride}
-        for name, value in fixed.items():
-            self.memory[parameters.SHARED.index(name)] = value
+        for name, spec in operands_of(problem).items():
+            fixed |= {f"ld_{name}": spec.layout.ld, f"stride_{name}": spec.layout.stride}
+        self.memory[:] = [fixed.get(name, 0) for name in parameters.SHARED]
         self._alpha, self._beta = (
             ctypes.c_float.from_buffer(self.memory, parameters.SHARED.index(name) * _SLOT_BYTES)
             for name in parameters.SCALARS
@@ -73,8 +88,10 @@ class Arguments:
     def set_scalars(self, alpha: float, beta: float) -> None:
         self._alpha.value, self._beta.value = alpha, beta
 
-    def set_vectors(self, bias: int, scale_a: int, scale_b: int) -> None:
-        _VECTORS.pack_into(self.memory, _PER_LAUNCH.size, bias, scale_a, scale_b)
+    def set_vectors(self, pointers: Mapping[str, int]) -> None:
+        get = pointers.get
+        addresses = get("bias", 0), get("scale_a", 0), get("scale_b", 0), get("offsets", 0)
+        _VECTORS.pack_into(self.memory, _PER_LAUNCH.size, *addresses)
 
     def addresses(self) -> list[int]:
         return [ctypes.addressof(self.memory) + place * _SLOT_BYTES for place in range(len(self.memory))]
@@ -102,7 +119,7 @@ class GeneratedKernel:
             *arguments.addresses(),
             *map(self._address_of, (tiling.split, *steps, _inbox_offset(binary))),
         ]
-        for matrix, box in zip((problem.a, problem.b), binary.boxes, strict=False):
+        for matrix, box in zip((mapped_a(problem), problem.b), binary.boxes, strict=False):
             table += self._describe(matrix, *box)
         table += [self._address_of(0)] * parameters.HIDDEN_POINTERS
         self._table = (ctypes.c_void_p * len(table))(*table)

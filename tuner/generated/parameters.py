@@ -2,10 +2,11 @@
 
 # Set at each launch, by `set_vectors`, by `set_scalars`, once for a problem, and once for a kernel.
 PER_LAUNCH = ("a", "b", "c", "d", "partials", "counters", "ticket")
-VECTORS = ("bias", "scale_a", "scale_b")
+VECTORS = ("bias", "scale_a", "scale_b", "offsets")
 SCALARS = ("alpha", "beta")
-SIZES = ("m", "n", "k", "lda", "ldb", "ldc", "ldd")
-STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
+# `group_lines` is the distance between two groups of A, in leading dimensions.
+SIZES = ("m", "n", "k", "lda", "ldb", "ldc", "ldd", "ld_scale_a", "ld_scale_b", "groups", "group_lines")
+STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d", "stride_scale_a")
 SHARED = (*PER_LAUNCH, *VECTORS, *SCALARS, *SIZES, *STRIDES)
 OF_KERNEL = ("split", "part_steps", "longer_parts", "inbox")
 NAMES = (*SHARED, *OF_KERNEL)

@@ -58,7 +58,16 @@ def promising(
     return list(chosen)
 
 
+def untuned(problem: Problem, form: Form, architecture: Architecture) -> Tiling:
+    """One that runs any problem of its form, in no workspace. Few are used, as each costs a wait."""
+    n = SIDES[0] if estimate.columns_of_a_weight(problem) <= 3 * SIDES[0] else 64
+    stages = 2 if architecture.platform == "hip" else 4
+    return Tiling(m=64, n=n, k=(128 if form.inputs_are_aligned else 64) // ITEM_BYTES[form.a], stages=stages)
+
+
 def _has_a_chance(problem: Problem, form: Form) -> bool:
+    if problem.may_lack_lt_kernel:
+        return True
     elements = problem.traffic_bytes / ITEM_BYTES[form.a]
     is_compute_bound = problem.flops > max(_MOST_FLOPS, _MOST_FLOPS_PER_ELEMENT * elements)
     return not (form.is_aligned and is_compute_bound)
@@ -73,10 +82,10 @@ def _for_one_token(problem: Problem, form: Form) -> Iterator[Tiling]:
 
 
 def _all_tilings(problem: Problem, form: Form, gpu: Gpu) -> Iterator[Tiling]:
-    ways_to_load = _ways_to_load(form, gpu.architecture)
+    ways_to_load, columns = _ways_to_load(form, gpu.architecture), estimate.columns_of_a_weight(problem)
     for division in _divisions(problem, gpu):
         for loads, row_bytes in ways_to_load:
-            streams = loads != "plain" and problem.n <= _MOST_STREAMING_TOKENS
+            streams = loads != "plain" and columns <= _MOST_STREAMING_TOKENS
             tiling = Tiling(
                 **division, k=row_bytes // ITEM_BYTES[form.a], loads=loads, streams=streams, stages=2
             )
@@ -87,13 +96,14 @@ def _all_tilings(problem: Problem, form: Form, gpu: Gpu) -> Iterator[Tiling]:
 
 def _divisions(problem: Problem, gpu: Gpu) -> Iterator[dict[str, Any]]:
     """Tiles and splits. A side is never twice what it has to cover, unless it is the shortest."""
+    columns = estimate.columns_of_a_weight(problem)
     along_m, along_n = (
-        [side for side in SIDES if side < 2 * size] or SIDES[:1] for size in (problem.m, problem.n)
+        [side for side in SIDES if side < 2 * size] or SIDES[:1] for size in (problem.m, columns)
     )
-    if problem.n <= FRAGMENT[1]:  # only the Hopper template has so narrow a tile
+    if columns <= FRAGMENT[1]:  # only the Hopper template has so narrow a tile
         along_n = [FRAGMENT[1], *along_n]
     for m, n, split in product(along_m, along_n, _SPLITS):
-        blocks = math.ceil(problem.m / m) * math.ceil(problem.n / n) * split
+        blocks = estimate.busy_tiles(m, n, problem) * split
         is_worth_splitting = (
             m * n <= _LARGEST_SPLIT_TILE and blocks <= _MOST_SPLIT_BLOCKS_PER_UNIT * gpu.compute_units
         )

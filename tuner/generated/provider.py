@@ -1,7 +1,7 @@
 """The provider, and its plan for one problem."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import cast
 
@@ -70,11 +70,17 @@ class TritonPlan:
         self._arguments.set_scalars(alpha, beta)
 
     def set_vectors(self, pointers: Mapping[str, int]) -> None:
-        get = pointers.get
-        self._arguments.set_vectors(get("bias", 0), get("scale_a", 0), get("scale_b", 0))
+        self._arguments.set_vectors(pointers)
 
     def default(self, workspace_bytes: int) -> kernel.GeneratedKernel:
-        raise Untunable("no_solution", "a generated kernel is only ever chosen by timing")
+        """For a problem that the Lt library lacks. It waits for the compiler."""
+        solution = self._solution(proposals.untuned(self._problem, self._form, self._owner.architecture))
+        for _ in range(2):  # the first request may find a damaged file
+            wait(self._owner.compile([solution.name], urgent=True))
+        try:
+            return self.rebuild(solution, workspace_bytes)
+        except Unfit as error:
+            raise Untunable("no_solution", f"no generated kernel runs {self._problem}: {error}") from error
 
     def rebuild(self, solution: Solution, workspace_bytes: int) -> kernel.GeneratedKernel:
         owner, problem = self._owner, self._problem

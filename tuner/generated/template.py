@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from gemmtune.tuner.generated.template_groups import work_in_group
 from gemmtune.tuner.generated.template_parts import (
     arrives_last,
     meet_cluster,
@@ -12,11 +13,13 @@ from gemmtune.tuner.generated.template_parts import (
 )
 from gemmtune.tuner.generated.template_shared import (
     PREFETCHED_LINES,
+    SCALE_BLOCK,
     addresses,
     load_vectors,
     moved_inside,
     multiple,
     prefetch,
+    scales_of_block,
     work_of_block,
     write,
 )
@@ -28,10 +31,12 @@ _FP8_TERMS = tl.constexpr(128)
 @triton.jit
 def gemmtune_gemm(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, partials: tl.tensor, counters: tl.tensor,
-    ticket: tl.tensor, bias: tl.tensor, scale_a: tl.tensor, scale_b: tl.tensor,
+    ticket: tl.tensor, bias: tl.tensor, scale_a: tl.tensor, scale_b: tl.tensor, offsets: tl.tensor,
     alpha: tl.tensor, beta: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor,
     lda: tl.tensor, ldb: tl.tensor, ldc: tl.tensor, ldd: tl.tensor,
+    ld_scale_a: tl.tensor, ld_scale_b: tl.tensor, groups: tl.tensor, group_lines: tl.tensor,
     stride_a: tl.tensor, stride_b: tl.tensor, stride_c: tl.tensor, stride_d: tl.tensor,
+    stride_scale_a: tl.tensor,
     split: tl.tensor, part_steps: tl.tensor, longer_parts: tl.tensor, inbox: tl.tensor,
     a_map: tl.tensor_descriptor, b_map: tl.tensor_descriptor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, A_FIRST: tl.constexpr,
@@ -39,7 +44,8 @@ def gemmtune_gemm(
     A_ALONG_K: tl.constexpr, A_WIDTH: tl.constexpr, A_AHEAD: tl.constexpr, A_STREAMS: tl.constexpr,
     B_ALONG_K: tl.constexpr, B_WIDTH: tl.constexpr, B_AHEAD: tl.constexpr, D_WIDTH: tl.constexpr,
     IS_BATCH: tl.constexpr, SCALE_A: tl.constexpr, SCALE_B: tl.constexpr, HAS_C: tl.constexpr,
-    HAS_BIAS: tl.constexpr, ACTIVATION: tl.constexpr,
+    HAS_BIAS: tl.constexpr, ACTIVATION: tl.constexpr, MOST_GROUPS: tl.constexpr,
+    HAS_BLOCK_SCALES: tl.constexpr,
     STARTS_EARLY: tl.constexpr, PREFETCHES: tl.constexpr, ON_AMD: tl.constexpr,
 ) -> None:  # fmt: skip
     """A WIDTH is how many elements of that matrix can be moved at once.
@@ -48,11 +54,22 @@ def gemmtune_gemm(
     The maps are tensor descriptors, or None where plain loads are used.
     """
     own_m, own_n, part, first_step, end_step = work_of_block(
-        n, part_steps, longer_parts, TILE_M, TILE_N, PARTS, IS_BATCH
+        n, part_steps, longer_parts, TILE_M, TILE_N, PARTS, IS_BATCH, MOST_GROUPS
     )
+    end_n, a_line = n, 0  # the line at which this block's weight starts in A's map
+    if MOST_GROUPS:
+        if STARTS_EARLY:
+            tl.extra.cuda.gdc_wait()  # the kernel before this one may be writing the offsets
+        places = tl.arange(0, MOST_GROUPS)
+        group, own_m, own_n, end_n = work_in_group(offsets, groups, places, m, n, TILE_M, TILE_N)
+        if own_n >= end_n:
+            return
+        a, a_line = a + group * multiple(stride_a, A_WIDTH), group * group_lines
+        scale_a += group * stride_scale_a
     first_m, first_n = own_m, own_n
     if a_map is not None:
-        first_m, first_n = moved_inside(own_m, multiple(m, D_WIDTH), TILE_M), moved_inside(own_n, n, TILE_N)
+        first_m = moved_inside(own_m, multiple(m, D_WIDTH), TILE_M, SCALE_A)
+        first_n = moved_inside(own_n, n, TILE_N, SCALE_B)
     if IS_BATCH:
         a += tl.program_id(2) * multiple(stride_a, A_WIDTH)
         b += tl.program_id(2) * multiple(stride_b, B_WIDTH)
@@ -80,22 +97,29 @@ def gemmtune_gemm(
     # Triton loads tiles some steps ahead, unless they are too unaligned. Those we load one step ahead.
     if A_AHEAD:
         a_next = _load(
-            a, a_map, lda, first_m, m, first_k, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, A_STREAMS
+            a, a_map, lda, first_m, m, first_k, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, A_STREAMS, a_line
         )
     if B_AHEAD:
-        b_next = _load(b, b_map, ldb, first_n, n, first_k, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
+        b_next = _load(b, b_map, ldb, first_n, end_n, first_k, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
     for step in range(first_step, end_step):
         a_at, b_at = (step + A_AHEAD) * TILE_K, (step + B_AHEAD) * TILE_K
         a_values = _load(
-            a, a_map, lda, first_m, m, a_at, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, A_STREAMS
+            a, a_map, lda, first_m, m, a_at, end_k, TILE_M, TILE_K, A_ALONG_K, A_WIDTH, A_STREAMS, a_line
         )
-        b_values = _load(b, b_map, ldb, first_n, n, b_at, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
+        b_values = _load(b, b_map, ldb, first_n, end_n, b_at, end_k, TILE_N, TILE_K, B_ALONG_K, B_WIDTH)
         if A_AHEAD:
             a_values, a_next = a_next, a_values
         if B_AHEAD:
             b_values, b_next = b_next, b_values
         if TILE_N == 1:
             sums += a_values.to(tl.float32) * b_values.to(tl.float32)
+        elif HAS_BLOCK_SCALES:
+            block = step * TILE_K // SCALE_BLOCK
+            along_m = tl.expand_dims(tl.arange(0, TILE_M), 1 if A_FIRST else 0)
+            along_n = tl.expand_dims(tl.arange(0, TILE_N), 0 if A_FIRST else 1)
+            scales = scales_of_block(scale_a, ld_scale_a, first_m, along_m, m, block, k, SCALE_A)
+            scales *= scales_of_block(scale_b, ld_scale_b, first_n, along_n, n, block, k, SCALE_B)
+            sums += scales * (tl.dot(a_values, b_values.T) if A_FIRST else tl.dot(b_values, a_values.T))
         elif A_FIRST:
             sums = _add_products(a_values, b_values, sums)
         else:
@@ -108,10 +132,10 @@ def gemmtune_gemm(
     elif A_FIRST:
         sums = tl.trans(sums)
 
-    in_n = columns < n
+    in_n = columns < end_n
     writes = True
     if IN_CLUSTER:
-        sums = sum_in_cluster(sums, inbox, part, n - first_n, PARTS, OWNERS, COUNTS_BYTES)
+        sums = sum_in_cluster(sums, inbox, part, end_n - first_n, PARTS, OWNERS, COUNTS_BYTES)
         writes = part < OWNERS
     elif PARTS > 1:
         tile = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
@@ -134,7 +158,7 @@ def _load(
     matrix: tl.tensor, tensor_map: tl.tensor_descriptor, ld: tl.tensor,
     first_row: tl.tensor, end_row: tl.tensor, first_k: tl.tensor, end_k: tl.tensor,
     ROWS: tl.constexpr, TILE_K: tl.constexpr, ALONG_K: tl.constexpr, WIDTH: tl.constexpr,
-    STREAMS: tl.constexpr = False,
+    STREAMS: tl.constexpr = False, line: tl.tensor = 0,
 ) -> tl.tensor:  # fmt: skip
     """A tile of rows by K, with zeros beyond the ends. One that STREAMS leaves the caches first."""
     if tensor_map is None:
@@ -148,9 +172,9 @@ def _load(
         inside = (rows < end_row - first_row) & (along_k < end_k - first_k)
         values = tl.load(tile, inside, 0.0, eviction_policy="evict_first" if STREAMS else "")
     elif ALONG_K:
-        values = tensor_map.load([first_row, first_k])
+        values = tensor_map.load([line + first_row, first_k])
     else:
-        values = tensor_map.load([first_k, first_row]).T
+        values = tensor_map.load([line + first_k, first_row]).T
     return values
 
 

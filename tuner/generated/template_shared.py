@@ -7,38 +7,44 @@ Rows and columns are two-dimensional here, and broadcast against each other to a
 import triton
 import triton.language as tl
 
+from gemmtune.model import scales
+
 _LINE_BYTES, PREFETCHED_LINES = tl.constexpr(128), tl.constexpr(2)
+SCALE_BLOCK = tl.constexpr(scales.SCALE_BLOCK)
 
 
 @triton.jit
 def work_of_block(
     n: tl.tensor, part_steps: tl.tensor, longer_parts: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, PARTS: tl.constexpr, IS_BATCH: tl.constexpr,
+    MOST_GROUPS: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """Its first row and column of D, its part of K, and the first and the end of that part's steps.
 
     The grid's axes are tiles along n, tiles along m, and one of three: parts of K, batch entries, or bands of
-    columns, which keep the blocks in flight close enough to share their inputs in the cache.
+    columns, which keep the blocks in flight close enough to share their inputs in the cache. With groups,
+    only the part of K holds, and `work_in_group` gives the tile.
     """
     first_m, first_n, part = tl.program_id(1) * TILE_M, tl.program_id(0) * TILE_N, 0
     if PARTS > 1:
         part = tl.program_id(2)
     elif not IS_BATCH:
         first_n += tl.program_id(2) * tl.num_programs(0) * TILE_N
-    if first_n >= n:  # the last band is narrower
-        part_steps = 0
+    if not MOST_GROUPS:  # noqa: SIM102 (the compiler decides this one)
+        if first_n >= n:  # the last band is narrower
+            part_steps = 0
     first_step = part * part_steps + tl.minimum(part, longer_parts)
     return first_m, first_n, part, first_step, first_step + part_steps + (part < longer_parts)
 
 
 @triton.jit
-def moved_inside(first: tl.tensor, length: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def moved_inside(first: tl.tensor, length: tl.tensor, TILE: tl.constexpr, SCALE: tl.constexpr) -> tl.tensor:
     """Where a tile starts if it is loaded through a tensor map.
 
     Such loads are slow for rows beyond the matrix's edge, so the last tile moves back over its neighbour.
-    It must not write what belongs to that one.
+    It must not write what belongs to that one. With `block2d` it stays, or it would lie in two blocks.
     """
-    return tl.minimum(first, tl.maximum(length - TILE, 0))
+    return first if SCALE == "block2d" else tl.minimum(first, tl.maximum(length - TILE, 0))
 
 
 @triton.jit
@@ -79,6 +85,20 @@ def load_vectors(
 
 
 @triton.jit
+def scales_of_block(
+    table: tl.tensor, ld: tl.tensor, first: tl.tensor, places: tl.tensor, length: tl.tensor,
+    block: tl.tensor, k: tl.tensor, MODE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """One operand's, for a block of K and the rows of a tile. Beyond the operand, those at its edge."""
+    block = tl.minimum(block, (k - 1) // SCALE_BLOCK)
+    if MODE == "block2d":
+        values = tl.load(table + tl.minimum(first, length - 1) // SCALE_BLOCK * ld + block)
+    else:
+        values = tl.load(table + block * ld + tl.minimum(first + places, length - 1))
+    return values
+
+
+@triton.jit
 def write(
     sums: tl.tensor, vectors: tl.tuple, inside: tl.tensor, c_tile: tl.tensor, d_tile: tl.tensor,
     alpha: tl.tensor, beta: tl.tensor, HAS_C: tl.constexpr, HAS_BIAS: tl.constexpr, ACTIVATION: tl.constexpr,
@@ -105,10 +125,10 @@ def run(INSTRUCTIONS: tl.constexpr, CONSTRAINTS: tl.constexpr, operands: tl.tupl
 
 @triton.jit
 def _scales(vector: tl.tensor, positions: tl.tensor, length: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
-    if MODE == "none":
-        values = 1.0
-    elif MODE == "scalar":
+    if MODE == "scalar":
         values = tl.load(vector)
-    else:
+    elif MODE == "row":
         values = tl.load(vector + positions, positions < length, 1.0)
+    else:  # block scales are applied within the loop
+        values = 1.0
     return values

@@ -3,9 +3,10 @@
 import math
 
 from gemmtune.model import ITEM_BYTES, Problem
+from gemmtune.model.scales import SCALE_BLOCK
 from gemmtune.tuner.generated import estimate
 from gemmtune.tuner.generated.architectures import Architecture
-from gemmtune.tuner.generated.kernel import grid, workspace_bytes
+from gemmtune.tuner.generated.kernel import grid, mapped_a, workspace_bytes
 from gemmtune.tuner.generated.parameters import BOX_BYTES, FRAGMENT
 from gemmtune.tuner.generated.variant import Form, Tiling
 
@@ -13,12 +14,19 @@ SIDES, _LONGEST_STEP = (16, 32, 64, 128, 256), 512  # of a tile for tensor cores
 _MOST_FOR_ONE_TOKEN = 8192  # elements of a tile, each of which has a sum in a register
 LARGEST_TILE, _MOST_PARTIALS_OF_TILE = 128 * 256, 1 << 17
 _MOST_SUMS_OF_WARP = 2048
+_MOST_HELD_SCALES = (
+    256  # of a step, along the second side. The Hopper template holds two steps' in registers.
+)
 _WARP_GROUP = 4  # Hopper's tensor cores take their work from this many warps at once
 _LONGEST_GRID_AXIS = 65_535
 
 
 def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | None:
     """Why it cannot be compiled for that GPU. This also bounds the work that a stored name can ask for."""
+    if tiling.is_for_one_token and (form.most_groups or form.has_block_scales):
+        return "a tile for one token takes neither groups nor block scales"
+    if form.has_block_scales and not _suits_block_scales(tiling, form):
+        return "its tile does not fit the blocks of the scales"
     if tiling.is_for_one_token:
         is_whole = tiling.split == 1 and tiling.join == "workspace"
         fits = is_whole and not tiling.uses_maps and tiling.m * tiling.k <= _MOST_FOR_ONE_TOKEN
@@ -42,6 +50,17 @@ def obstacle(tiling: Tiling, form: Form, architecture: Architecture) -> str | No
     return None
 
 
+def _suits_block_scales(tiling: Tiling, form: Form) -> bool:
+    """A tile has one `block2d` scale at a time. Only the Hopper template takes several blocks in a step."""
+    sides = {"a": (tiling.m, form.scale_a), "b": (tiling.n, form.scale_b)}
+    if any(mode == "block2d" and side > SCALE_BLOCK for side, mode in sides.values()):
+        return False
+    second, mode = sides["b" if tiling.first == "a" else "a"]
+    if not tiling.has_loaders:
+        return tiling.k <= SCALE_BLOCK
+    return mode == "block2d" or second * tiling.k // SCALE_BLOCK <= _MOST_HELD_SCALES
+
+
 def _suits_loaders(tiling: Tiling, form: Form, architecture: Architecture) -> bool:
     (first, second), item_bytes = tiling.sides, ITEM_BYTES[form.a]
     is_along_k = form.trans == "TN"
@@ -59,7 +78,19 @@ def _suits_loaders(tiling: Tiling, form: Form, architecture: Architecture) -> bo
     )
 
 
+def _suits_groups(tiling: Tiling, problem: Problem) -> bool:
+    # Offsets that are out of order can give every group all columns.
+    if max(tiling.tiles(problem), problem.groups * math.ceil(problem.n / tiling.n)) >= 2**31:
+        return False
+    # One tensor map covers all groups. Beyond the end of K it would load the next one's values, not zeros.
+    ends_with_a_step = problem.trans_a == "T" or problem.k % tiling.k == 0
+    fits_a_map = ends_with_a_step and problem.a.stride % problem.a.ld == 0 and mapped_a(problem).cols < 2**31
+    return fits_a_map or not tiling.uses_maps
+
+
 def suits(tiling: Tiling, problem: Problem) -> bool:
+    if problem.groups and not _suits_groups(tiling, problem):
+        return False
     has_work_for_each_part = tiling.split <= math.ceil(problem.k / tiling.k)
     # An operand that is not contiguous along K has a line for each term of a step.
     along_k = [problem.a.ld * (problem.trans_a == "N"), problem.b.ld * (problem.trans_b == "T")]

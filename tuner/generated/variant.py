@@ -11,11 +11,14 @@ from pydantic import AfterValidator, Field
 
 from gemmtune.errors import Unfit, Untunable
 from gemmtune.model import ITEM_BYTES, DType, Matrix, Problem, Value
+from gemmtune.model.operands import operands_of
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, Epilogue
-from gemmtune.model.scales import ScaleMode
+from gemmtune.model.scales import BLOCK_MODES, ScaleMode
 from gemmtune.tuner.generated.parameters import FRAGMENT, INBOX_BARRIER_BYTES, INBOX_PADDING
 
 _MOST_PARTS = 32
+# A kernel reads all offsets at once, and is compiled for the least of these counts that holds them.
+_GROUP_COUNTS = (0, 128, 512, 2048)
 _LEAST_ASYNCHRONOUS_BYTES = 4
 _INPUT_TYPES = ("f16", "bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
 _OUTPUT_TYPES = ("f16", "bf16", "f32")
@@ -82,7 +85,9 @@ class Tiling(Value):
         return INBOX_BARRIER_BYTES + 4 * self.split * sums
 
     def tiles(self, problem: Problem) -> int:
-        return math.ceil(problem.m / self.m) * math.ceil(problem.n / self.n)
+        """With groups, the most that a routing can need: each group may leave a tile all but empty."""
+        ends = min(problem.groups or 1, problem.n)
+        return math.ceil(problem.m / self.m) * ((problem.n + ends * (self.n - 1)) // self.n)
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k} {_words(self, 'm', 'n', 'k')}"
@@ -104,6 +109,7 @@ class Form(Value):
     bias: DType | None = None
     scale_a: ScaleMode = "none"
     scale_b: ScaleMode = "none"
+    most_groups: PowerOfTwo = Field(default=0, ge=0, le=_GROUP_COUNTS[-1])
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -126,8 +132,13 @@ class Form(Value):
                 "bias": problem.bias_type if problem.has_bias else None,
                 "scale_a": problem.scale_a,
                 "scale_b": problem.scale_b,
+                "most_groups": next(count for count in _GROUP_COUNTS if count >= problem.groups),
             }
         )
+
+    @property
+    def has_block_scales(self) -> bool:
+        return self.scale_a in BLOCK_MODES
 
     @property
     def inputs_are_aligned(self) -> bool:
@@ -202,6 +213,12 @@ def _obstacle(problem: Problem) -> str | None:
         return "D and the bias must be f16, bf16 or f32, and C of D's type"
     if problem.uses_pointer_arrays or problem.batch > _LARGEST_BATCH:
         return f"a batch must be strided, with at most {_LARGEST_BATCH:,} entries"
+    if problem.groups > _GROUP_COUNTS[-1]:
+        return f"it has over {_GROUP_COUNTS[-1]:,} groups"
+    if any(
+        each.layout.stride > _LARGEST_SIZE for each in operands_of(problem).values() if each.role == "scale"
+    ):
+        return f"a table has over {_LARGEST_SIZE:,} scales"
     if max(each.ld for each in (problem.a, problem.b, problem.c, problem.d)) > _LARGEST_LD:
         return f"a leading dimension is over {_LARGEST_LD:,}"
     if problem.is_empty or max(problem.m, problem.n, problem.k) > _LARGEST_SIZE:

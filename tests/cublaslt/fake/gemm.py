@@ -47,6 +47,9 @@ TYPES = {
 }
 
 
+_BLOCK_MODES = (MatmulMatrixScale.VEC128_32F, MatmulMatrixScale.BLK128x128_32F)
+
+
 def family_of(a_type):
     return {"16BF": "bf16", "8F_E4M3": "f8"}.get(_NAMES[a_type], "f16")
 
@@ -115,6 +118,8 @@ class Gemm(NamedTuple):
         family, transposes = family_of(self.a.type), "NT"[desc.transa] + "NT"[desc.transb]
         if (transposes != "TN") if family == "f8" else (desc.a_scale_pointer or desc.b_scale_pointer):
             return None
+        if desc.a_scale_mode in _BLOCK_MODES and (m % 4 or n % 4):
+            return None
         return recording_for(family, transposes, m, n, k)
 
     def is_aligned_for(self, algorithm_id):
@@ -141,6 +146,9 @@ class Launch(NamedTuple):
         for index in range(gemm.d.batch_count):
             a = gemm.a.entry(bytes_at, self.a, index).astype(wide)
             b = gemm.b.entry(bytes_at, self.b, index).astype(wide)
+            if desc.a_scale_mode in _BLOCK_MODES:  # both are stored as K by rows
+                a *= _block_scales(bytes_at, desc.a_scale_pointer, desc.a_scale_mode, *a.shape)
+                b *= _block_scales(bytes_at, desc.b_scale_pointer, desc.b_scale_mode, *b.shape)
             values = (a.T if desc.transa else a) @ (b.T if desc.transb else b)
             values *= self.alpha * scale_a[:, None] * scale_b
             if self.beta:
@@ -151,7 +159,17 @@ class Launch(NamedTuple):
             gemm.d.entry(bytes_at, self.d, index)[...] = _activate(desc.epilogue, values)
 
 
+def _block_scales(bytes_at, address, mode, k, rows):
+    """One for each element, from the layouts in the cuBLAS manual."""
+    block, row, blocks = np.arange(k)[:, None] // 128, np.arange(rows), -(-k // 128)
+    by_row = mode == MatmulMatrixScale.VEC128_32F
+    places = block * rows + row if by_row else row // 128 * (-(-blocks // 4) * 4) + block
+    return bytes_at(address, 4 * (places.max() + 1)).view(np.float32)[places]
+
+
 def _scale(bytes_at, address, mode, length):
+    if mode in _BLOCK_MODES:
+        return np.ones(1, np.float32)
     count = {MatmulMatrixScale.SCALAR_32F: 1, MatmulMatrixScale.OUTER_VEC_32F: length}[mode]
     return bytes_at(address, 4 * count).view(np.float32) if address else np.ones(1, np.float32)
 
