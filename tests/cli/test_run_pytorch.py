@@ -214,6 +214,22 @@ torch._grouped_mm(torch.ones(24, 16), torch.ones(2, 16, 32), offsets)""")
     run_gemmtune("run", "--record", tmp_path / "w.jsonl", "--", *command)
     workload = read_workload(tmp_path / "w.jsonl")
     assert (workload.flops, workload.untunable) == (2 * 24 * 16 * 32, ())
+    assert [str(each.problem) for each in workload.demands] == ["f32 NN 32x17..32x16 groups=2"]
+
+
+def test_a_grouped_product_is_recorded_tuned_and_then_served_at_other_row_counts(program, tmp_path):
+    command = program("""
+for rows in (20, 31):
+    offsets = torch.tensor([8, rows], dtype=torch.int32)
+    assert (torch._grouped_mm(torch.ones(rows, 16), torch.ones(2, 16, 32), offsets) == 16).all()
+torch._grouped_mm(torch.ones(4, 16), torch.ones(16, 8), torch.tensor([8, 16], dtype=torch.int32))""")
+    workload, db, summary = tmp_path / "w.jsonl", ("--db", tmp_path / "db"), tmp_path / "summary.json"
+    run_gemmtune("run", *db, "--record", workload, "--", *command)
+    assert [(each.calls, each.flops) for each in read_workload(workload).untunable] == [(1, 2 * 4 * 16 * 8)]
+    run_gemmtune("tune", workload, *db, "--device", "cpu", "--budget", "0.1")
+    run_gemmtune("run", *db, "--summary", summary, "--", *command)
+    counts = json.loads(summary.read_text())
+    assert (counts["hits"], counts["misses"]) == (2, 0)
 
 
 def test_a_recording_that_was_never_merged_may_begin_with_an_untunable_call(program, tmp_path):

@@ -126,3 +126,14 @@ def test_a_miss_whose_job_was_cancelled_is_reported_again_later(api, monkeypatch
         for _ in range(2):
             eventually(lambda: client.solve(problem) or queued(api))
             api.jobs.cancel(api.jobs.page(state="queued").items[0].id)
+
+
+def test_the_misses_of_one_range_of_rows_are_one_job_whose_result_serves_them_all(api):
+    experts = Problem.linear(16, 12, next(_sizes), "f32", groups=3)
+    with Client(api.location, device="cpu", refresh_s=86_400) as client:
+        assert not any(client.solve(experts.with_n(rows)) for rows in (9, 13, 17))
+        eventually(lambda: len(queued(api)) == 2)
+        assert queued(api) == {str(experts), str(experts.with_n(32))}
+        api.results.add(tuned(experts))
+        assert client.refresh()
+        assert [bool(client.solve(experts.with_n(rows))) for rows in (9, 13, 17)] == [True, True, False]
