@@ -7,7 +7,7 @@ from typer import Option
 
 from gemmtune.cli.options.common import JsonOption
 from gemmtune.cli.options.groups import expand_groups
-from gemmtune.cli.options.workload import InputOptions
+from gemmtune.cli.options.workload import WorkloadOptions
 from gemmtune.cli.output import note, print_json
 from gemmtune.model import Target
 from gemmtune.tuner.devices import find_devices, open_library
@@ -21,9 +21,9 @@ _DeviceOption = Annotated[
 
 
 @expand_groups
-def shapes(inputs: InputOptions, device: _DeviceOption = None, as_json: JsonOption = False) -> None:
+def shapes(options: WorkloadOptions, device: _DeviceOption = None, as_json: JsonOption = False) -> None:
     """Print the problems in logs, tables or model configs, one a line, with their call counts."""
-    workload = inputs.read(_target_of(device) if device else None)
+    workload = options.read_in_order(_target_of(device) if device else None)
     demands = workload.demands
     width = max(len(str(demand.problem)) for demand in demands)
     for demand in demands:

@@ -8,8 +8,9 @@ from more_itertools import map_reduce
 from gemmtune.model.workload import Demand, weight
 
 # Kinds that several inputs name, and that add up over them.
-BLOCK_SCALES = "block scales"
-GROUPED = "grouped products, as of MoE experts"
+BLOCK_SCALES = "block scales of another size, type or layout"
+GROUPED = "grouped products of another form"
+GROUPED_INT8 = "grouped int8 products"
 SPARSE = "2:4 sparse products"
 QUANTISED_WEIGHTS = "products with quantized weights"
 

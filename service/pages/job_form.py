@@ -15,7 +15,7 @@ from gemmtune.service.pages.forms import Typed, Upload, filled_in, tuning_settin
 from gemmtune.service.pages.wording import FIELDS, reworded
 from gemmtune.units import counted
 
-_READING_FIELDS = ("dtype", "trans", "tokens", "tp", "table")
+_READING_FIELDS = ("dtype", "trans", "groups", "tokens", "tp", "ep", "table")
 # `form_id` is new each time that the form is shown.
 JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", "providers", *_READING_FIELDS)
 
@@ -33,9 +33,9 @@ def submit_form(heavy: HeavyWork, typed: Typed, upload: Upload | None, caller: s
     target = service.resolve_target(typed.get("target"))
     settings = tuning_settings(typed, service.settings.tuning)
     label = validated(JobOrigin, filled_in(typed, ["label"])).label
-    options = validated(ReadOptions, {**filled_in(typed, _READING_FIELDS), "target": target})
-    workload = _read(heavy, typed, upload, options)
     source = upload.name if upload else ""
+    given = {**filled_in(typed, _READING_FIELDS), "file_name": source, "target": target}
+    workload = _read(heavy, typed, upload, validated(ReadOptions, given))
     remarks = _remarks(workload, source)
     submission = _submission(typed, upload, caller)
     while True:

@@ -6,8 +6,10 @@ FIELDS = {
     "allow_unconfirmed": "Allow unconfirmed rows",
     "budget_s": "Seconds a problem",
     "dtype": "Type",
+    "ep": "Expert-parallel size",
     "family": "Layer",
     "first": "First target",
+    "groups": "Groups (experts)",
     "history_days": "Older than, in days",
     "is_default": "Outcome",
     "label": "Label",
@@ -49,7 +51,10 @@ REWORDINGS = {
     ),
     r"Not Found; /docs lists.*": "There is no page at this address.",
     r"Method Not Allowed; /docs lists.*": "This address only takes a form. Go back, and use its button.",
-    **{rf"--{field}\b(?![-=])": _quoted(field) for field in ("dtype", "trans", "tokens", "tp", "table")},
+    **{
+        rf"--{field}\b(?![-=])": _quoted(field)
+        for field in ("dtype", "trans", "groups", "tokens", "tp", "ep", "table")
+    },
 }
 
 

@@ -15,14 +15,18 @@ from gemmtune.formats.exports import (
 )
 from gemmtune.formats.readers import ReadOptions
 from gemmtune.model import Demand, Value, explain
+from gemmtune.model.compatibility import is_understood
+from gemmtune.model.features import HEADER
 from gemmtune.model.labels import LabelName
 from gemmtune.model.value import BigCount, Label
 from gemmtune.service import file_work
 from gemmtune.service.errors import HttpError
+from gemmtune.service.features import declared_by
 from gemmtune.service.heavy_work import MAX_WORK_S, Heavy, HeavyWork
 from gemmtune.service.routing import Caller, guarded_router
 from gemmtune.service.state import ServiceState
 from gemmtune.service.streaming import StreamedLines
+from gemmtune.units import counted
 
 reading = guarded_router("read", uploads=True, tags=["files"])
 importing = guarded_router("submit", uploads=True, tags=["files"])
@@ -38,11 +42,14 @@ class ReadQuery(Value):
 
     dtype: Label | None = None
     trans: Label | None = None
+    groups: int | None = None
     tokens: Label | None = None
     tp: int | None = None
+    ep: int | None = None
     fused: bool | None = None
     table: Label | None = None
     fp8: Label | None = None
+    file_name: Label | None = Field(default=None, description="Some of AITER's tables show their kind there.")
     target: Label | None = Field(default=None, description="Decides the default type and what fp8 means.")
 
     def options(self, service: ServiceState) -> ReadOptions:
@@ -104,15 +111,22 @@ Upload = Annotated[bytes, Depends(_raw_body)]
 
 
 @reading.post("/v1/shapes", openapi_extra=_TAKES_FILE)
-def read_shapes(heavy: Heavy, query: Annotated[ReadQuery, Query()], body: Upload) -> Shapes:
+def read_shapes(request: Request, heavy: Heavy, query: Annotated[ReadQuery, Query()], body: Upload) -> Shapes:
     """The problems in a log, table or model config. Nothing is stored or tuned."""
     workload = heavy.read_workload(body, options=query.options(heavy.service))
+    known, report = declared_by(request), workload.report()
+    # The router takes these out of the answer, which must not pass for the whole workload.
+    if withheld := [each.problem for each in workload.demands if not is_understood(each.problem, known)]:
+        report.append(
+            f"{counted(len(withheld), 'problem')} left out of this answer, such as {withheld[0]}; "
+            f"to get them, send the header `{HEADER}: *`"
+        )
     return Shapes(
         demands=workload.demands,
         formats=workload.formats,
         not_understood=workload.skipped_lines("not understood"),
         not_supported=workload.skipped_lines("not supported"),
-        report=workload.report(),
+        report=report,
     )
 
 

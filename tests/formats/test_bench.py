@@ -48,7 +48,7 @@ def test_commands_are_read_as_the_bench_would_run_them(command, problem):
 @pytest.mark.parametrize(
     ("command", "why"),
     [
-        ("hipblaslt-bench --grouped_gemm -m 1 -m 2", "not supported: a grouped GEMM"),
+        ("hipblaslt-bench --grouped_gemm -m 1 -m 2", "not supported: grouped products"),
         ("hipblaslt-bench -m 1 --activation_type swish", "not supported: the epilogue 'swish'"),
         ("hipblaslt-bench -m 1 --use_e", "not supported: an auxiliary output"),
         ("hipblaslt-bench -m 1 --scaleA 3", "not supported: block scales"),

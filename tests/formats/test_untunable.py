@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gemmtune.formats.readers import ReadOptions, Unreadable, read_workload
-from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
+from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, GROUPED_INT8, QUANTISED_WEIGHTS, SPARSE
 from gemmtune.units import share
 from tests.formats.samples import LAYER, LOGGED, PROFILED, TUNED, counts, read, traced
 from tests.formats.test_model_configs import DENSE, MOE, model
@@ -40,6 +40,7 @@ def floats(bits, strategy, group_size=None):
 
 
 INT4 = {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 128}
+BLOCKS = {**floats(8, "block"), "block_structure": [128, 128]}
 QUARK_FP8 = {"dtype": "fp8_e4m3", "qscheme": "per_tensor"}
 QUARK_MXFP4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32}
 
@@ -47,8 +48,17 @@ QUARK_MXFP4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32}
 @pytest.mark.parametrize(
     ("settings", "kind"),
     [
-        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, BLOCK_SCALES),
-        ({"quant_method": "modelopt", "quant_algo": "FP8_PB_WO"}, BLOCK_SCALES),
+        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, BLOCK_SCALES),
+        (
+            {"quant_method": "fp8", "weight_block_size": [128, 128], "activation_scheme": "static"},
+            BLOCK_SCALES,
+        ),
+        ({"quant_method": "w8a8_int8", "weight_block_size": [128, 128]}, BLOCK_SCALES),
+        ({"quant_method": "mxfp8", "weight_block_size": [1, 32]}, "MXFP8 products"),
+        ({"quant_method": "w4afp8", "weight_block_size": [128, 128]}, f"{QUANTISED_WEIGHTS} (w4afp8)"),
+        (compressed((BLOCKS, floats(8, "token"))), BLOCK_SCALES),
+        (compressed((BLOCKS, floats(8, "group", 64))), BLOCK_SCALES),
+        (compressed((BLOCKS, None)), QUANTISED_WEIGHTS),
         (compressed((floats(8, "block"), floats(8, "group", 128))), BLOCK_SCALES),
         ({"quant_method": "mxfp4"}, "MXFP4 products"),
         (quark(QUARK_MXFP4, QUARK_FP8), "MXFP4 products"),
@@ -152,10 +162,27 @@ def test_a_type_that_is_asked_for_replaces_the_quantisation_with_a_warning():
     assert "only if it runs in f16" in workload.notes[0]
 
 
-def test_routed_experts_count_every_token_once_for_each_of_its_experts():
-    workload = model(MOE, tokens="1,64", tp=2)
-    assert left_out(workload) == {GROUPED: (2 * 4 * 2, 4 * 2 * (3 * 24 * 256) * 65 * 2)}
-    assert {demand.problem.n for demand in workload.demands} == {1, 64}
+@pytest.mark.parametrize(
+    ("settings", "more", "kind"),
+    [
+        ({"quant_method": "mxfp4", "modules_to_not_convert": ["self_attn"]}, {}, "MXFP4 products"),
+        ({"quant_method": "fp8", "expert_dtype": "fp4"}, {}, "MXFP4 products"),
+        ({"quant_method": "fp8"}, {"expert_dtype": "fp4"}, "MXFP4 products"),
+        ({"config_groups": {"NVFP4": ["re:.*block_sparse_moe.experts.*"]}}, {}, "NVFP4 products"),
+        ({"quant_method": "w8a8_int8"}, {}, GROUPED_INT8),
+    ],
+)
+def test_quantised_experts_count_every_token_once_for_each_of_its_experts(settings, more, kind):
+    workload = quantised(settings, MOE | more, tokens="1,64", tp=2)
+    assert left_out(workload) == {kind: (2 * 4 * 2, 4 * 2 * (3 * 24 * 256) * 65 * 2)}
+    assert not any(demand.problem.groups for demand in workload.demands)
+
+
+def test_an_exception_for_a_dense_block_frees_no_experts():
+    settings = {"quant_method": "nvfp4", "ignore": ["model.layers.0*"]}
+    workload = quantised(settings, {**MOE, "first_k_dense_replace": 1})
+    assert counts(workload)["f16 TN 256x1x704"] == 1
+    assert not any(demand.problem.groups for demand in workload.demands)
 
 
 def test_a_model_with_nothing_to_tune_says_why():
@@ -172,7 +199,8 @@ def test_a_model_with_nothing_to_tune_says_why():
         ([traced(compute="transa=OP_T epilogue=EPILOGUE_GELU_AUX"), f"{LOGGED} --use_e"], 1),
         (["rocblas-bench -f gemm_ex3 -m 96 -n 8 -k 64"], 1),
         ([BLOCK_PROFILED, *[BLOCK_LOGGED] * 5], 5),
-        ([traced(compute="transa=OP_T aScalePointer=0x7f00 aScaleMode=VEC128_32F")] * 2, 2),
+        ([traced(compute="transa=OP_T aScalePointer=0x7f00 aScaleMode=VEC32_UE8M0")] * 2, 2),
+        ([BLOCK_PROFILED.replace("scaleA: 3", "scaleA: Block")], 5),
         ([traced(compute="transa=OP_T pointerMode=ALPHA_DEVICE_VECTOR_BETA_HOST")], 1),
         ([TUNED.replace("BFloat16", "c10::complex<float>")], 1),
         (["m,n,k,batch,scale_a,calls", "96,4,64,2,block,7"], 7),
@@ -200,8 +228,8 @@ def test_calls_of_unknown_size_are_named_beside_the_share():
         "25.0% of the FLOPs that were read, not counting 2 calls of unknown size"
     )
     assert workload.report()[-2:] == [
-        "  block scales: 3 calls, 75.0% of the FLOPs",
-        "  a grouped GEMM: 2 calls, of unknown size",
+        f"  {BLOCK_SCALES}: 3 calls, 75.0% of the FLOPs",
+        f"  {GROUPED}: 2 calls, of unknown size",
     ]
 
 
@@ -228,12 +256,13 @@ def test_a_damaged_line_of_a_recording_is_reported(fields):
 @pytest.mark.parametrize(
     ("name", "text", "kind"),
     [
-        ("a8w8_blockscale_tuned_gemm.csv", "cu_num,M,N,K\n80,8,96,64", BLOCK_SCALES),
+        ("a8w8_blockscale_group32_tuned_gemm.csv", "cu_num,M,N,K\n80,8,96,64", BLOCK_SCALES),
+        ("a8w8_blockscale.csv", "M,N,K,q_dtype_w\n8,96,64,torch.int8", BLOCK_SCALES),
         ("A8W8_MXFP8.csv", "M,N,K,q_dtype_w\n8,96,64,torch.float8_e4m3fn", BLOCK_SCALES),
         ("renamed.csv", "cu_num,M,N,K,w_scale_block\n80,8,96,64,1x32", BLOCK_SCALES),
         ("a4w4_blockscale.csv", "cu_num,M,N,K\n80,8,96,64", QUANTISED_WEIGHTS),
         ("model_a16w8_gemm.csv", "cu_num,M,N,K\n80,8,96,64", QUANTISED_WEIGHTS),
-        ("renamed.csv", "M,N,K,kernelName\n8,96,64,a8w8_blockscale_1x128x128", BLOCK_SCALES),
+        ("renamed.csv", "M,N,K,kernelName\n8,96,64,a8w8_blockscale_mxscale_128", BLOCK_SCALES),
     ],
 )
 def test_aiters_other_kinds_are_read_only_in_a_type_that_is_asked_for(tmp_path, name, text, kind):
@@ -256,7 +285,9 @@ def test_a_share_is_never_rounded_to_all_or_nothing(part, text):
 
 @pytest.mark.parametrize("batch", ["1", "9"])
 def test_tune_says_how_much_its_gain_covers(cli, tmp_path, batch):
-    (path := tmp_path / "list.csv").write_text("m,n,k,calls,scale_a\n8,8,8,1,\n8,8,16,1,\n8,8,8,9,block\n")
+    (path := tmp_path / "list.csv").write_text(
+        "m,n,k,calls,scale_a\n8,8,8,1,\n8,8,16,1,\n8,8,8,9,VEC32_UE8M0\n"
+    )
     assert (
         "That covers 25.0% of the FLOPs that were read."
         in cli("tune", path, "--budget", "0.05", "--batch", batch).stdout

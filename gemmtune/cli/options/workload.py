@@ -11,6 +11,7 @@ from gemmtune.cli.output import note
 from gemmtune.formats.readers import ReadOptions, Workload, read_workload
 from gemmtune.formats.readers.fields import resolve_type
 from gemmtune.formats.readers.parsed import Reading
+from gemmtune.formats.readers.scale_modes import parse_scales
 from gemmtune.model import Target, explain
 from gemmtune.model.coverage import flops_of
 from gemmtune.model.dtypes import is_generic_fp8
@@ -67,6 +68,14 @@ class InputOptions:
             "The transposes of shapes and of tables that name none. Default: NN. A linear layer is TN.",
         ),
     ] = None
+    groups: Annotated[
+        int | None,
+        _option(
+            "groups",
+            "N",
+            "Make shapes and plain lists grouped: this many weights, as of experts, share the N rows.",
+        ),
+    ] = None
     tokens: Annotated[
         str | None,
         _option(
@@ -77,6 +86,12 @@ class InputOptions:
         ),
     ] = None
     tp: Annotated[int, _option("tp", "GPUS", "A model's tensor-parallel size.")] = 1
+    ep: Annotated[
+        int,
+        _option(
+            "ep", "GPUS", "How many GPUs share a model's routed experts, each whole: a multiple of --tp."
+        ),
+    ] = 1
     fused: Annotated[
         bool,
         Option(
@@ -115,7 +130,15 @@ class ProblemOptions:
     ] = None
     out_dtype: Annotated[str | None, _option("out-dtype", "TYPE", "The type of C and D.")] = None
     tf32: Annotated[bool, _option("tf32", "", "Compute f32 problems in TF32.")] = False
-    scales: Annotated[str | None, _option("scales", "MODE", "For fp8: none, scalar or row.")] = None
+    scales: Annotated[
+        str | None,
+        _option(
+            "scales",
+            "MODE",
+            "For fp8: none, scalar, row, or block (128x128 for A and 1x128 for B); or A's and B's, as in "
+            "block,block.",
+        ),
+    ] = None
     alpha: Annotated[float | None, _option("alpha", "X", "The factor on the product. Default: 1.")] = None
     beta: Annotated[float | None, _option("beta", "X", "The factor on C. Default: 0.")] = None
     reduction: Annotated[
@@ -131,13 +154,17 @@ class ProblemOptions:
     @property
     def fields(self) -> dict[str, object]:
         """By their names in `Problem`. None leaves a field as it was read."""
+        try:
+            scale_a, scale_b = parse_scales(self.scales) if self.scales else (None, None)
+        except ValueError as error:
+            raise BadParameter(f"--{error}") from None
         return {
             "batch": self.batch,
             "epilogue": _keyword(self.epilogue),
             "d_type": self.out_dtype,
             "compute_type": "tf32" if self.tf32 else None,
-            "scale_a": _keyword(self.scales),
-            "scale_b": _keyword(self.scales),
+            "scale_a": scale_a,
+            "scale_b": scale_b,
             "alpha": self.alpha,
             "beta": self.beta,
             "reduction": _keyword(self.reduction),
@@ -146,21 +173,26 @@ class ProblemOptions:
 
 @dataclass(frozen=True)
 class WorkloadOptions:
-    """What `tune` and `jobs submit` are to tune."""
+    """What `tune` and `jobs submit` are to tune, and `shapes` prints."""
 
     inputs: InputOptions
     problem: ProblemOptions
 
     def read(self, target: Target) -> Workload:
-        """With the problem options applied, and the most important problems first."""
+        """With the most important problems first."""
+        workload = self.read_in_order(target)
+        if empty := sum(demand.problem.is_empty for demand in workload.demands):
+            note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
+        return replace(workload, demands=tuple(by_importance(workload.demands)))
+
+    def read_in_order(self, target: Target | None) -> Workload:
+        """With the problem options applied."""
         dtype = self.inputs.dtype or ("f32" if self.problem.tf32 else None)
         workload = replace(self.inputs, dtype=dtype).read(target)
         fields = self.problem.fields
         if (out_dtype := self.problem.out_dtype) and is_generic_fp8(out_dtype):
             fields["d_type"] = resolve_type(out_dtype, None, Reading(self.inputs.for_reading(target)))
-        demands = by_importance(override_fields(workload.demands, fields))
-        if empty := sum(demand.problem.is_empty for demand in demands):
-            note(f"Nothing to tune in {counted(empty, 'empty problem')}.")
+        demands = override_fields(workload.demands, fields)
         # --batch multiplies the work, and that must not shrink the share that cannot be tuned.
         growth = Fraction(flops_of(demands), flops_of(workload.demands) or 1) or 1
         untunable = (

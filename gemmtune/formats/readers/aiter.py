@@ -53,7 +53,8 @@ _GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
 _KNOWN = {"b", *_ONLY_AITER, *_AITER_OR_GRADLIB, *_GRADLIB_FP8}
 # Many tables show their kind only in a file's or kernel's name, with the bits of activations and weights.
 _BITS_IN_NAME = re.compile(r"(?<![a-z0-9])a(?:4|6|8|16)w(?:4|6|8)(?![0-9])")
-_BLOCK_SCALES_IN_NAME = re.compile("blockscale|mxscale|mxfp")
+# Plain `blockscale` has f32 scales for 128x128 weights and 1x128 activations.
+_OTHER_BLOCKS_IN_NAME = re.compile(r"mxscale|mxfp|blockscale_group\d")
 
 
 def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
@@ -73,13 +74,19 @@ def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
     return ("aiter", "gradlib") if untuned or names == set("bmnk") or names & {"solidx", "libtype"} else ()
 
 
+def has_aiters_name(reading: Reading) -> bool:
+    """Whether the file is named as only AITER names its tables, such as `a8w8_untuned_gemm.csv`."""
+    name = _file_name(reading)
+    return bool(_BITS_IN_NAME.search(name)) and "tuned" in name
+
+
 def parse_problem(row: Mapping[str, str]) -> Problem:
     """The problem in a row of an AITER table, given by column name."""
-    return _problem(_by_bare_name(row), "aiter", Reading())
+    return _problem(by_bare_name(row), "aiter", Reading())
 
 
 def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
-    cells = _by_bare_name(row)
+    cells = by_bare_name(row)
     listed = collect_fields(cells.items())
     with counted_if_unsupported(listed | _sizes(cells, tool)):
         problem = _problem(cells, tool, reading)
@@ -88,7 +95,7 @@ def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm
     return ParsedGemm(label, problem, calls, winner=_winner(problem, cells))
 
 
-def _by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
+def by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
     return {bare_name(name): cell.strip() for name, cell in row.items() if cell.strip()}
 
 
@@ -101,16 +108,27 @@ def _sizes(cells: Mapping[str, str], tool: Tool) -> dict[str, str]:
 def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
     if parse_bool("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
-    if kind := _untunable_kind(cells, reading):
-        if not (asked := reading.options.dtype):
+    names, asked = _telling_names(cells, reading), reading.options.dtype
+    kind = _untunable_kind(cells, names)
+    has_blocks = not kind and "blockscale" in names
+    if has_blocks and asked and (asked == "tf32" or not is_fp8(element_type(asked))):
+        kind, has_blocks = "block scales", False
+    if kind:
+        if not asked:
             reading.note("to tune its sizes as plain products anyway, give --dtype")
             raise Unsupported(kind)
         reading.note(f"it is for {kind}, so a gain holds only for plain {asked} instead")
         cells = {name: cell for name, cell in cells.items() if name not in ("dtype", "qdtypew")}
+    elif "preshuffle" in names:
+        reading.note("its weights are pre-shuffled, so a gain holds only with plain weights instead")
     fields = _sizes(cells, tool)
     columns = {"bias": "bias", "d_type": "outdtype"}
     fields |= {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
-    fields |= {"trans": "TN", "arch": cells.get("gfx", ""), "dtype": _input_type(cells, tool, reading)}
+    fields |= {"trans": "TN", "arch": cells.get("gfx", "")}
+    if has_blocks:
+        dtype = cells.get("qdtypew") or asked or "f8_r"
+        return build_problem(fields | {"dtype": dtype, "scales": "block"}, reading)
+    fields["dtype"] = _input_type(cells, tool, reading)
     if "scaleab" in cells:
         fields["scale_a"] = fields["scale_b"] = str(parse_bool("scaleAB", cells["scaleab"]))
     elif "qdtypew" in cells and is_fp8(element_type(cells["qdtypew"])):
@@ -131,19 +149,21 @@ def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:
 
 
 def _file_name(reading: Reading) -> str:
-    return reading.name.rpartition("/")[2].lower()
+    return (reading.options.file_name or reading.name).rpartition("/")[2].lower()
 
 
-def _untunable_kind(cells: Mapping[str, str], reading: Reading) -> str | None:
-    if "scaleab" in cells:  # this table's columns say all there is
-        return None
-    names = f"{_file_name(reading)} {cells.get('kernelname', '').lower()}"
+def _telling_names(cells: Mapping[str, str], reading: Reading) -> str:
+    """The file's and the kernel's, except in the one table whose columns say all there is."""
+    return "" if "scaleab" in cells else f"{_file_name(reading)} {cells.get('kernelname', '').lower()}"
+
+
+def _untunable_kind(cells: Mapping[str, str], names: str) -> str | None:
     if (bits := _BITS_IN_NAME.search(names)) and bits[0] != "a8w8":
         return f"{QUANTISED_WEIGHTS} ({bits[0]})"
-    if _BLOCK_SCALES_IN_NAME.search(names) or "wscaleblock" in cells:
+    if _OTHER_BLOCKS_IN_NAME.search(names) or "wscaleblock" in cells:  # that column is for E8M0 scales
         return BLOCK_SCALES
-    if "preshuffle" in names:
-        reading.note("its weights are pre-shuffled, so a gain holds only with plain weights instead")
+    if "blockscale" in names and not is_fp8(element_type(cells.get("qdtypew", "fp8"))):
+        return BLOCK_SCALES
     return None
 
 

@@ -17,6 +17,7 @@ from gemmtune.formats.readers.fields import (
     field_name,
 )
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, parse_or_skip
+from gemmtune.formats.readers.scale_modes import other_block_scales
 from gemmtune.model import Matrix, Problem
 
 Library = Literal["hipBLASLt", "rocBLAS"]
@@ -75,6 +76,9 @@ def bench_problem(fields: Fields, library: Library, reading: Reading) -> Problem
         fields |= _implied_by_function(function, fields)
     elif not function.endswith("matmul"):
         raise NotAGemm(f"{reprlib.repr(function)} is not a GEMM")
+    for name in ("scale_a", "scale_b"):
+        if fields.get(name, "").lower() == "block":  # hipBLASLt's blocks have 32 elements, and ours 128
+            raise other_block_scales(fields[name])
     precision = fields.pop("dtype", _DEFAULT_TYPES[library])
     defaults = {f"{operand}_type": precision for operand in "abcd"} | {"scale_a": "none", "scale_b": "none"}
     return build_problem(defaults | _without_unset_strides(fields, library), reading)

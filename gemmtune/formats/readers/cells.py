@@ -38,7 +38,7 @@ def parse_float(name: str, value: object) -> float:
 
 
 def parse_bool(name: str, value: object) -> bool:
-    text = cell_text(name, value).lower()
+    text = cell_text(name, value).lower().removesuffix(".0")
     if text not in _TRUE + _FALSE:
         raise ValueError(f"{name}: {reprlib.repr(text)} is neither true nor false")
     return text in _TRUE

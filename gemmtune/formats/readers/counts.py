@@ -1,6 +1,6 @@
 """Adding up calls: first within a file, which may show one call twice, then over all sources."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -8,9 +8,9 @@ from gemmtune.formats.readers.errors import TooLarge
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, UntunableGemm, View, skip_for
 from gemmtune.formats.readers.untunable import UntunableCounter
 from gemmtune.formats.readers.workload import Skipped, Winner, Workload
-from gemmtune.model import Problem
+from gemmtune.model import Demand, Problem
 from gemmtune.model.coverage import UntunableCalls, merge_untunable
-from gemmtune.model.workload import DemandCounter
+from gemmtune.model.workload import DemandCounter, weight
 
 EXAMPLES_PER_REASON = 3
 QUOTED_CHARS = 100
@@ -21,6 +21,7 @@ _MAX_MESSAGE_CHARS = 400
 @dataclass(slots=True)
 class _ProblemCalls:
     problem: Problem
+    rows_per_token: int | None
     by_view: dict[View, int] = field(default_factory=dict)
 
 
@@ -30,6 +31,8 @@ class WorkloadCounter:
     def __init__(self, max_problems: int) -> None:
         self._max_problems = max_problems
         self._demands = DemandCounter()
+        # Of grouped problems, by key: the calls at each count of rows.
+        self._row_counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._skipped: defaultdict[Skip, list[Skipped]] = defaultdict(list)
         self.formats: dict[str, None] = {}
         self.winners: dict[Winner, None] = {}
@@ -42,6 +45,8 @@ class WorkloadCounter:
 
     def add(self, problem: Problem, calls: int) -> None:
         self._demands.add(problem, calls)
+        if problem.groups:
+            self._row_counts[problem.key][problem.n] += weight(calls)
         self.check_limit(len(self._demands))
 
     def skip(self, skip: Skip, where: str, text: str, count: int) -> None:
@@ -57,7 +62,7 @@ class WorkloadCounter:
             examples[place] = replace(examples[place], count=examples[place].count + count)
 
     def workload(self) -> Workload:
-        demands = tuple(self._demands.by_key().values())
+        demands = tuple(self._at_mean_rows(key, demand) for key, demand in self._demands.by_key().items())
         skipped = tuple(example for examples in self._skipped.values() for example in examples)
         return Workload(
             demands,
@@ -68,6 +73,13 @@ class WorkloadCounter:
             merge_untunable(self.untunable),
         )
 
+    def _at_mean_rows(self, key: str, demand: Demand) -> Demand:
+        """One grouped key has calls with different rows. At their mean, its FLOPs are those of the calls."""
+        if not (counts := self._row_counts.get(key)):
+            return demand
+        mean = round(sum(rows * calls for rows, calls in counts.items()) / counts.total())
+        return Demand(problem=demand.problem.with_n(mean), calls=demand.calls)
+
 
 class FileCounter:
     """The calls in one source. `close` adds them to the total."""
@@ -76,7 +88,7 @@ class FileCounter:
         self.reading = reading
         self._total = total
         self._name = _printable(reading.name, _MAX_MESSAGE_CHARS)
-        self._calls: dict[str, _ProblemCalls] = {}
+        self._calls: dict[tuple[str, int, int | None], _ProblemCalls] = {}
         self._untunable = UntunableCounter(reading.options.tokens)
 
     def add(self, items: Iterable[Parsed], place: int | str, text: str, times: int = 1) -> None:
@@ -107,7 +119,8 @@ class FileCounter:
             self._total.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
 
     def _count(self, gemm: ParsedGemm, times: int) -> None:
-        by_view = self._calls.setdefault(gemm.problem.key, _ProblemCalls(gemm.problem)).by_view
+        alike = (gemm.problem.key, gemm.problem.n, gemm.rows_per_token)  # a grouped key covers several n
+        by_view = self._calls.setdefault(alike, _ProblemCalls(gemm.problem, gemm.rows_per_token)).by_view
         by_view[gemm.view] = by_view.get(gemm.view, 0) + gemm.calls * times
         self._total.formats[gemm.format] = None
         if gemm.winner:
@@ -134,15 +147,21 @@ class FileCounter:
         if not self.reading.options.tokens or "layers" in calls.by_view:
             yield calls.problem
             return
+        if calls.problem.groups and not calls.rows_per_token:
+            self.reading.note(
+                "--tokens sets a grouped problem's rows, which in a model are tokens times top-k"
+            )
         for tokens in self.reading.options.tokens:
             try:
-                yield calls.problem.with_n(tokens)
+                yield calls.problem.with_n(tokens * (calls.rows_per_token or 1))
             except ValueError as error:
                 self.add([skip_for(error)], f"at {tokens} tokens", str(calls.problem))
 
 
 def _coarse_key(problem: Problem) -> str:
     """Traces and bench lines can disagree on these fields for one and the same call."""
+    if problem.has_block_scales:  # only cuBLASLt has them, and its trace is exact
+        return problem.key
     return problem.replace(in_place=False, scale_a=None, scale_b=None).key
 
 

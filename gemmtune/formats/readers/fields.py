@@ -10,19 +10,24 @@ from typing import Any
 from gemmtune.formats.readers.cells import cell_text, element_type, is_set, parse_bool, parse_float, parse_int
 from gemmtune.formats.readers.errors import NotAGemm, Unsupported
 from gemmtune.formats.readers.parsed import Reading, Sizes, UnsupportedGemm, UntunableGemm, View
+from gemmtune.formats.readers.scale_modes import parse_scale_mode, parse_scales
 from gemmtune.model import DType, Problem, parse_dtype
-from gemmtune.model.coverage import BLOCK_SCALES
+from gemmtune.model.coverage import GROUPED
 from gemmtune.model.dtypes import is_generic_fp8
+from gemmtune.model.scales import BLOCK_MODES
 from gemmtune.model.value import INT32_MAX
 
 Fields = dict[str, str]
 
-_INTEGERS = ("m", "n", "k", "batch", "alignment", *(f"{p}{x}" for p in ("ld", "stride_") for x in "abcd"))
+_INTEGERS = (
+    *("m", "n", "k", "batch", "groups", "alignment"),
+    *(f"{prefix}{operand}" for prefix in ("ld", "stride_") for operand in "abcd"),
+)
 _TYPES = ("dtype", "a_type", "b_type", "c_type", "d_type")
 _PROBLEM_FIELDS = frozenset(Problem.model_fields)
 # Features that a Problem cannot express. They are refused, as ignoring one would tune a different GEMM.
 _UNSUPPORTED = {
-    "grouped_gemm": "a grouped GEMM",
+    "grouped_gemm": GROUPED,
     "gradient": "a gradient epilogue",
     "use_e": "an auxiliary output",
     "amax_d": "an amax output",
@@ -38,6 +43,8 @@ _ALIASES = {
     "n": "sizen",
     "k": "sizek",
     "batch": "batchcount batchsize batches",
+    "groups": "numgroups groupcount experts numexperts",
+    "scales": "",
     "calls": "callcount count numcalls",
     "dtype": "precision r type datatype inputtype intype indtype",
     "d_type": "outputtype outtype outdtype",
@@ -62,11 +69,6 @@ _NAMES = {
     alias: name
     for name in (*Problem.model_fields, *_UNSUPPORTED, *_ALIASES)
     for alias in (name.replace("_", ""), *_ALIASES.get(name, "").split())
-}
-_SCALE_MODES = {
-    **dict.fromkeys(("none", "0", "false"), "none"),
-    **dict.fromkeys(("scalar", "1", "true", "s", "f32_r"), "scalar"),
-    **dict.fromkeys(("row", "2", "v", "vector"), "row"),
 }
 _BATCH_MODES = {"0": "strided", "1": "pointer_array"}
 _TF32 = re.compile(r"(c_)?(tf32|xf32|x)(_r)?|.*(32xf|_tf32)")
@@ -139,13 +141,19 @@ def build_problem(fields: Fields, reading: Reading) -> Problem:
     values |= _types(fields, reading)
     values |= {name: parse_int(name, fields[name]) for name in _INTEGERS if name in fields}
     values |= {name: parse_float(name, fields[name]) for name in ("alpha", "beta") if name in fields}
-    values |= {name: _scale_mode(fields[name]) for name in ("scale_a", "scale_b") if name in fields}
-    values |= _transposes(fields, reading) | _epilogue(fields, reading)
+    values |= _scales(fields) | _transposes(fields, reading) | _epilogue(fields, reading)
+    if values.get("scale_a") in BLOCK_MODES and values.get("batch", 1) > 1:
+        raise Unsupported("a batch with block scales")
     if "in_place" in fields:
         values["in_place"] = parse_bool("in_place", fields["in_place"])
     if "batch_mode" in fields:
         values["batch_mode"] = _BATCH_MODES.get(fields["batch_mode"], fields["batch_mode"].lower())
     return Problem.model_validate(values)
+
+
+def listed_problem(fields: Fields, reading: Reading) -> Problem:
+    """For a shape or a plain list. Unlike a tool's record of a call, these also take the option `groups`."""
+    return build_problem({"groups": str(reading.options.groups), **fields}, reading)
 
 
 def _transposes(fields: Fields, reading: Reading) -> dict[str, Any]:
@@ -212,7 +220,7 @@ def _epilogue(fields: Fields, reading: Reading) -> dict[str, Any]:
     return {"epilogue": epilogue, "bias_type": resolved}
 
 
-def _scale_mode(value: str) -> str:
-    if value.lower() not in _SCALE_MODES:
-        raise Unsupported(f"{BLOCK_SCALES} (scale mode {reprlib.repr(value)})")
-    return _SCALE_MODES[value.lower()]
+def _scales(fields: Fields) -> dict[str, str]:
+    names = ("scale_a", "scale_b")
+    both = dict(zip(names, parse_scales(fields["scales"]), strict=True)) if "scales" in fields else {}
+    return {**both, **{name: parse_scale_mode(fields[name]) for name in names if name in fields}}

@@ -13,6 +13,10 @@ from gemmtune.formats.readers.layers import Layer
 _OTHER_TOWER = re.compile("vis(ual|ion)|audio|projector|mtp")
 _BLOCK_NUMBER = re.compile(r"layers\W{1,2}(\d{1,5})\b")
 _CHOICE = re.compile(r"(\([^()]*\)|\[\d-\d\])")
+_USUAL_WORDS = {
+    **dict.fromkeys(("block_sparse_moe", "feed_forward", "ffn", "moe"), "mlp"),
+    "gate_up_proj": "up_proj",
+}
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_CHOICES = 20_000, 200, 1000
 
 
@@ -29,7 +33,8 @@ def copies_named(patterns: Iterable[str], layer: Layer, blocks: int) -> int:
     numbers = [_BLOCK_NUMBER.search(pattern) for pattern in patterns if _covers(pattern, layer.name)]
     if None in numbers:
         return layer.count
-    return min(layer.count, len({number[1] for number in numbers if number and int(number[1]) < blocks}))
+    named = {int(number[1]) for number in numbers if number}
+    return min(layer.count, sum(block < blocks and block in (layer.blocks or named) for block in named))
 
 
 def _spelled_out(pattern: str) -> Iterator[str]:
@@ -45,7 +50,8 @@ def _choices(part: str) -> list[str]:
 
 
 def _covers(pattern: str, layer_name: str) -> bool:
-    words = set(re.findall(r"[a-z][a-z_]+", pattern.lower())) - {"re", "model", "language_model", "layers"}
+    words = {_USUAL_WORDS.get(word, word) for word in re.findall(r"[a-z][a-z_]+", pattern.lower())}
+    words -= {"re", "model", "language_model", "layers"}
     if not words:
         return _BLOCK_NUMBER.search(pattern) is not None
     parts = set(layer_name.split("."))

@@ -1,7 +1,8 @@
-"""The linear layers of a transformer, as one GPU of a tensor-parallel group holds them."""
+"""The linear layers of a transformer, as one GPU holds them under tensor and expert parallelism."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from gemmtune.formats.readers.model_config import ModelConfig
 
@@ -18,23 +19,25 @@ _GATED_ATTENTION = ("qwen3_next", "qwen3_5")
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    """`name` is the module's usual path, which a quantised checkpoint's exceptions refer to."""
+    """`name` is the module's usual path, which a quantised checkpoint's exceptions refer to.
+
+    With `groups` it stands for that many routed experts. `blocks` are the numbers of the blocks that have it,
+    where that is known. `is_input_split` says that each GPU has only a part of its input features.
+    """
 
     name: str
     out_features: int
     in_features: int
     count: int
     bias: bool = False
-
-    @property
-    def is_routed(self) -> bool:
-        """Whether it stands for all of a block's experts, among which the tokens are divided."""
-        return self.name.startswith("mlp.experts")
+    groups: int = 0
+    blocks: frozenset[int] | None = None
+    is_input_split: bool = False
 
 
 class Transformer:
-    def __init__(self, config: ModelConfig, *, tp: int, fused: bool) -> None:
-        self._config, self._tp, self._fused = config, tp, fused
+    def __init__(self, config: ModelConfig, *, tp: int, ep: int, fused: bool) -> None:
+        self._config, self._tp, self._ep, self._fused = config, tp, ep, fused
         self._blocks = config.layers or 1
         decoder_blocks = (config.decoder_layers or self._blocks) if config.is_encoder_decoder else 0
         if self._blocks + decoder_blocks > _MAX_LAYERS:
@@ -73,7 +76,7 @@ class Transformer:
         else:
             for name, size in (("q", q), ("k", kv), ("v", kv)):
                 yield Layer(f"self_attn.{name}_proj", size, config.hidden, count, qkv_bias)
-        yield Layer("self_attn.o_proj", config.hidden, width, count, bias and not qkv_only)
+        yield self._attention_output(width, bias and not qkv_only)
 
     def _latent_attention(self) -> Iterator[Layer]:
         config, count = self._config, self._attentions
@@ -90,20 +93,25 @@ class Transformer:
         q_b = heads * (config.qk_nope_head_dim + config.qk_rope_head_dim)
         yield Layer("self_attn.q_b_proj", q_b, q_rank or config.hidden, count)
         yield Layer("self_attn.kv_b_proj", heads * (config.qk_nope_head_dim + v_head_dim), kv_rank, count)
-        yield Layer("self_attn.o_proj", config.hidden, heads * v_head_dim, count, bias)
+        yield self._attention_output(heads * v_head_dim, bias)
+
+    def _attention_output(self, width: int, bias: bool) -> Layer:
+        hidden, count = self._config.hidden, self._attentions
+        return Layer("self_attn.o_proj", hidden, width, count, bias, is_input_split=self._tp > 1)
 
     def _feed_forward(self) -> Iterator[Layer]:
         config = self._config
         width = config.intermediate or int(config.mlp_ratio * config.hidden)
         if config.use_swiglu_ffn and not config.intermediate:
             width = (width * 2 // 3 + 7) // 8 * 8
-        sparse = sum(map(self._is_sparse, range(self._mlps)))
-        yield from self._mlp("mlp", config.dense_intermediate or width, self._mlps - sparse)
+        blocks = frozenset(range(self._mlps))
+        sparse = frozenset(filter(self._is_sparse, blocks))
+        yield from self._mlp("mlp", config.dense_intermediate or width, blocks - sparse)
         if not sparse:
             return
         expert_width = config.moe_intermediate or width
-        yield Layer("mlp.gate", config.experts, config.hidden, sparse, config.model_type == "gpt_oss")
-        yield from self._mlp("mlp.experts", expert_width, sparse)
+        yield Layer("mlp.gate", config.experts, config.hidden, len(sparse), config.model_type == "gpt_oss")
+        yield from self._routed_experts(expert_width, sparse)
         shared = config.shared_experts or int(config.model_type.startswith("llama4"))
         if shared_width := config.shared_intermediate or shared * expert_width:
             yield from self._mlp("mlp.shared_experts", shared_width, sparse)
@@ -115,17 +123,33 @@ class Transformer:
         due = any(every[block : block + 1]) if isinstance(every, list) else block % every == 0
         return due and (block + 1) % config.moe_step == 0
 
-    def _mlp(self, name: str, width: int, count: int) -> Iterator[Layer]:
-        if not count:
+    def _mlp(self, name: str, width: int, blocks: frozenset[int]) -> Iterator[Layer]:
+        if not blocks:
             return
-        config, bias = self._config, self._bias(self._config.mlp_bias)
+        config = self._config
+        layer = partial(Layer, count=len(blocks), bias=self._bias(config.mlp_bias), blocks=blocks)
         share = self._per_gpu(width, "intermediate features")
         if config.is_gated and (self._fused or config.model_type in _ONE_GATE_UP):
-            yield Layer(f"{name}.up_proj", 2 * share, config.hidden, count, bias)
+            yield layer(f"{name}.up_proj", 2 * share, config.hidden)
         else:
             for part in ("gate", "up") if config.is_gated else ("up",):
-                yield Layer(f"{name}.{part}_proj", share, config.hidden, count, bias)
-        yield Layer(f"{name}.down_proj", config.hidden, share, count, bias)
+                yield layer(f"{name}.{part}_proj", share, config.hidden)
+        yield layer(f"{name}.down_proj", config.hidden, share, is_input_split=self._tp > 1)
+
+    def _routed_experts(self, width: int, blocks: frozenset[int]) -> Iterator[Layer]:
+        """Transformers too joins their gate and up, and it adds any bias after the grouped product.
+
+        As in vLLM, expert parallelism spans all GPUs of the tensor-parallel groups, and splits no expert.
+        """
+        config = self._config
+        if self._ep > 1 and self._ep % self._tp:
+            raise ValueError(f"--ep {self._ep} counts all GPUs, so it must be a multiple of --tp {self._tp}")
+        if config.experts % self._ep:
+            raise ValueError(f"--ep {self._ep} does not divide its {config.experts} experts")
+        share = width if self._ep > 1 else self._per_gpu(width, "intermediate features of an expert")
+        layer = partial(Layer, count=len(blocks), groups=config.experts // self._ep, blocks=blocks)
+        yield layer("mlp.experts.up_proj", 2 * share if config.is_gated else share, config.hidden)
+        yield layer("mlp.experts.down_proj", config.hidden, share, is_input_split=share < width)
 
     def _head(self) -> Iterator[Layer]:
         config = self._config

@@ -158,7 +158,7 @@ def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[P
         return [traces.OTHER_CALL] * is_row, context
     if header is None or not is_row:
         return parse_or_skip(lambda: [lists.read_listed(line.strip(), reading)]), context
-    parsed = parse_or_skip(lambda: [tables.read_row(line, header, context.origin, reading)])
+    parsed = parse_or_skip(lambda: tables.read_gemms(line, header, context.origin, reading))
     if context.expects_winner and isinstance(gemm := parsed[0], ParsedGemm):
         return [replace(gemm, view="timings")], replace(
             context, expects_winner=False, winner_problem=gemm.problem

@@ -10,11 +10,11 @@ from typing import Any
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.cells import cell_text, parse_int
 from gemmtune.formats.readers.fields import (
-    build_problem,
     calls_in,
     collect_fields,
     counted_if_unsupported,
     field_name,
+    listed_problem,
 )
 from gemmtune.formats.readers.options import ReadOptions
 from gemmtune.formats.readers.parsed import (
@@ -28,10 +28,14 @@ from gemmtune.formats.readers.parsed import (
     parse_or_skip,
 )
 from gemmtune.model import Problem
+from gemmtune.model.groups import row_range
 
 UNKNOWN = Skip("not understood", "in no format that gemmtune reads")
 
-_SHAPE = re.compile(r"(-?\d+) ?[xX\u00d7*] ?(-?\d+) ?[xX\u00d7*] ?(-?\d+)")
+_SHAPE = re.compile(
+    r"(?P<m>-?\d+) ?[xX\u00d7*] ?(?:(?P<fewest>\d+)\.\.)?(?P<n>-?\d+) ?[xX\u00d7*] ?(?P<k>-?\d+)"
+    r"(?: +groups=(?P<groups>\d+))?"
+)
 _TUPLE = re.compile(r"make_tuple\( *(\d+), *(\d+), *(\d+), *(true|false), *(true|false) *\)")
 _NUMBERS = re.compile(r"\d+[,;\t] *\d+[,;\t] *\d+")
 _GEMM_MEMBER = re.compile(r'"(?:(?:size_?)?m|untunable)" *:', re.IGNORECASE)
@@ -44,11 +48,27 @@ def is_shape(text: str) -> bool:
 
 
 def parse_shape(text: str, options: ReadOptions) -> Problem:
-    """`MxNxK` in BLAS terms, with the options' type and transposes. Raises ValueError."""
+    """`MxNxK` in BLAS terms, with the options' type and transposes. Raises ValueError.
+
+    A grouped problem's sizes are also taken as its key has them: `1536x65..128x2048 groups=128`.
+    """
     match = _SHAPE.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{reprlib.repr(text)} is not a shape; write MxNxK, as in 4096x128x4096")
-    return build_problem(dict(zip(_SIZES, match.groups(), strict=True)), Reading(options))
+    problem = listed_problem(collect_fields(match.groupdict().items()), Reading(options))
+    if match["fewest"]:
+        _check_row_range(parse_int("n", match["fewest"]), problem)
+    return problem
+
+
+def _check_row_range(fewest: int, problem: Problem) -> None:
+    if (fewest, problem.n) != row_range(problem.n):
+        raise ValueError(
+            f"{fewest}..{problem.n} is not a grouped problem's range of rows, as 65..128 is; "
+            "for several values of N, use --tokens"
+        )
+    if not problem.groups:
+        raise ValueError("only a grouped problem has a range of rows; add --groups")
 
 
 def is_listed(line: str) -> bool:
@@ -60,7 +80,7 @@ def read_listed(line: str, reading: Reading) -> Parsed:
         return ParsedGemm("shapes", parse_shape(line, reading.options))
     if (match := _TUPLE.search(line)) and not line.startswith("//"):
         fields = dict(zip((*_SIZES, "trans_a", "trans_b"), match.groups(), strict=True))
-        return ParsedGemm("DeepBench", build_problem(fields, reading))
+        return ParsedGemm("DeepBench", listed_problem(fields, reading))
     if _NUMBERS.match(line):
         raise ValueError("numbers with no header; put a row such as m,n,k above them")
     return UNKNOWN
@@ -128,7 +148,7 @@ def _read_item(item: object, reading: Reading) -> list[Parsed]:
     with counted_if_unsupported(fields):
         if "function" in fields and "m" in fields:
             return [ParsedGemm("JSON", bench_problem(fields, library_of(fields), reading), calls_in(fields))]
-        gemm = ParsedGemm("JSON", build_problem(fields, reading), calls_in(fields))
+        gemm = ParsedGemm("JSON", listed_problem(fields, reading), calls_in(fields))
     for name in item:
         if not field_name(name):
             reading.note(f"the member {reprlib.repr(name)} is not used")

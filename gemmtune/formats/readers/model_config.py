@@ -12,7 +12,7 @@ Number = Annotated[int, Field(ge=0, le=INT32_MAX)]
 _NESTED_CONFIGS = ("thinker_config", "text_config", "llm_config", "language_config", "decoder")
 _WIDTHS = ("hidden_size", "n_embd", "d_model", "n_embed", "dim", "embed_dim")
 _QUANTIZATIONS = ("quantization_config", "compression_config", "quantization")
-_INHERITED = ("torch_dtype", "dtype", *_QUANTIZATIONS, "vocab_size", "architectures")
+_INHERITED = ("torch_dtype", "dtype", *_QUANTIZATIONS, "expert_dtype", "vocab_size", "architectures")
 _UNGATED_ACTIVATIONS = ("gelu", "relu")
 _GATED_WITH_GELU = ("gemma", "modernbert", "grok")
 
@@ -75,9 +75,11 @@ class ModelConfig(BaseModel):
     experts: Number = _aliased(
         "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts", default=0
     )
-    experts_per_token: Number = _aliased(
-        "num_experts_per_tok", "experts_per_token", "moe_k", "moe_topk", default=1
+    experts_per_token: Number | None = _aliased(
+        *("num_experts_per_tok", "num_experts_per_token", "experts_per_token"),
+        *("moe_k", "moe_topk", "moe_top_k", "top_k_experts"),
     )
+    expert_dtype: str | None = None
     moe_intermediate: Size | None = _aliased("moe_intermediate_size")
     shared_experts: Number = _aliased(
         "n_shared_experts", "num_shared_experts", "moe_num_shared_experts", default=0

@@ -57,16 +57,23 @@ class ReadOptions(Value):
         default=None, description="For inputs that name no type, and in place of a model config's."
     )
     trans: Literal["NN", "NT", "TN", "TT"] = Field(default="NN", description="For inputs that name none.")
+    groups: int = Field(
+        default=0, ge=0, le=INT32_MAX, description="For shapes and plain lists that name none. 0 is dense."
+    )
     tokens: tuple[Annotated[int, Field(ge=1, le=INT32_MAX)], ...] = Field(
         default=(), description="Take each problem at these values of n. A model config's default is 1."
     )
     tp: int = Field(default=1, ge=1, le=65_536, description="A model config's tensor-parallel size.")
+    ep: int = Field(default=1, ge=1, le=65_536, description="How many GPUs share a model's routed experts.")
     fused: bool = Field(default=True, description="Join a model's Q, K, V, and its gate and up layers.")
     table: Annotated[Literal["blas", "aiter", "gradlib"], BeforeValidator(_lower)] | None = Field(
         default=None, description="Whose M and N a table has, where its columns do not show it."
     )
     fp8: Annotated[Literal["fnuz", "ocp"], BeforeValidator(_lower)] | None = Field(
         default=None, description="What fp8, bf8 and the like mean. Default: as on the target."
+    )
+    file_name: str | None = Field(
+        default=None, description="What a stream's file was called. Some of AITER's tables say more there."
     )
     target: Target | None = Field(default=None, description="What the workload is for, if that is known.")
 

@@ -20,13 +20,14 @@ _MAX_NOTES = 50
 
 @dataclass(frozen=True, slots=True)
 class ParsedGemm:
-    """The GEMM in one line or item of a file."""
+    """The GEMM in one line or item of a file. `rows_per_token` is top-k, where the file gives it."""
 
     format: str
     problem: Problem
     calls: int = 1
     view: View = "calls"
     winner: Winner | None = None
+    rows_per_token: int | None = None
 
 
 class Sizes(NamedTuple):

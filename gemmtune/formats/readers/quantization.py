@@ -6,8 +6,14 @@ from typing import Any, NamedTuple
 
 from gemmtune.formats.readers.layer_patterns import copies_named, plain_patterns
 from gemmtune.formats.readers.layers import Layer
-from gemmtune.formats.readers.quantization_schemes import Scheme, as_object, scheme_named, scheme_of_group
-from gemmtune.model.coverage import BLOCK_SCALES, SPARSE
+from gemmtune.formats.readers.quantization_schemes import (
+    Scheme,
+    as_object,
+    scheme_named,
+    scheme_of_group,
+    scheme_with_blocks,
+)
+from gemmtune.model.coverage import SPARSE
 
 _EXCEPTION_LISTS = (
     *("modules_to_not_convert", "ignored_layers", "ignore", "exclude", "exclude_modules"),
@@ -46,13 +52,16 @@ class Quantization:
             yield left, usual
 
 
-def quantization_of(written: object) -> Quantization:
+def quantization_of(written: object, expert_dtype: str | None) -> Quantization:
+    """DeepSeek gives the routed experts' own type as `expert_dtype`, beside these settings or among them."""
     settings = as_object(written)
     settings = as_object(settings.get("quantization")) or settings  # ModelOpt can nest it
     lists = (names for key in _EXCEPTION_LISTS if isinstance(names := settings.get(key), list))
     exceptions = _Rule(None, plain_patterns(name for names in lists for name in names))
     named: dict[Scheme | None, list[object]] = {}
     usual = None
+    if "fp4" in (settings.get("expert_dtype"), expert_dtype):
+        named[scheme_named("mxfp4")] = ["mlp.experts"]
     for scheme, targets in _groups(settings):
         if "Linear" in targets:
             usual = usual or scheme
@@ -67,7 +76,7 @@ def _groups(settings: dict[str, Any]) -> Iterator[tuple[Scheme | None, list[Any]
     if as_object(settings.get("sparsity_config")).get("sparsity_structure") == "2:4":
         yield SPARSE, ["Linear"]
     elif settings.get("weight_block_size"):
-        yield BLOCK_SCALES, ["Linear"]
+        yield scheme_with_blocks(settings), ["Linear"]
     elif (algorithm := settings.get("quant_algo")) and algorithm != "MIXED_PRECISION":
         yield scheme_named(algorithm), ["Linear"]
     elif "global_quant_config" in settings:  # Quark

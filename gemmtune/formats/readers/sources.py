@@ -68,12 +68,20 @@ def read_within(limits: Limits, sources: Iterable[Source], options: ReadOptions 
             counter.close()
         except Unreadable as error:
             raise type(error)(f"{counter.reading.name}: {error}") from None
-    if options and options.tp > 1 and huggingface.FORMAT not in total.formats:
-        total.notes["--tp is not used: it splits the layers of a model config, and there is none"] = None
     workload = total.workload()
+    if options:
+        workload = replace(workload, notes=(*workload.notes, *_unused_options(options, workload)))
     if not workload.demands:
         raise Unreadable(_why_empty(workload))
     return workload
+
+
+def _unused_options(options: ReadOptions, workload: Workload) -> Iterator[str]:
+    for name, gpus in (("tp", options.tp), ("ep", options.ep)):
+        if gpus > 1 and huggingface.FORMAT not in workload.formats:
+            yield f"--{name} is not used: it splits the layers of a model config, and there is none"
+    if options.groups and all(demand.problem.groups != options.groups for demand in workload.demands):
+        yield "--groups is not used: it is for shapes and plain lists that name no groups"
 
 
 def _name(source: Source) -> str:

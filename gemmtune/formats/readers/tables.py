@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gemmtune.formats.readers import aiter
+from gemmtune.formats.readers import aiter, aiter_moe
 from gemmtune.formats.readers.bench import bench_problem, library_of
 from gemmtune.formats.readers.cells import parse_int
 from gemmtune.formats.readers.errors import Unreadable
@@ -16,17 +16,21 @@ from gemmtune.formats.readers.fields import (
     collect_fields,
     counted_if_unsupported,
     field_name,
+    listed_problem,
 )
-from gemmtune.formats.readers.parsed import ParsedGemm, Reading, View
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, View
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Solution
 
-Kind = Literal["blas", "aiter", "gradlib", "hipblaslt", "rocblas"]
+Kind = Literal["blas", "aiter", "aiter_moe", "gradlib", "hipblaslt", "rocblas"]
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _MAX_HEADER_CHARS = 8192
-# A cheap first test for a header, since it runs on every line of a program's own output.
-_K_COLUMN = re.compile(r"""[kK](?:(?<![^\s,;|"':#].)|(?<=[sS]ize.)|(?<=[sS]ize_.))(?![^\s,;|"'])""")
+# A cheap first test for a header, since it runs on every line of a program's own output. It finds the
+# column `k`, `size_k` or `topk`.
+_K_COLUMN = re.compile(
+    r"""[kK](?:(?<![^\s,;|"':#].)|(?<=[sS]ize.)|(?<=[sS]ize_.)|(?<=(?i:top).))(?![^\s,;|"'])"""
+)
 _KERNEL_NUMBER = re.compile(r"\[(\d+)\]:")
 
 
@@ -44,13 +48,15 @@ def may_be_header(line: str) -> bool:
 
 
 def parse_header(line: str, reading: Reading) -> Header | None:
-    """None unless the line names the columns m, n and k."""
+    """None unless the line names the columns m, n and k, or those of AITER's table for experts."""
     if not may_be_header(line):
         return None
     numbered = _KERNEL_NUMBER.search(line)
     text = line[numbered.end() :] if numbered else line.removeprefix("#")
     for delimiter in _DELIMITERS:
         columns = tuple(split_row(text, delimiter))
+        if aiter_moe.is_header(columns):
+            return Header(columns, delimiter, "aiter_moe")
         names = [field_name(column) for column in columns]
         if not all(size in names for size in "mnk") or not _are_headings(columns, delimiter):
             continue
@@ -71,15 +77,16 @@ def split_row(line: str, delimiter: str) -> list[str]:
         return [line]
 
 
+def read_gemms(line: str, header: Header, origin: Origin, reading: Reading) -> list[Parsed]:
+    """What a row of any table holds."""
+    if header.kind == "aiter_moe":
+        return aiter_moe.read_row(_by_column(line, header), reading)
+    return [read_row(line, header, origin, reading)]
+
+
 def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> ParsedGemm:
-    cells = split_row(line, header.delimiter)
-    width = len(header.columns)
-    # People leave out the empty cells at the end of a row; a tool's row that lacks some was cut short.
-    if any(cells[width:]) or (header.kind != "blas" and any(header.columns[len(cells) :])):
-        raise ValueError(f"does not have the {width} cells of the header above it")
-    if any(header.columns[len(cells) :]) and _ends_inside_quotes(line, header.delimiter):
-        raise ValueError("a quote is not closed on this line; a line break may be in the last column only")
-    row = dict(zip(header.columns, cells, strict=False))
+    """In a table with the columns m, n and k."""
+    row = _by_column(line, header)
     if header.kind in ("aiter", "gradlib"):
         return aiter.read_row(row, header.kind, reading)
     fields = {"arch": origin.arch or "", **collect_fields(row.items())}
@@ -87,7 +94,7 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
         if batch := row.get("B") or row.get("b"):
             fields.setdefault("batch", batch)
         with counted_if_unsupported(fields):
-            return ParsedGemm("table in BLAS terms", build_problem(fields, reading), calls_in(fields))
+            return ParsedGemm("table in BLAS terms", listed_problem(fields, reading), calls_in(fields))
     view: View = "timings" if header.kind == "hipblaslt" and header.is_later_kernel else "table"
     with counted_if_unsupported(fields, view):
         if "function" in fields:
@@ -102,6 +109,17 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
             origin = replace(origin, compute_units=parse_int("CUs", fields["compute_units"]))
         winner = Winner(problem, Solution(index=index), replace(origin, arch=fields["arch"] or None))
     return ParsedGemm("hipBLASLt results", problem, view=view, winner=winner)
+
+
+def _by_column(line: str, header: Header) -> dict[str, str]:
+    cells = split_row(line, header.delimiter)
+    width = len(header.columns)
+    # People leave out the empty cells at the end of a row; a tool's row that lacks some was cut short.
+    if any(cells[width:]) or (header.kind != "blas" and any(header.columns[len(cells) :])):
+        raise ValueError(f"does not have the {width} cells of the header above it")
+    if any(header.columns[len(cells) :]) and _ends_inside_quotes(line, header.delimiter):
+        raise ValueError("a quote is not closed on this line; a line break may be in the last column only")
+    return dict(zip(header.columns, cells, strict=False))
 
 
 def _ends_inside_quotes(line: str, delimiter: str) -> bool:
@@ -129,6 +147,8 @@ def _kind(columns: tuple[str, ...], reading: Reading) -> Kind:
     if len(tools) == 1 and not (asked and "b" in names):
         return tools[0]
     if tools and not asked:
+        if aiter.has_aiters_name(reading):
+            return "aiter"
         raise Unreadable(
             "this table's M and N can be read either way; choose with --table aiter (M is tokens), "
             "--table gradlib (N is tokens) or --table blas (D is M x N, column-major)"

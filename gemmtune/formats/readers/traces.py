@@ -9,6 +9,7 @@ from gemmtune.formats.readers.cells import parse_float, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, build_problem, counted_if_unsupported
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip
+from gemmtune.model.coverage import GROUPED
 
 OTHER_CALL = Skip("passed over", "comments and library calls that are not GEMMs")
 
@@ -17,7 +18,6 @@ _SAME_C_AND_D = re.compile(r" C=(\w{4,20}) Cdesc=\[[^\]]{0,300}\] D=\1 ")
 _MATMUL = re.compile(r"\[Trace\]\[(cublasLt[A-Z0-9]*Matmul|rocblaslt_matmul)\]")
 _GROUP = re.compile(r"\b(\w+)=\[([^\[\]]*)\]")
 _VALUE = re.compile(r"\b(\w+)=([^\s\[\]]+)")
-_SCALE_MODES = {"SCALAR_32F": "scalar", "OUTER_VEC_32F": "row"}
 _SMALLEST_NORMAL_F32 = 2.0**-126
 
 
@@ -46,6 +46,9 @@ def _fill_fields(fields: Fields, line: str, reading: Reading) -> None:
     """In place, so that a refusal on the way still finds the sizes."""
     groups = {name: _values(body) for name, body in _GROUP.findall(line)}
     call = _values(_GROUP.sub("", line))
+    if groups.get("Ddesc", {}).get("batchmode", "").endswith(("GROUPED", "2")):
+        fields["grouped_gemm"] = "yes"
+        raise Unsupported(GROUPED)
     try:
         a, b, c, d, compute = (groups[name] for name in ("Adesc", "Bdesc", "Cdesc", "Ddesc", "computeDesc"))
         fields |= _layout(a, b, c, d, compute)
@@ -152,7 +155,7 @@ def _scales(compute: Fields, d_type: str) -> Fields:
     for name in "ab":
         mode = compute.get(f"{name}scalemode", "SCALAR_32F")
         scaled = _is_non_null(compute.get(f"{name}scalepointer"))
-        fields[f"scale_{name}"] = _SCALE_MODES.get(mode, mode) if scaled else "none"
+        fields[f"scale_{name}"] = mode if scaled else "none"
     return fields
 
 
