@@ -13,6 +13,7 @@ from gemmtune.service.app import create_app
 from gemmtune.service.settings import ServiceSettings
 from tests.exports.samples import amd_target, exported, like_for, rocm_validators, won
 from tests.factories import H100, LAYER, MI300X
+from tests.formats.test_model_configs import MOE
 
 LOG = b"hipblaslt-bench -m 64 -n 8 -k 32 -r bf16_r\n" * 3 + b"hipblaslt-bench -m -1 -n 8 -k 32\n"
 THEIRS = rocm_validators() + "GemmTunableOp_Half_NN,nn_8_8_8_ld_8_8_8,Gemm_Hipblaslt_5,0.1\n"
@@ -37,6 +38,36 @@ def test_reading_takes_the_options_of_the_command(http):
         (1, "f16"),
         (16, "f16"),
     ]
+
+
+def test_reading_takes_groups_expert_parallelism_and_a_files_name(http):
+    def problems(query, content):
+        shapes = http.post(f"/v1/shapes?{query}", content=content, headers={"Gemmtune-Features": "*"}).json()
+        assert "left out" not in str(shapes["report"])
+        return [each["problem"] for each in shapes["demands"]]
+
+    assert problems("groups=4", "64x8x32")[0]["groups"] == 4
+    assert {each.get("groups") for each in problems("ep=8", json.dumps(MOE))} == {None, 2}
+    assert problems("file_name=a8w8_blockscale_untuned_gemm.csv", "M,N,K\n8,96,64")[0]["scale_a"] == "block2d"
+
+
+def test_the_job_form_takes_them_too(http):
+    def page(data, name, content):
+        return http.post("/jobs", data=data, files={"file": (name, content)}).text
+
+    assert "groups=4" in page({"groups": "4"}, "shapes.txt", "64x8x32")
+    assert "groups=2" in page({"ep": "8"}, "config.json", json.dumps(MOE))
+    assert "“Expert-parallel size” 3 does not divide" in page({"ep": "3"}, "config.json", json.dumps(MOE))
+    assert "scales=block2d,block" in page({}, "a8w8_blockscale_untuned_gemm.csv", "M,N,K\n8,96,64")
+
+
+def test_a_caller_that_does_not_know_groups_is_told_what_it_was_not_sent(http, stored):
+    shapes = http.post("/v1/shapes?dtype=f16", content="64x8x32 groups=4\n8x8x8").json()
+    assert len(shapes["demands"]) == 1
+    assert shapes["report"][0].startswith("1 problem left out of this answer, such as f16 NN 64x5..8x32")
+    stored(won(LAYER.replace(groups=4)))
+    report = http.get("/v1/exports/hipblaslt-override?report=true").json()
+    assert "left out 1 result with groups or block scales" in report["warnings"][0]
 
 
 def test_an_export_is_an_attachment_with_its_counts(http):

@@ -57,7 +57,9 @@ def import_file(
         before_restoring()
         return _restore(store, lambda: parse_records(lines(), name))
     file.seek(0)
-    workload = read_within(limits, [file], options)
+    workload = read_within(
+        limits, [file], options.model_copy(update={"file_name": options.file_name or name})
+    )
     if not workload.winners:
         raise Unreadable(
             f"{name} holds {counted(len(workload.demands), 'problem')} but no hipBLASLt, rocBLAS or cuBLASLt "

@@ -37,6 +37,22 @@ class RowSelector:
     _falling_to_key: dict[str, list[StoredResult]] = field(default_factory=dict)  # if they get no own row
 
     def select(self, current: Sequence[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
+        # Their keys would be those of plain problems, so they must neither give a row nor affect one.
+        current = sorted(current, key=lambda result: _by_size(result.problem))
+        self._omit_keyless([result for result in current if _in_no_key(result.problem)])
+        current = [result for result in current if not _in_no_key(result.problem)]
+        self._select_plain(current, (result for result in withdrawn if not _in_no_key(result.problem)))
+
+    def _omit_keyless(self, results: Sequence[StoredResult]) -> None:
+        for result in results:
+            self._omit(result, "no_key", f"the format has no key for {_in_no_key(result.problem)}")
+        if results:  # as text too, since a caller that does not know such problems is not sent the omissions
+            self.warnings.append(
+                f"left out {counted(len(results), 'result')} with groups or block scales; "
+                "only `gemmtune run` and Client apply those, and jsonl holds them"
+            )
+
+    def _select_plain(self, current: Sequence[StoredResult], withdrawn: Iterable[StoredResult]) -> None:
         for result in withdrawn:
             keys = [lookup.key for lookup in self._rocblas_lookups(result)]
             with suppress(NoRow):
@@ -45,7 +61,6 @@ class RowSelector:
                 keys += self.exporter.later_keys(result.problem) if result.standing == "quarantined" else []
             for key in dict.fromkeys(keys):
                 self._withdrawn_by_key.setdefault(key, []).append(result)
-        current = sorted(current, key=lambda result: _by_size(result.problem))
         if self.exporter.rocblas:
             self._choose_rocblas_rows(self.exporter.rocblas, current)
         lookups: dict[str, Lookup] = {}
@@ -275,6 +290,12 @@ class RowSelector:
 
     def _omit(self, result: Result, reason: Reason, detail: str) -> None:
         self.left_out.append(Omission(problem=result.problem, reason=reason, detail=detail))
+
+
+def _in_no_key(problem: Problem) -> str:
+    """What the problem has that no other tool's file can say, if anything."""
+    kinds = {"groups": bool(problem.groups), "block scales": problem.has_block_scales}
+    return " or ".join(kind for kind, is_used in kinds.items() if is_used)
 
 
 def _lt_only(result: StoredResult) -> StoredResult:
