@@ -16,9 +16,9 @@ def test_a_candidate_costs_one_graph_which_is_destroyed_only_after_the_next_read
     runtime.elapsed_us = lambda *_: 100.0
     with closing(Buffers(runtime, 0, Problem(m=8, n=8, k=8, dtype="f32"), 0)) as buffers:
         timer = Timer(Stopwatch(runtime), buffers)
-        timer.screen(Mock(), None)
+        timer.screen(Mock(["launch", "solution"]), None)
         runtime.reset_mock()
-        timer.screen(Mock(), 100.0)
+        timer.screen(Mock(["launch", "solution"]), 100.0)
     assert runtime.capture.call_count == runtime.destroy_graph.call_count == 1
     assert runtime.destroy_graph.call_args.args[0] != runtime.replay.call_args.args[0]
 
