@@ -1,6 +1,5 @@
 """PyTorch's own operators on the tuner's buffers, shaped as a Plan and Kernels so that they can be timed."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from gemmtune.errors import LibraryError, Unfit
 from gemmtune.model import Matrix, Problem, Solution, parse_dtype
 from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.operands import operands_of
-from gemmtune.model.scales import SCALE_BLOCK
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.pytorch_race import FAST_ACCUM_CALL, PLAIN_CALL, PYTORCH
 from gemmtune.tuner.space import ListedSpace
@@ -24,6 +22,7 @@ _TYPE_NAMES = (
     "float64 float32 float16 bfloat16 int8 int32 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
 )
 _TYPES = {parse_dtype(name): getattr(torch, name) for name in _TYPE_NAMES.split()}
+_RECIPES = {"block": 4, "block2d": 5}  # torch.nn.functional.ScalingType
 
 
 def start(device: Device) -> str:
@@ -103,8 +102,11 @@ class PyTorchPlan:
     def _operator(self, out: Tensor, *, fast_accum: bool) -> Callable[..., object]:
         problem = self._problem
         bias = self._vector("bias").view(-1) if problem.has_bias else None
+        if problem.has_block_scales:  # `_scaled_mm` takes no padded table
+            rest = (*self._by_recipe("scale_b"), *self._by_recipe("scale_a"), bias, out.dtype, (), False)
+            return lambda left, right, out: _torch._scaled_mm_v2(left, right, *rest, out=out)
         if is_fp8(problem.a_type):
-            scales = {"scale_a": self._scales("scale_b"), "scale_b": self._scales("scale_a").T}
+            scales = {"scale_a": self._vector("scale_b").T, "scale_b": self._vector("scale_a")}
             return partial(
                 _torch._scaled_mm, **scales, bias=bias, out_dtype=out.dtype, use_fast_accum=fast_accum
             )
@@ -120,12 +122,9 @@ class PyTorchPlan:
             return partial(adding, out, alpha=problem.alpha, beta=problem.beta)
         return plain if problem.d_type == problem.a_type else partial(plain, out_dtype=out.dtype)
 
-    def _scales(self, name: str) -> Tensor:
-        """By the operand's rows and its blocks of K."""
-        table = self._vector(name)
-        if getattr(self._problem, name) == "block2d":
-            return table[:, : math.ceil(self._problem.k / SCALE_BLOCK)]
-        return table.T if self._problem.has_block_scales else table.view(-1, 1)
+    def _by_recipe(self, name: str) -> tuple[list[Tensor], list[int], list[int]]:
+        """One operand's block scales, their kind, and no swizzle."""
+        return [self._vector(name).T], [_RECIPES[getattr(self._problem, name)]], []
 
     def _vector(self, name: str) -> Tensor:
         return self._view(self._layouts[name], self._pointers[name])
@@ -160,6 +159,8 @@ def _has_a_call(problem: Problem) -> bool:
     """What PyTorch would refuse by itself, such as a layout, is left to it."""
     scales, is_narrow = (problem.scale_a, problem.scale_b), is_fp8(problem.a_type) or problem.a_type == "i8"
     if "none" in scales if is_fp8(problem.a_type) else scales != ("none", "none"):
+        return False
+    if problem.has_block_scales and not hasattr(torch, "_scaled_mm_v2"):
         return False
     if problem.groups:
         operator = "_scaled_grouped_mm" if is_narrow else "_grouped_mm"
