@@ -41,8 +41,13 @@ _more = bindparam("more", type_=BigInteger)
 _countable = has_key & (unindexed(problems.c.calls) <= bindparam("room"))
 _COUNT_HITS = problems.update().where(_countable).values(calls=problems.c.calls + _more)
 # The totals weigh a problem with no calls as one call, so its first real call adds no time.
-_added_us = problems.c.time_us * case((problems.c.calls == 0, _more - 1), else_=_more)
-_HIT_TIMES = select(func.sum(_added_us), func.sum(_added_us * problems.c.speedup)).where(_countable)
+_added_calls = case((problems.c.calls == 0, _more - 1), else_=_more)
+_added_us = problems.c.time_us * _added_calls
+_HIT_SUMS = select(
+    func.sum(_added_us),
+    func.sum(_added_us * problems.c.speedup),
+    func.sum(problems.c.flops * _added_calls).filter(is_tuned),
+).where(_countable)
 
 
 class DemandLog:
@@ -93,8 +98,8 @@ class DemandLog:
                         "more": calls,
                         "room": INT64_MAX - calls,
                     }
-                    gained = connection.execute(_HIT_TIMES, parameters).one()
-                    shares.append((Totals(), Totals(0, 0, 0.0, gained[0] or 0.0, gained[1] or 0.0)))
+                    gained = connection.execute(_HIT_SUMS, parameters).one()
+                    shares.append((Totals(), Totals(0, 0, 0.0, *(each or 0.0 for each in gained))))
                     connection.execute(_COUNT_HITS, parameters)
             adjust_totals(connection, target_id, shares)
             count_lookups(connection, target_id, hits=sum(calls_by_key.values()))
@@ -160,7 +165,10 @@ def counted_rows(
 def raise_calls(connection: Connection, target_id: str, counts: Sequence[tuple[Row, int]]) -> None:
     raised = [(state, min(calls, INT64_MAX)) for state, calls in counts if calls > state.calls]
     update_problems(connection, {state.id: {"calls": calls} for state, calls in raised})
-    shares = ((Totals.of(state, state.calls), Totals.of(state, calls)) for state, calls in raised)
+    shares = (
+        (Totals.of(state, state.calls, state.flops), Totals.of(state, calls, state.flops))
+        for state, calls in raised
+    )
     adjust_totals(connection, target_id, shares)
 
 

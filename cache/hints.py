@@ -15,10 +15,11 @@ from gemmtune.cache.problems import has_key, is_current, is_tuned
 from gemmtune.cache.schema import guesses, problems, results, targets
 from gemmtune.cache.targets import parse_target
 from gemmtune.model import Guidance, Problem, Solution, Target
-from gemmtune.model.compatibility import parse_each
+from gemmtune.model.compatibility import parse_each, parse_if_understood
 from gemmtune.model.history import quarantined_solutions
 from gemmtune.model.neighbours import NEAREST_EACH_SIDE
-from gemmtune.model.solution import LT
+from gemmtune.model.solution import LT, NO_LT_KERNEL
+from gemmtune.model.workload import tuned_n
 
 _EACH_KIND = 4
 _SIZES = problems.c["m", "n", "k", "batch"]
@@ -65,20 +66,35 @@ def _family(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
 
 
 def _similar_sizes(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
-    """Other layers with the same types and transposes. The token count matters most, so it leads."""
+    """Other layers of the same kind, types and transposes. The token count matters most, so it leads."""
     alike = (
         (problems.c.target_id == target.id)
         & (problems.c.dtype == problem.a_type)
         & (problems.c.trans == problem.trans_a + problem.trans_b)
     )
     query = select_stored(evidence=False).where(_around(problem, alike, ["n", "m"])).add_columns(*_SIZES)
-    return _closest(problem, sql.read(query))
+    return _closest(problem, [row for row in sql.read(query) if _is_of_kind(row.body, problem)])
+
+
+def _is_of_kind(body: str, problem: Problem) -> bool:
+    """Groups and block scales each take kernels of their own."""
+    other = parse_if_understood(Problem, json.loads(body)["problem"])
+    return other is not None and _kind(other) == _kind(problem)
+
+
+def _kind(problem: Problem) -> tuple[bool, bool]:
+    return bool(problem.groups), problem.has_block_scales
+
+
+def _size(problem: Problem, name: str) -> int:
+    """As in the problem's row."""
+    return tuned_n(problem) if name == "n" else int(getattr(problem, name))
 
 
 def _around(problem: Problem, alike: ColumnElement[bool], along: Sequence[str]) -> ColumnElement[bool]:
     """Selects the current results that lie a few steps each way from the problem along an index."""
     columns = [problems.c[name] for name in along]
-    here = tuple(getattr(problem, name) for name in along)
+    here = tuple(_size(problem, name) for name in along)
     candidates: Select[Any] = select(problems.c.id)
     candidates = candidates.where(alike, is_tuned, problems.c.key != problem.key).limit(NEAREST_EACH_SIDE)
     sides = (
@@ -90,7 +106,7 @@ def _around(problem: Problem, alike: ColumnElement[bool], along: Sequence[str]) 
 
 def _closest(problem: Problem, rows: Sequence[Row]) -> Iterator[Solution]:
     def distance(row: Row) -> float:
-        ratios = (getattr(row, size.name) / max(getattr(problem, size.name), 1) for size in _SIZES)
+        ratios = (getattr(row, size.name) / max(_size(problem, size.name), 1) for size in _SIZES)
         return sum(abs(math.log(ratio)) for ratio in ratios)
 
     return _solutions(row.body for row in sorted(rows, key=distance)[:_EACH_KIND])
@@ -120,4 +136,5 @@ def _guessed(sql: Sql, target: Target, problem: Problem) -> Iterator[Solution]:
 def _solutions(bodies: Iterable[str]) -> Iterator[Solution]:
     """From the JSON of results or guesses. A result with a `best` gives both of its winners."""
     winners = (each for data in map(json.loads, bodies) for each in (data, data.get("best")) if each)
-    return iter(parse_each(Solution, (winner["solution"] for winner in winners))[0])
+    solutions, _ = parse_each(Solution, (winner["solution"] for winner in winners))
+    return (solution for solution in solutions if solution != NO_LT_KERNEL)

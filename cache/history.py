@@ -95,6 +95,10 @@ def check_storable(result: Result) -> None:
         )
     if result.problem.is_empty:
         raise Refused("an empty problem has nothing to tune, so it has no result", "problem")
+    if not result.has_lt_kernel and not result.problem.may_lack_lt_kernel:
+        raise Refused("only a grouped or block-scaled problem may be without an Lt kernel", "solution")
+    if not result.offered:
+        raise Refused("a result without an Lt kernel needs another provider's in `best`", "best")
 
 
 def result_row(result: Result, problem_id: int) -> dict[str, Any]:
@@ -176,7 +180,8 @@ def update_current(connection: Connection, target_id: str, problem_ids: Sequence
         winner = current.row if current else None
         if (winner and winner.seq) == problem.result_seq:
             continue
-        shares.append((Totals.of(problem, problem.calls), Totals.of(winner, problem.calls)))
+        work = (problem.calls, problem.flops)
+        shares.append((Totals.of(problem, *work), Totals.of(winner, *work)))
         changes[problem.id] = {
             **{name: winner and getattr(winner, name) for name in _LISTED},
             "result_seq": winner and winner.seq,

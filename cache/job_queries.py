@@ -9,16 +9,18 @@ from sqlalchemy import ColumnElement, Select, case, exists, func, select
 from gemmtune.cache.connection import Read, Row, Sql
 from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.targets import count_live_workers, task_is_held
-from gemmtune.cache.task_planning import item_is_open, parse_settings
+from gemmtune.cache.task_planning import item_is_open, parse_settings, task_waits_for_triton
 from gemmtune.cache.workers import live_providers
 from gemmtune.model import Job, JobItem, Problem, Settings
 from gemmtune.model.compatibility import parse, parse_if_understood
 from gemmtune.model.jobs import JobOrigin
 from gemmtune.model.providers import DeviceProviders
-from gemmtune.units import from_us
+from gemmtune.model.solution import TRITON
+from gemmtune.units import counted, from_us
 
 _of_job = job_items.c.job_id == jobs.c.id
-_item_is_running = item_is_open & exists().where(tasks.c.problem_id == job_items.c.problem_id, task_is_held)
+_has_task = exists().where(tasks.c.problem_id == job_items.c.problem_id)
+_item_is_running = item_is_open & _has_task.where(task_is_held)
 _has_begun = exists().where(_of_job, job_items.c.state.in_(["done", "failed"]) | _item_is_running)
 _item_state = case(
     (task_is_held, "running"),
@@ -41,6 +43,7 @@ select_jobs: Select[Any] = select(jobs).add_columns(
     job_state.label("shown_state"),
     _count_items().label("total"),
     _count_items(_item_is_running).label("running"),
+    _count_items(item_is_open, _has_task.where(task_waits_for_triton)).label("waiting_for_triton"),
     *(
         _count_items(job_items.c.state == state).label(state)
         for state in ("open", "cached", "done", "failed")
@@ -51,11 +54,14 @@ select_jobs: Select[Any] = select(jobs).add_columns(
 
 
 def parse_jobs(read: Read, rows: Sequence[Row]) -> list[Job]:
-    """From rows of `select_jobs`. Workers are read only for an open job that names a provider."""
+    """From rows of `select_jobs`. Workers are read only for an open job that needs a provider."""
     devices_of = cache(partial(live_providers, read))
 
     def blocked(row: Row) -> str | None:
         settings = parse_settings(row.settings)
+        if 0 < row.open == row.waiting_for_triton:
+            why = _why_blocked(settings.with_providers((TRITON,)), devices_of(row.target_id))
+            return why and f"the library has no kernel for {counted(row.open, 'problem')}, and {why}"
         may_be_blocked = row.state == "open" and settings.named_beyond()
         return _why_blocked(settings, devices_of(row.target_id)) if may_be_blocked else None
 

@@ -11,10 +11,11 @@ from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import chunks, upsert
 from gemmtune.cache.distinct import distinct_values
 from gemmtune.cache.history import parse_stored_rows
-from gemmtune.cache.problems import check_untuned_room, ensure_problems
+from gemmtune.cache.problems import called_flops, check_untuned_room, ensure_problems, is_tuned
 from gemmtune.cache.schema import labels, problems
 from gemmtune.cache.targets import lock_target
 from gemmtune.model import Problem, StoredResult
+from gemmtune.model.flops_share import FlopsShare
 from gemmtune.model.labels import LabelSummary, check_label, unknown_label
 
 
@@ -32,10 +33,22 @@ class Labels:
 
     def all(self) -> list[LabelSummary]:
         place = (labels.c.name, problems.c.target_id)
-        query = select(*place, func.count(), func.count(problems.c.result_seq)).join_from(labels, problems)
+        sums = (
+            func.count(),
+            func.count(problems.c.result_seq),
+            called_flops(is_tuned),
+            called_flops(~is_tuned),
+        )
+        query = select(*place, *sums).join_from(labels, problems).group_by(*place).order_by(*place)
         return [
-            LabelSummary(name=name, target=target_id, problems=held, results=tuned)
-            for name, target_id, held, tuned in self._sql.read(query.group_by(*place).order_by(*place))
+            LabelSummary(
+                name=name,
+                target=target_id,
+                problems=held,
+                results=tuned,
+                coverage=FlopsShare(covered_flops=covered, other_flops=other),
+            )
+            for name, target_id, held, tuned, covered, other in self._sql.read(query)
         ]
 
 

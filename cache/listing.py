@@ -12,11 +12,12 @@ from gemmtune.cache.distinct import distinct_values
 from gemmtune.cache.history import select_stored
 from gemmtune.cache.labels import require_label, with_labels
 from gemmtune.cache.pagination import check_limit, decode_cursor, encode_cursor
-from gemmtune.cache.problems import is_current, is_tuned
+from gemmtune.cache.problems import is_current, is_grouped, is_tuned
 from gemmtune.cache.schema import job_items, jobs, labels, problems, targets
 from gemmtune.cache.targets import Targets
 from gemmtune.errors import NotFound
 from gemmtune.model import Page, ResultFilter, StoredResult
+from gemmtune.model.groups import row_range
 
 # With fewer matches than this, fetching and sorting them all is quicker than scanning in the sort's order.
 _FEW = 2000
@@ -108,6 +109,11 @@ def _column(test_name: str) -> ColumnElement[Any]:
 def _tests(sql: Sql, where: ResultFilter) -> dict[str, Test]:
     """The filter as a test for each column that it names."""
     tests = {name: _equals(value) for name in _EQUALITIES if (value := getattr(where, name)) is not None}
+    if where.n and (top := row_range(where.n)[1]) != where.n:
+        # A grouped problem's row has the top of its range.
+        tests["n"] = lambda column: (
+            column.in_([where.n, top]) & ((unindexed(problems.c.n) != top) | is_grouped)
+        )
     if where.min_speedup is not None:
         tests["speedup"] = lambda column: column >= where.min_speedup
     if where.target or where.backend:

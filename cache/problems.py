@@ -3,13 +3,25 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, literal_column, select, true, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    case,
+    exists,
+    func,
+    literal_column,
+    select,
+    true,
+    union_all,
+)
 
 from gemmtune.cache import limits
 from gemmtune.cache.connection import Row
 from gemmtune.cache.dialects import chunks, unindexed
 from gemmtune.cache.schema import job_items, labels, problems, results, tasks
 from gemmtune.model import Problem
+from gemmtune.model.workload import tuned_n
 
 # Takes the parameters `target` and `keys`.
 has_key: ColumnElement[bool] = problems.c.key.in_(bindparam("keys", expanding=True)) & (
@@ -20,6 +32,9 @@ is_checked = unindexed(problems.c.verified) == true()
 # Written as in the index `results_withdrawn`: a query with a parameter here could not use it.
 is_withdrawn = results.c.standing != literal_column("'active'")
 is_current = results.c.seq == problems.c.result_seq
+# A family's words say what kind of problem it is.
+is_grouped = problems.c.family.contains(" groups=")
+may_lack_lt_kernel = is_grouped | problems.c.family.contains(" scales=block")
 is_queued = exists().where(tasks.c.problem_id == problems.c.id)
 has_history = exists().where(results.c.problem_id == problems.c.id)
 # Such a row holds only counts and a remembered failure, so it can be deleted.
@@ -30,8 +45,14 @@ is_unused = ~(
     | exists().where(labels.c.problem_id == problems.c.id)
 )
 
-_STATE = "id key calls misses result_seq speedup time_us is_default verified"
+_STATE = "id key flops calls misses result_seq speedup time_us is_default verified"
 select_state = select(*(problems.c[name] for name in _STATE.split()))
+
+
+def called_flops(*conditions: ColumnElement[bool]) -> ColumnElement[float]:
+    """A sum over the selected problems that meet these conditions. Calls count as in `weight`."""
+    total = func.sum(problems.c.flops * case((problems.c.calls > 0, problems.c.calls), else_=1))
+    return func.coalesce(total.filter(*conditions) if conditions else total, 0.0)
 
 
 def is_on(target_id: str) -> ColumnElement[bool]:
@@ -71,16 +92,17 @@ def update_problems(connection: Connection, changes: dict[int, dict[str, Any]]) 
 
 
 def _new_row(target_id: str, key: str, problem: Problem) -> dict[str, Any]:
+    n = tuned_n(problem)  # so that the row does not depend on which n of a grouped key came first
     return {
         "target_id": target_id,
         "key": key,
         "family": problem.family,
         "m": problem.m,
-        "n": problem.n,
+        "n": n,
         "k": problem.k,
         "batch": problem.batch,
         "dtype": problem.a_type,
         "trans": problem.trans_a + problem.trans_b,
-        "flops": float(problem.flops),
+        "flops": float(problem.flops // max(problem.n, 1) * n),
         "body": problem.model_dump_json(),
     }

@@ -19,8 +19,8 @@ from gemmtune.model.compatibility import parse
 from gemmtune.model.features import FEATURES, Features, as_json_text, of_class
 from gemmtune.model.history import eligible
 from gemmtune.model.jobs import LEASE_S
-from gemmtune.model.retry import MAX_ATTEMPTS, final_reason, is_worth_retrying
-from gemmtune.model.solution import LT, PROVIDER_NAMES
+from gemmtune.model.retry import MAX_ATTEMPTS, WAITS_FOR_TRITON, final_reason, is_worth_retrying
+from gemmtune.model.solution import LT, PROVIDER_NAMES, TRITON
 from gemmtune.model.stored import result_id
 from gemmtune.model.value import INT64_MAX
 
@@ -50,6 +50,8 @@ class Queue:
         # A worker that does not know this setting has only `lt`, and gets no work that names another.
         unknown = FEATURES - features - {"Settings.providers"}
         suitable = [tasks.c.target_id == worker.target.id, *_free_of(unknown), _is_wanted_from(worker)]
+        if all(build.name != TRITON for build in _builds_of(worker)):
+            suitable.append(~task_planning.task_waits_for_triton)
         while True:
             try:
                 return self._claim(worker, lease_s, suitable)
@@ -232,6 +234,8 @@ def _fail(connection: Connection, target: Target, task: Row, reason: str, *, per
         # The worker may have chosen the kernel that is now barred, or failed because of it, so this attempt
         # does not count. The next claim removes the mark: each quarantine gives only one more run.
         _hand_back(connection, target, task, attempts=task.attempts - 1)
+    elif reason.startswith(WAITS_FOR_TRITON):
+        _hand_back(connection, target, task, attempts=task.attempts - 1, error=reason)
     elif is_worth_retrying(task.attempts, permanent=permanent):
         _hand_back(connection, target, task, error=reason)
     else:

@@ -53,6 +53,7 @@ targets = Table(
     Column("called_time_us", Double, nullable=False, default=0),
     Column("called_default_time_us", Double, nullable=False, default=0),
     Column("used_at_us", BigInteger),
+    Column("called_flops", Double, nullable=False, server_default="0"),  # one more running sum
 )
 
 _LISTED_BY = "target_id m n k batch dtype trans flops calls speedup time_us is_default verified"
@@ -66,7 +67,7 @@ problems = Table(
     Column("key", _Key, nullable=False),
     Column("family", Text, nullable=False),
     Column("m", BigInteger, nullable=False),
-    Column("n", BigInteger, nullable=False),
+    Column("n", BigInteger, nullable=False),  # like `flops`, of the problem as it is tuned
     Column("k", BigInteger, nullable=False),
     Column("batch", BigInteger, nullable=False),
     Column("dtype", Text, nullable=False),

@@ -6,12 +6,14 @@ from gemmtune.cache import limits
 from gemmtune.cache.connection import Row, Sql
 from gemmtune.cache.dialects import now_us, upsert
 from gemmtune.cache.migrations import is_format_1
-from gemmtune.cache.schema import clients, targets, tasks, workers
+from gemmtune.cache.problems import called_flops, is_tuned
+from gemmtune.cache.schema import clients, problems, targets, tasks, workers
 from gemmtune.cache.totals import Totals
 from gemmtune.errors import NotFound
 from gemmtune.model import Target, TargetSummary
 from gemmtune.model.clients import HEARTBEAT_S
 from gemmtune.model.compatibility import parse
+from gemmtune.model.flops_share import FlopsShare
 from gemmtune.model.jobs import LEASE_S
 from gemmtune.model.target import match_description, match_target
 from gemmtune.model.value import INT64_MAX
@@ -67,8 +69,10 @@ class Targets:
     def summaries(self) -> list[TargetSummary]:
         of_target = select(func.count()).where(tasks.c.target_id == targets.c.id)
         live_clients = select(func.count()).where(clients.c.target_id == targets.c.id, client_is_live)
+        untuned_flops = select(called_flops()).where(problems.c.target_id == targets.c.id, ~is_tuned)
         query = select(
             targets,
+            untuned_flops.scalar_subquery().label("untuned_flops"),
             of_target.scalar_subquery().label("tasks"),
             of_target.where(task_is_held).scalar_subquery().label("running"),
             count_live_workers(targets.c.id).label("live_workers"),
@@ -143,6 +147,7 @@ def _summary(row: Row) -> TargetSummary:
         faster=totals.faster,
         mean_speedup=totals.mean_speedup,
         weighted_speedup=totals.weighted_speedup,
+        coverage=FlopsShare(covered_flops=totals.tuned_flops, other_flops=row.untuned_flops),
         hits=row.hits,
         misses=row.misses,
         queued=row.tasks - row.running,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-from sqlalchemy import Connection, bindparam, case, exists, literal_column, select
+from sqlalchemy import Connection, bindparam, case, exists, func, literal_column, select
 
 from gemmtune.cache.connection import Row, reading
 from gemmtune.cache.dialects import chunks, now_us, upsert
@@ -13,6 +13,7 @@ from gemmtune.cache.schema import job_items, jobs, problems, tasks
 from gemmtune.cache.workers import live_providers
 from gemmtune.model import ProviderBuild, Settings, StoredResult, Target
 from gemmtune.model.compatibility import parse
+from gemmtune.model.retry import WAITS_FOR_TRITON
 from gemmtune.model.schedule import is_cached, sweep_settings
 from gemmtune.model.value import optional
 
@@ -20,6 +21,7 @@ from gemmtune.model.value import optional
 item_is_open = job_items.c.state == literal_column("'open'")
 # A task has this as its error from a quarantine during its run until its next claim.
 OUTDATED = "a result was quarantined after its worker began"
+task_waits_for_triton = func.coalesce(tasks.c.error, "").startswith(WAITS_FOR_TRITON)
 
 
 class JobSettings(Settings):

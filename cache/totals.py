@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from sqlalchemy import Connection
 
 from gemmtune.cache.connection import Row
+from gemmtune.cache.migrations import is_format_1
 from gemmtune.cache.schema import targets
 from gemmtune.model.workload import weight
 
@@ -17,14 +18,16 @@ class Totals(NamedTuple):
     log_speedup: float = 0.0
     called_time_us: float = 0.0
     called_default_time_us: float = 0.0
+    called_flops: float = 0.0
 
     @classmethod
-    def of(cls, result: Row | None, calls: int) -> Self:
+    def of(cls, result: Row | None, calls: int, flops: float) -> Self:
         """What one problem adds to the sums."""
         if result is None or result.speedup is None:
             return cls()
         time_us = result.time_us * weight(calls)
-        return cls(1, int(not result.is_default), math.log(result.speedup), time_us, time_us * result.speedup)
+        called = (time_us, time_us * result.speedup, flops * weight(calls))
+        return cls(1, int(not result.is_default), math.log(result.speedup), *called)
 
     @property
     def mean_speedup(self) -> float | None:
@@ -35,6 +38,11 @@ class Totals(NamedTuple):
         measured = self.results and self.called_time_us > 0
         return self.called_default_time_us / self.called_time_us if measured else None
 
+    @property
+    def tuned_flops(self) -> float:
+        """Without the rounding that results which came and went have left in the running sum."""
+        return max(self.called_flops, 0.0) if self.results else 0.0
+
 
 def adjust_totals(connection: Connection, target_id: str, shares: Iterable[tuple[Totals, Totals]]) -> None:
     """Replace each problem's old share with its new one."""
@@ -42,4 +50,6 @@ def adjust_totals(connection: Connection, target_id: str, shares: Iterable[tuple
     if changes:
         sums = zip(Totals._fields, map(sum, zip(*changes, strict=True)), strict=True)
         values = {name: targets.c[name] + change for name, change in sums}
+        if is_format_1(connection):
+            del values["called_flops"]  # the upgrade adds it up
         connection.execute(targets.update().where(targets.c.id == target_id).values(values))

@@ -5,24 +5,85 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from gemmtune.model.groups import row_range
 from gemmtune.model.solution import LT
-from gemmtune.units import figure, format_bytes, ratio
+from gemmtune.units import counted, figure, format_bytes, ratio
 
 if TYPE_CHECKING:
-    from gemmtune.model import Baseline, Choice, Rejection, Result, Solution, StoredResult
+    from gemmtune.model import Baseline, Choice, Problem, Rejection, Result, Solution, StoredResult
+    from gemmtune.model.flops_share import FlopsShare
 
 Facts = dict[str, str]
 
 _FAULTS = ("wrong_result", "crashed", "hung")
+_SCALES = {
+    "scalar": "one",
+    "row": "one a row",
+    "block": "one for each 1 x 128 along K",
+    "block2d": "one for each 128 x 128",
+}
+
+# For a sum over results that are not at hand.
+WHAT_GAINS_ARE_OVER = (
+    "A gain is over the library's default or, where the library has no kernel, over PyTorch's call. "
+    "A result with neither counts as no gain."
+)
+WHAT_COVERAGE_LEAVES_OUT = "GEMMs that cannot be tuned, or were never asked for, are not counted."
+
+
+def has_baseline(result: Result) -> bool:
+    """Whether anything was timed that the winner could be compared with."""
+    return result.has_lt_kernel or result.pytorch is not None
+
+
+def baseline_us(result: Result) -> float | None:
+    """The time of the library's default or, where it has no kernel, of PyTorch's call."""
+    if result.has_lt_kernel:
+        return result.winner.default_time_us
+    return result.pytorch.time_us if result.pytorch else None
+
+
+def baseline_name(result: Result) -> str:
+    return "the library's default" if result.has_lt_kernel else "PyTorch's call"
+
+
+def claimed_speedup(result: Result) -> float | None:
+    """None where the stored 1 was not measured: there is no Lt kernel, and PyTorch's call was not beaten."""
+    return result.winner.speedup if result.has_lt_kernel or result.beats_default else None
+
+
+def speedup_basis(result: Result) -> str:
+    """What the speed-up is over, or why there is none."""
+    if result.beats_default:
+        return f"over {baseline_name(result)}"
+    if result.has_lt_kernel:
+        return "the default stays"
+    return "PyTorch's call stays" if result.pytorch else "no baseline"
+
+
+def coverage(share: FlopsShare | None) -> str:
+    """To stand beside a gain that a store has added up."""
+    return f"{share} of the FLOPs asked for" if share else "an unknown share of the FLOPs"
 
 
 def verdict(result: Result) -> str:
+    if not result.has_lt_kernel:
+        return f"There is no library kernel for it. {_verdict_without_library(result)}"
     if best := result.best:
         speedup = ratio(best.speedup)
         return f"A kernel from {best.solution.provider} runs at {speedup} the speed of the library's default."
     if result.is_default:
         return "No kernel beat the library's default by more than the noise, so the default stays."
     return f"The winner runs at {ratio(result.speedup)} the speed of the library's default."
+
+
+def _verdict_without_library(result: Result) -> str:
+    kernel = f"A kernel from {result.winner.solution.provider}"
+    if result.beats_default:
+        return f"{kernel} runs at {ratio(result.winner.speedup)} the speed of PyTorch's call."
+    if result.pytorch:
+        return f"{kernel} runs it, but did not beat PyTorch's call, which PyTorch programs keep."
+    return f"{kernel} runs it. PyTorch's call was not raced, so no speed-up is claimed."
 
 
 def state(result: StoredResult) -> str:
@@ -38,6 +99,8 @@ def role(result: Result, solution: Solution) -> str:
     """
     if result.best and solution.matches(result.best.solution):
         return "winner"
+    if not result.has_lt_kernel:
+        return ""
     if solution.matches(result.solution):
         return lt_role(result)
     return "default" if result.default_solution and solution.matches(result.default_solution) else ""
@@ -58,13 +121,21 @@ def kernel_name(solution: Solution) -> str:
 
 
 def winner_name(result: Result) -> str:
-    return short_name(result.winner.solution) if result.beats_default else "default"
+    return "default" if keeps_default(result) else short_name(result.winner.solution)
+
+
+def keeps_default(result: Result) -> bool:
+    return result.has_lt_kernel and not result.beats_default
 
 
 def gain(result: Result) -> str:
     """The winner's speed-up, and whose kernel it is unless it is the library's."""
     by = f" with {result.best.solution.provider}" if result.best else ""
-    return ratio(result.winner.speedup) + by
+    if result.has_lt_kernel:
+        return ratio(result.winner.speedup) + by
+    if result.beats_default:
+        return f"no library kernel; {ratio(result.winner.speedup)} over PyTorch's call{by}"
+    return f"no library kernel; tuned{by}, {speedup_basis(result)}"
 
 
 def provider_change(first: str, second: str) -> str:
@@ -105,14 +176,17 @@ def _best(result: Result, best: Choice) -> Facts:
     return {
         "Provider": f"{provider} {version}".rstrip(),
         "Kernel": kernel_name(best.solution).removeprefix(f"{provider}: "),
-        **_time(best),
+        **(_time(best) if result.has_lt_kernel else {"Time": f"{figure(best.time_us)} µs"}),
         **_qualities(best, verified=result.verified),
     }
 
 
 def _fallback(result: Result) -> Facts:
+    provider = f"{LT} ({result.target.backend})"
+    if not result.has_lt_kernel:
+        return {"Provider": provider, "Kernel": "no library kernel computes this problem"}
     return {
-        "Provider": f"{LT} ({result.target.backend})",
+        "Provider": provider,
         "Kernel": "",
         **_time(result),
         **_lt_winner(result),
@@ -184,15 +258,24 @@ def _problem(result: StoredResult) -> Facts:
     operands = {"A": problem.a, "B": problem.b, **({"C": problem.c} if problem.beta else {}), "D": problem.d}
     layouts = {
         name: f"{matrix.dtype}, {matrix.rows} x {matrix.cols} as stored, ld {matrix.ld}"
-        + (f", stride {matrix.stride}" if problem.batch > 1 else "")
+        + (f", stride {matrix.stride}" if matrix.batch > 1 else "")
         for name, matrix in operands.items()
     }
     return {
         **layouts,
+        "Groups": _groups(problem) if problem.groups else "",
+        "Scales of A": _SCALES.get(problem.scale_a, ""),
+        "Scales of B": _SCALES.get(problem.scale_b, ""),
         "Arithmetic": f"{problem.compute_type}, alpha {problem.alpha:g}, beta {problem.beta:g}",
         "Work": f"{figure(problem.flops / 1e9)} GFLOP over {format_bytes(problem.traffic_bytes)}",
         "Calls": f"{result.calls:,}" if result.calls else "",
     }
+
+
+def _groups(problem: Problem) -> str:
+    fewest, most = row_range(problem.n)
+    served = f"; the result serves {fewest:,} to {most:,}" if fewest < most else ""
+    return f"{counted(problem.groups, 'weight')} in A, timed with {counted(problem.n, 'row')} in all{served}"
 
 
 def _target(result: Result) -> Facts:

@@ -9,7 +9,7 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
-from gemmtune.evidence import provider_change
+from gemmtune.evidence import WHAT_COVERAGE_LEAVES_OUT, coverage, provider_change
 from gemmtune.model.comparison import TargetComparison
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.units import counted, figure, ratio
@@ -57,18 +57,25 @@ def _print_comparison(comparison: TargetComparison) -> None:
         for each in comparison.problems
     )
     print_table(rows, right=("calls", "A us", "B us", "A/B"), clip="provider")
-    if comparison.speedup and comparison.default_speedup:
+    if comparison.speedup:
         say(
             f"Of {counted(comparison.shared, 'problem')} on both, B is faster in {comparison.faster:,}, "
             f"slower in {comparison.slower:,} and the same in {comparison.same:,}."
         )
-        say(
-            f"Weighted by time, B is {ratio(comparison.speedup)} as fast as A; "
-            f"with the defaults, {ratio(comparison.default_speedup)}."
-        )
+        say(f"Weighted by time, B is {ratio(comparison.speedup)} as fast as A{_with_defaults(comparison)}.")
+        say(f"That covers {coverage(comparison.first_coverage)} on A, and {comparison.second_coverage} on B.")
+        say(WHAT_COVERAGE_LEAVES_OUT, "dim")
     else:
         say("No problem has a checked result on both. `gemmtune retune` carries problems over.")
     if comparison.only_first or comparison.only_second:
         say(f"Tuned only on A: {comparison.only_first:,}. Only on B: {comparison.only_second:,}.")
     if len(comparison.problems) < comparison.shared:
         note(f"The {len(comparison.problems):,} largest differences are shown; --limit sets how many.")
+
+
+def _with_defaults(comparison: TargetComparison) -> str:
+    if comparison.default_speedup is None:
+        return ""
+    left_out = comparison.without_lt_kernel
+    without = f", leaving out {left_out:,} with no library kernel" if left_out else ""
+    return f"; with the defaults, {ratio(comparison.default_speedup)}{without}"

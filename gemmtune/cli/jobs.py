@@ -10,19 +10,20 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 from typer.core import TyperGroup
 
+from gemmtune.cli.gains import gain_lines
 from gemmtune.cli.options.common import JsonOption, LabelFilterOption, LabelOption, TargetOption
 from gemmtune.cli.options.effort import EffortOptions
 from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.options.workload import WorkloadOptions
-from gemmtune.cli.output import note, print_json, printable, warn
+from gemmtune.cli.output import note, print_json, printable, say, warn
 from gemmtune.cli.progress import progress_bar, warn_untuned
 from gemmtune.cli.tables import print_table
 from gemmtune.model import Job
-from gemmtune.model.queries import find_jobs, named_target
+from gemmtune.model.queries import find_jobs, named_target, split_by_storable, why_unstorable
 from gemmtune.model.store import JobStore
 from gemmtune.model.target import match_target
-from gemmtune.worker.jobs import submit_job, wait_for_job
+from gemmtune.worker.jobs import solved_by_now, submit_job, wait_for_job
 from gemmtune.worker.retune_jobs import submit_retune
 
 _JobArgument = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
@@ -89,16 +90,26 @@ def submit(
     """Queue a workload for the workers of one target.
 
     It is planned as `gemmtune tune` would plan it, quick sweeps included. Without --target, the job is for
-    the service's default target.
+    the service's default target. With --wait it ends with the gain, and how much of the workload that covers.
     """
     effort = effort_options.effort()
     with store_options.open() as store:
         chosen = named_target(store.targets, target) or store.targets.resolve(None)
         workload = workload_options.read(chosen)
+        demands, refused = split_by_storable(store, workload.demands)
+        for demand in refused:
+            warn_untuned(demand.problem, why_unstorable(store), chosen.device_name)
+        if not demands:
+            raise Exit(1)
         job = submit_job(
-            store, chosen, workload.demands, effort, guesses=workload.guesses, priority=priority, label=label
+            store, chosen, demands, effort, guesses=workload.guesses, priority=priority, label=label
         )
-        _show_submitted(store.jobs, [job], wait, as_json)
+        went_well = _show_jobs(store.jobs, [job], wait, as_json)
+        if wait and not as_json and (solved := solved_by_now(store, chosen, demands, effort.settings)):
+            for line in gain_lines(solved, workload):
+                say(line)
+    if refused or not went_well:
+        raise Exit(1)
 
 
 @app.command()
@@ -156,13 +167,18 @@ def cancel(job_id: _JobArgument, store_options: StoreOptions, as_json: JsonOptio
 
 
 def _show_submitted(store: JobStore, jobs: Sequence[Job], wait: bool, as_json: bool) -> None:
+    if not _show_jobs(store, jobs, wait, as_json):
+        raise Exit(1)
+
+
+def _show_jobs(store: JobStore, jobs: Sequence[Job], wait: bool, as_json: bool) -> bool:
+    """False if one was waited for and did not end as done."""
     if wait:
         jobs = [_watch(store, job) for job in jobs]
     elif jobs:
         _warn_if_waiting(jobs[-1])
     _print_jobs(jobs, as_json)
-    if wait and any(job.state != "done" for job in jobs):
-        raise Exit(1)
+    return not wait or all(job.state == "done" for job in jobs)
 
 
 def _watch(jobs: JobStore, job: Job) -> Job:

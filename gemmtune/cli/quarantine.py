@@ -10,7 +10,7 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import print_table
-from gemmtune.evidence import winner_name
+from gemmtune.evidence import gain, winner_name
 from gemmtune.model import StoredResult
 from gemmtune.model.listing import MAX_PAGE
 from gemmtune.units import ratio
@@ -69,7 +69,10 @@ def _print_outcome(outcome: str, changed: StoredResult, current: StoredResult | 
         return
     say(outcome)
     if current is None:
-        say("The problem has no result now, so clients run the default until it is tuned again.")
+        untuned = "the default" if changed.has_lt_kernel else "an untuned kernel, or PyTorch's own call,"
+        say(f"The problem has no result now, so clients run {untuned} until it is tuned again.")
+    elif not current.has_lt_kernel:
+        say(f"Its current result is {current.id} ({gain(current)}).")
     else:
         solution = (
             f"{winner_name(current)}, {ratio(current.winner.speedup)}"

@@ -13,7 +13,7 @@ from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.run_display import run_with_progress
 from gemmtune.cli.tables import print_table
-from gemmtune.evidence import provider_change
+from gemmtune.evidence import WHAT_COVERAGE_LEAVES_OUT, coverage, provider_change
 from gemmtune.units import figure, ratio
 from gemmtune.worker.retuning import Comparison, Retune, RetuneReport
 
@@ -93,3 +93,5 @@ def _print_reports(reports: Iterable[RetuneReport]) -> None:
             f"{counts['faster']:,} faster, {counts['slower']:,} slower, {counts['same']:,} the same; "
             f"weighted by time, {ratio(report.speedup)} as fast as before."
         )
+        say(f"That covers {coverage(report.coverage)} on the old target.")
+        say(WHAT_COVERAGE_LEAVES_OUT, "dim")

@@ -60,7 +60,7 @@ class _Display:
             return
         result = outcome.result
         if self._prints_lines:
-            gain = evidence.gain(result) if result.beats_default else "the default is best"
+            gain = "the default is best" if evidence.keeps_default(result) else evidence.gain(result)
             where = f" on {result.target.device_name}" if len(self._run.targets) > 1 else ""
             line = f"[{done}/{self._total}] {result.problem}{where}: {gain} ({result.tuning_s:.1f} s)"
             note(line + self._time_left())

@@ -12,15 +12,17 @@ from gemmtune.cli.options.filters import ShapeFilterOptions
 from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
-from gemmtune.cli.tables import Row, print_facts, print_results, print_table, short_id
+from gemmtune.cli.tables import Row, print_facts, print_results, print_table, short_id, speedup_cell
 from gemmtune.errors import GemmtuneError
 from gemmtune.formats.readers import ReadOptions, parse_shape
 from gemmtune.model import Choice, Rejection, StoredResult, Timing
 from gemmtune.model.queries import find_by_shape
 from gemmtune.model.store import Store
-from gemmtune.units import figure, format_bytes, ratio
+from gemmtune.units import figure, format_bytes
 
 _ID = re.compile("[0-9a-f]+")
+# As in a grouped problem's `1536x65..128x2048`.
+_START_OF_RANGE = re.compile(r"(?<=x)\d+\.\.")
 _REJECTIONS_PER_REASON = 3
 
 
@@ -33,7 +35,8 @@ def show(
 ) -> None:
     """Show one result with its evidence and history.
 
-    Where several results have the shape, --dtype, --trans and --target choose among them.
+    Where several results have the shape, --dtype, --trans and --target choose among them. A grouped result
+    has every N in its range of rows.
     """
     with store_options.open() as store:
         if _ID.fullmatch(which.lower()):
@@ -55,7 +58,7 @@ def show(
 
 def _having_shape(store: Store, shape: str, filter_options: ShapeFilterOptions) -> Sequence[StoredResult]:
     try:
-        problem = parse_shape(shape, ReadOptions())
+        problem = parse_shape(_START_OF_RANGE.sub("", shape), ReadOptions())
     except ValueError as error:
         raise GemmtuneError(
             f"{shape[:60]!r} is neither a result's id nor a shape such as 4096x128x4096"
@@ -70,8 +73,12 @@ def _having_shape(store: Store, shape: str, filter_options: ShapeFilterOptions) 
 
 def _print_evidence(result: StoredResult, history: Sequence[StoredResult]) -> None:
     say(f"{result.problem} ({evidence.state(result)}{'' if result.verified else ', unchecked'})", "bold")
-    winner = result.winner
-    say(f"{figure(winner.time_us)} us, against the default's {figure(winner.default_time_us)} us.")
+    baseline_us, whose = (
+        evidence.baseline_us(result),
+        "the default's" if result.has_lt_kernel else "PyTorch's",
+    )
+    against = f", against {whose} {figure(baseline_us)} us" if baseline_us else ""
+    say(f"{figure(result.winner.time_us)} us{against}.")
     for line in filter(None, (evidence.verdict(result), result.reason, *result.notes)):
         say(line)
     for title, facts in evidence.fact_groups(result).items():
@@ -132,6 +139,6 @@ def _history_row(entry: StoredResult) -> Row:
         "when": evidence.moment(entry.created_at),
         "state": evidence.state(entry),
         "tuned us": figure(entry.winner.time_us),
-        "speed-up": ratio(entry.winner.speedup),
+        "speed-up": speedup_cell(entry),
         "kernel": evidence.winner_name(entry),
     }

@@ -1,7 +1,7 @@
 """Tables that fit 80 columns in a terminal, and keep each row on one whole line in a pipe."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from statistics import geometric_mean
 
 from more_itertools import map_reduce
@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from gemmtune.cli.output import console, printable, say
-from gemmtune.evidence import winner_name
+from gemmtune.evidence import baseline_us, claimed_speedup, has_baseline, winner_name
 from gemmtune.model import Result, StoredResult, Target
 from gemmtune.units import counted, figure, ratio, tflops
 
@@ -19,12 +19,18 @@ _SHORT_ID_CHARS = 8
 _GAP_COLUMNS = 2
 _LABEL_COLUMNS = 15
 _NARROWEST_CLIPPED_COLUMNS = 9
+_NO_FIGURE = "-"
 _FIGURES = ("default us", "tuned us", "speed-up", "TFLOP/s")
 
 
 def short_id(result: StoredResult) -> str:
     """Every command that takes an id also takes this."""
     return result.id[:_SHORT_ID_CHARS]
+
+
+def speedup_cell(result: Result) -> str:
+    speedup = claimed_speedup(result)
+    return ratio(speedup) if speedup else _NO_FIGURE
 
 
 def print_table(
@@ -101,6 +107,8 @@ def print_results(
         # A narrow terminal gives up the speed first if the solutions say whose kernels won.
         spare = "TFLOP/s" if any(results[i].best for i in indices) else None
         print_table(rows, right=_FIGURES, clip="solution", spare=spare)
+        for footnote in _footnotes([results[i] for i in indices]):
+            say(footnote, "dim")
         if len(indices) > 1:
             say(_total([results[i] for i in indices]), "dim")
 
@@ -114,11 +122,11 @@ def _print(table: Table) -> None:
 
 def _row(result: Result, remark: str) -> dict[str, object]:
     marks = [mark for mark in (remark, "" if result.verified else "unchecked") if mark]
-    winner = result.winner
+    winner, default_us = result.winner, baseline_us(result)
     figures = (
-        figure(winner.default_time_us),
+        figure(default_us) + ("" if result.has_lt_kernel else "*") if default_us else _NO_FIGURE,
         figure(winner.time_us),
-        ratio(winner.speedup),
+        speedup_cell(result),
         figure(tflops(result.problem.flops, winner.time_us)),
     )
     return {
@@ -128,9 +136,28 @@ def _row(result: Result, remark: str) -> dict[str, object]:
     }
 
 
+def _footnotes(results: Sequence[Result]) -> Iterator[str]:
+    without_kernel = [result for result in results if not result.has_lt_kernel]
+    if any(map(has_baseline, without_kernel)):
+        yield "* No library kernel: the time is that of PyTorch's call, and a speed-up is over it."
+    if not all(map(claimed_speedup, without_kernel)):
+        yield f"{_NO_FIGURE} No library kernel, and PyTorch's call was not beaten or not raced."
+
+
 def _total(results: Sequence[Result]) -> str:
+    parts = [counted(len(results), "problem")]
+    if with_kernel := [result for result in results if result.has_lt_kernel]:
+        parts.append(_wins(with_kernel))
+    if raced := [result for result in results if not result.has_lt_kernel and result.pytorch]:
+        parts.append(f"{sum(result.beats_default for result in raced)} faster than PyTorch's call")
+    if not (measured := [result.winner.speedup for result in results if has_baseline(result)]):
+        return f"{parts[0]}, none with a baseline"
+    of_some = f" of the {len(measured):,} with a baseline" if len(measured) < len(results) else ""
+    return f"{', '.join(parts)}; geometric mean {ratio(geometric_mean(measured))}{of_some}"
+
+
+def _wins(results: Sequence[Result]) -> str:
     wins = f"{sum(result.beats_default for result in results)} faster than the default"
     if others := Counter(result.best.solution.provider for result in results if result.best):
         wins += f" ({', '.join(f'{count:,} with {name}' for name, count in others.most_common())})"
-    mean = geometric_mean(result.winner.speedup for result in results)
-    return f"{counted(len(results), 'problem')}, {wins}; geometric mean {ratio(mean)}"
+    return wins

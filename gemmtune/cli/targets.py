@@ -7,6 +7,7 @@ from typing import Annotated
 from more_itertools import map_reduce
 from typer import Option
 
+from gemmtune import evidence
 from gemmtune.cli.options.common import JsonOption
 from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
@@ -52,16 +53,20 @@ def targets(
         if number:
             say()
         _print_summary(summary, own)
+    if not as_json and any(summary.results for summary in summaries):
+        say()
+        say(f"{evidence.WHAT_GAINS_ARE_OVER} {evidence.WHAT_COVERAGE_LEAVES_OUT}", "dim")
 
 
 def _print_summary(summary: TargetSummary, labels: Sequence[LabelSummary]) -> None:
     results = f"{summary.results:,}"
-    if summary.mean_speedup:
-        results += (
-            f", {summary.faster:,} faster than the default; geometric mean {ratio(summary.mean_speedup)}"
-        )
+    if summary.results:
+        results += f", {summary.faster:,} with a gain"
+    if summary.faster and summary.mean_speedup:
+        results += f"; geometric mean {ratio(summary.mean_speedup)}"
     facts = {
         "results": results,
+        "they cover": evidence.coverage(summary.coverage) if summary.results else "",
         "labels": ", ".join(f"{label.name} ({label.results:,})" for label in labels),
         "workers": f"{summary.live_workers:,} live; {counted(summary.queued, 'problem')} queued",
         "clients": f"{summary.live_clients:,} live; hits: {summary.hits:,}, misses: {summary.misses:,}",

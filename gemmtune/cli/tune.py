@@ -5,6 +5,7 @@ from itertools import groupby
 
 from more_itertools import map_reduce
 
+from gemmtune.cli.gains import gain_lines
 from gemmtune.cli.options.common import JsonOption, LabelOption
 from gemmtune.cli.options.devices import DeviceOptions
 from gemmtune.cli.options.effort import EffortOptions, TotalBudgetOption
@@ -15,9 +16,10 @@ from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.run_display import run_with_progress
 from gemmtune.cli.tables import print_results
 from gemmtune.formats.readers import Workload
+from gemmtune.model import Result
 from gemmtune.model.result import CUT_SHORT, NOISY_SPREAD
-from gemmtune.units import counted, ratio
-from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
+from gemmtune.units import counted
+from gemmtune.worker.outcome import Solved
 from gemmtune.worker.run import Run
 
 _REMARKS = {"tuned": "", "cached": "cached", "outranked": "not current"}
@@ -66,20 +68,12 @@ def _print_summary(solved: Sequence[Solved], workload: Workload) -> None:
         if number:
             say()
         print_results([entry.result for entry in entries], remarks=[_REMARKS[entry.how] for entry in entries])
-        if len(entries) > 1:
-            say(f"Weighted by time, these GEMMs run {ratio(gain(entries))} as fast.")
-        if len(workload.demands) > 1 or workload.untunable:
-            say(f"That covers {workload.coverage(entry.demand for entry in entries)}.")
-        if over_pytorch := gain_over_pytorch(entries):
-            raced = [entry.result.pytorch for entry in entries if entry.result.pytorch]
-            say(
-                f"PyTorch's own call was beaten in {sum(each.is_beaten for each in raced)} of "
-                f"{counted(len(raced), 'problem')} raced; together these run {ratio(over_pytorch)} as fast."
-            )
-        if noisy := [entry.result for entry in entries if entry.result.spread > NOISY_SPREAD]:
-            worst = max(noisy, key=lambda result: result.spread)
+        for line in gain_lines(entries, workload):
+            say(line)
+        if noisy := [entry.result for entry in entries if _spread(entry.result) > NOISY_SPREAD]:
+            worst = max(noisy, key=_spread)
             note(
-                f"The times of {counted(len(noisy), 'problem')} were noisy (by {worst.spread:.0%} for "
+                f"The times of {counted(len(noisy), 'problem')} were noisy (by {_spread(worst):.0%} for "
                 f"{worst.problem}). If the device was busy, tune again with --force when it is idle."
             )
         if hurried := [entry.result for entry in entries if entry.result.was_cut_short]:
@@ -87,3 +81,7 @@ def _print_summary(solved: Sequence[Solved], workload: Workload) -> None:
                 f"{CUT_SHORT} for {counted(len(hurried), 'problem')}, such as {hurried[0].problem}. "
                 "A larger --budget may find faster kernels."
             )
+
+
+def _spread(result: Result) -> float:
+    return (result if result.has_lt_kernel else result.winner).spread

@@ -29,7 +29,8 @@ def verify(
     A result is valid, stale (tuned on another target) or invalid (its target matches, but the library does
     not confirm it). Exits with 1 if one is invalid, or stale with no valid result for the same problem.
     Another provider's winner is confirmed too. If it is not, clients run the library's own, which is said
-    but is no failure. Checks all targets unless --target is given.
+    but is no failure. Where the library has no kernel, the status is that of the other provider's.
+    Checks all targets unless --target is given.
     """
     with store_options.open() as store:
         chosen = find_devices(device)[0]
@@ -79,7 +80,12 @@ def _print_advice(report: VerifyReport) -> None:
         note(f"`gemmtune retune` tunes another target's problems here; --target {here.id} leaves them out.")
     elif counts["stale"]:
         note("Each stale result's problem has a valid one here; the stale ones serve other machines.")
-    if counts["invalid"]:
+    invalid = {each.validity.reason for each in report.examined if each.validity.status == "invalid"}
+    if "unavailable" in invalid:
+        note(
+            "A result with no library kernel needs its provider here; `gemmtune doctor` says what is missing."
+        )
+    if invalid - {"unavailable"}:
         note("`gemmtune tune --force` replaces an invalid result.")
     if fallbacks := sum(each.falls_back for each in report.examined):
         note(

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from gemmtune.model.flops_share import FlopsShare
 from gemmtune.model.problem import Problem
 from gemmtune.model.target import Target
 from gemmtune.model.value import Value
@@ -51,6 +52,11 @@ class TargetComparison(Value):
     same: int
     speedup: float | None = Field(description="The first's time over the second's, summed over all calls.")
     default_speedup: float | None = Field(description="The same for the libraries' own picks.")
+    without_lt_kernel: int = Field(description="Left out of `default_speedup`, as a library has no kernel.")
+    first_coverage: FlopsShare = Field(
+        description="The problems on both, of all that the first was asked for."
+    )
+    second_coverage: FlopsShare
     problems: tuple[ComparedProblem, ...] = Field(description="The largest differences in total time first.")
 
     @property

@@ -5,6 +5,8 @@
 - A value with an unknown enum value is not understood.
 - What is not understood drops out of its list, or becomes null where that is allowed. Otherwise the value
   that holds it is not understood either.
+- A result without an Lt kernel has only its `best`. So whoever understands its problem is given that too,
+  and whoever cannot read its `best` does not understand the result.
 """
 
 from collections.abc import Iterable, Mapping
@@ -21,12 +23,16 @@ from pydantic_core import from_json, to_json
 from gemmtune.errors import NotUnderstood
 from gemmtune.model.features import FEATURES, FORMAT_1_NAMES, TRACKED_CLASSES, Features, may_use_unknown
 from gemmtune.model.problem import Problem
-from gemmtune.model.solution import Config, Solution
+from gemmtune.model.result import Result
+from gemmtune.model.solution import NO_LT_KERNEL, Config, Solution
 
 Model = TypeVar("Model", bound=BaseModel)
 Json = str | bytes | dict[str, Any]
 
 _NEED_EVERY_FIELD = (Problem, Solution, Config)
+# What says which kernel runs where the Lt library has none, and what its speed-up is over.
+_WITHOUT_LT_KERNEL = frozenset({"Result.best", "Solution.provider", "Result.pytorch"})
+_NO_LT_KERNEL_DATA = NO_LT_KERNEL.model_dump(mode="json")
 
 
 def parse(kind: type[Model], source: Json) -> Model:
@@ -124,10 +130,13 @@ class _Rules:
     fields: frozenset[str]
     enums: Mapping[str, tuple[str | None, ...]]
     parts: Mapping[str, _Part]
+    without_lt_kernel: "_Rules | None" = None  # for a result
 
     def apply(self, data: Any) -> Any:
         if not isinstance(data, dict):  # a null, a target's id, or damage that validation will report
             return data
+        if self.without_lt_kernel and data.get("solution") == _NO_LT_KERNEL_DATA:
+            return self.without_lt_kernel.apply(data)
         for field, values in self.enums.items():
             if data.get(field) not in values:
                 raise NotUnderstood(f"{self.name}.{field}={data[field]}")
@@ -143,6 +152,15 @@ class _Rules:
 
 @lru_cache(maxsize=1024)
 def _rules(kind: type[BaseModel], known: Features) -> _Rules:
+    rules = _rules_of_fields(kind, known)
+    if not issubclass(kind, Result):
+        return rules
+    wider = _rules_of_fields(kind, known | _WITHOUT_LT_KERNEL)
+    parts = {**wider.parts, "best": replace(wider.parts["best"], may_be_null=False)}
+    return replace(rules, without_lt_kernel=replace(wider, parts=parts))
+
+
+def _rules_of_fields(kind: type[BaseModel], known: Features) -> _Rules:
     names = FORMAT_1_NAMES | known
     fields, enums, parts = set(), {}, {}
     for field, info in kind.model_fields.items():

@@ -54,13 +54,13 @@ def quarantined_solutions(history: Iterable[HistoryEntry]) -> list[Solution]:
 
     But a `best` does not take the library's default with it, which would leave only slower kernels.
     """
-    results = (entry.result for entry in history if entry.standing == "quarantined")
-    return [
-        winner.solution
-        for result in results
-        for winner in (result, result.best)
-        if winner and not (result.best and winner.is_default)
-    ]
+    barred = []
+    for result in (entry.result for entry in history if entry.standing == "quarantined"):
+        if result.has_lt_kernel and not (result.best and result.is_default):
+            barred.append(result.solution)
+        if result.best:
+            barred.append(result.best.solution)
+    return barred
 
 
 def offers_any(result: Result, solutions: Iterable[Solution]) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, StringConstraints, TypeAdapter, ValidationError
 
 from gemmtune.errors import NotFound, Refused
+from gemmtune.model.flops_share import FlopsShare
 from gemmtune.model.value import Value
 
 _MOST_LISTED = 12
@@ -38,6 +39,7 @@ class LabelSummary(Value):
     target: str
     problems: int
     results: int = Field(description="Those of its problems that have a current result.")
+    coverage: FlopsShare = Field(description="Their share of its work.")
 
 
 def unknown_label(name: str, known: Sequence[str]) -> NotFound:

@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import AwareDatetime, Field
 
 from gemmtune.model.dtypes import SpelledDType
+from gemmtune.model.flops_share import FlopsShare
 from gemmtune.model.labels import LabelName
 from gemmtune.model.target import Backend, Target
 from gemmtune.model.value import Count, Label, Text, Value, optional
@@ -31,7 +32,7 @@ class ResultFilter(Value):
     target: Label | None = Field(default=None, description="A target's id, or a unique prefix.")
     backend: Backend | None = None
     m: Count | None = None
-    n: Count | None = None
+    n: Count | None = Field(default=None, description="A grouped result matches every n in its range.")
     k: Count | None = None
     batch: Count | None = None
     dtype: SpelledDType | None = Field(default=None, description="The type of A.")
@@ -51,6 +52,7 @@ class TargetSummary(Value):
     faster: int = Field(description="Those where the default was beaten.")
     mean_speedup: float | None = Field(description="Geometric mean.")
     weighted_speedup: float | None = Field(description="Default time over tuned time, summed over all calls.")
+    coverage: FlopsShare | None = optional(None, "How much of what was asked for here those gains are about.")
     hits: int
     misses: int
     queued: int

@@ -6,8 +6,9 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from gemmtune.errors import Refused
+from gemmtune.model.problem import Problem
 from gemmtune.model.result import Result, Settings
-from gemmtune.model.solution import PROVIDER_NAMES, ProviderBuild
+from gemmtune.model.solution import PROVIDER_NAMES, TRITON, ProviderBuild
 from gemmtune.model.value import Label, Text, Value
 
 _MOST_PROVIDERS = 16
@@ -37,6 +38,10 @@ class DeviceProviders(Value):
             why = self.refusals.get(name, "the installed gemmtune does not have it for this kind of device")
             return f"the provider {name} is not available, because {why}"
         return None
+
+    def lacks_triton_for(self, problem: Problem, settings: Settings) -> bool:
+        """Whether this device may find no kernel for the problem, where one with Triton installed would."""
+        return problem.may_lack_lt_kernel and settings.wants(TRITON) and TRITON in self.refusals
 
     def require(self, settings: Settings, where: object) -> None:
         if why := self.why_lacking(settings):

@@ -231,11 +231,12 @@ class Result(Value):
         return any(note.startswith(CUT_SHORT) for note in self.notes)
 
     def within(self, workspace_bytes: int | None) -> Self | None:
-        """This result as a consumer with that much workspace should see it; None if no Lt solution fits."""
+        """This result as a consumer with that much workspace should see it; None if no kernel fits."""
         if workspace_bytes is None:
             return self
         if self.best and self.best.solution.workspace_bytes > workspace_bytes:
-            return self.model_copy(update={"best": None}).within(workspace_bytes)
+            without_best = self.model_copy(update={"best": None})
+            return without_best.within(workspace_bytes) if self.has_lt_kernel else None
         if self.solution.workspace_bytes <= workspace_bytes:
             return self
         fitting = [

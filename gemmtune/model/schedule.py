@@ -14,7 +14,7 @@ from gemmtune.model.problem import Problem
 from gemmtune.model.providers import DeviceProviders, misses_a_provider
 from gemmtune.model.result import Result, Settings
 from gemmtune.model.target import Target
-from gemmtune.model.workload import Demand, weight
+from gemmtune.model.workload import Demand, tuned_n, weight
 
 # A sweep is one layer at this many token counts or more.
 SWEEP_SIZES = 10
@@ -120,10 +120,10 @@ class Schedule:
         return self._quick if self._sizes[problem.family] >= SWEEP_SIZES else self._full
 
     def _note_tuned(self, problem: Problem) -> None:
-        insort(self._tuned_n[problem.family], problem.n)
+        insort(self._tuned_n[problem.family], tuned_n(problem))
 
     def _has_close_neighbour(self, problem: Problem) -> bool:
-        sizes, n = self._tuned_n[problem.family], problem.n
+        sizes, n = self._tuned_n[problem.family], tuned_n(problem)
         below, above = bisect_left(sizes, n) - 1, bisect_right(sizes, n)
         close_below = below >= 0 and sizes[below] * _CLOSE_RATIO >= n
         return close_below or (above < len(sizes) and sizes[above] <= n * _CLOSE_RATIO)

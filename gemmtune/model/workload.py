@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from gemmtune.model.groups import row_range
 from gemmtune.model.problem import Problem
 from gemmtune.model.value import INT64_MAX, BigCount, Value
 
@@ -15,11 +16,15 @@ class Demand(Value):
 
 
 class DemandCounter:
-    """Adds up the calls of problems that share a key. The first spelling of each is kept."""
+    """Adds up the calls of problems that share a key. The first spelling of each is kept.
+
+    A grouped key holds a range of rows. Its problem gets the calls' mean, so that their FLOPs still add up.
+    """
 
     def __init__(self) -> None:
         self._problems: dict[str, Problem] = {}
         self._calls: Counter[str] = Counter()
+        self._rows: Counter[str] = Counter()  # of all calls
 
     def __len__(self) -> int:
         return len(self._problems)
@@ -28,13 +33,20 @@ class DemandCounter:
         key = problem.key
         self._problems.setdefault(key, problem)
         self._calls[key] += calls
+        if problem.groups:
+            self._rows[key] += calls * problem.n
 
     def by_key(self) -> dict[str, Demand]:
         """In the order in which they first came."""
         return {
-            key: Demand(problem=problem, calls=min(self._calls[key], INT64_MAX))
-            for key, problem in self._problems.items()
+            key: Demand(problem=self._typical(key), calls=min(self._calls[key], INT64_MAX))
+            for key in self._problems
         }
+
+    def _typical(self, key: str) -> Problem:
+        problem, rows = self._problems[key], self._rows[key]
+        mean = round(rows / self._calls[key]) if rows else problem.n
+        return problem if mean == problem.n else problem.with_n(mean)
 
 
 def merge_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
@@ -43,6 +55,11 @@ def merge_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
     for demand in demands:
         counter.add(demand.problem, demand.calls)
     return counter.by_key()
+
+
+def tuned_n(problem: Problem) -> int:
+    """The n of `problem.as_tuned()`, which all problems with its key share."""
+    return row_range(problem.n)[1] if problem.groups else problem.n
 
 
 def weight(calls: int) -> int:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from gemmtune.model import Demand, Guess, Job, JobItem, Target
+from gemmtune.model import Demand, Guess, Job, JobItem, Settings, Target
 from gemmtune.model.compatibility import is_understood
 from gemmtune.model.schedule import Effort
 from gemmtune.model.store import JobStore, Store
 from gemmtune.worker.outages import OUTAGE_S, retry_during_outage
+from gemmtune.worker.outcome import Solved
 
 _POLL_S = 0.5
 
@@ -55,3 +56,16 @@ def wait_for_job(jobs: JobStore, job: Job, on_poll: Callable[[Job], None]) -> Jo
         job = retry_during_outage(partial(jobs.get, job.id), give_up=lambda waited_s: waited_s > OUTAGE_S)
     items = jobs.items(job.id) if job.failed else ()
     return JobReport(job, tuple(item for item in items if item.state == "failed"))
+
+
+def solved_by_now(
+    store: Store, target: Target, demands: Sequence[Demand], settings: Settings
+) -> list[Solved]:
+    """Those of a job's demands that have a result, as `gemmtune tune` would now find them."""
+    found = store.results.lookup(
+        target.id,
+        [demand.problem for demand in demands],
+        workspace_bytes=settings.workspace_on(target),
+        allow_unverified=not settings.verify,
+    )
+    return [Solved(demand, result, "cached") for demand, result in zip(demands, found, strict=True) if result]

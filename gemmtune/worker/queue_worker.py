@@ -6,9 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
-from gemmtune.errors import DatabaseUnavailable, GemmtuneError, LeaseLost, Refused, WrongIncumbent
+from gemmtune.errors import DatabaseUnavailable, GemmtuneError, LeaseLost, Refused, Untunable, WrongIncumbent
 from gemmtune.model import Assignment, Result, Worker
-from gemmtune.model.retry import is_permanent, next_rest_s
+from gemmtune.model.retry import WAITS_FOR_TRITON, is_permanent, next_rest_s
 from gemmtune.model.store import QueueStore, WorkerStore
 from gemmtune.worker.local_tuners import abort_and_wait
 from gemmtune.worker.outages import retry_during_outage
@@ -121,10 +121,7 @@ class QueueWorker:
         except Refused as error:
             self._fail(assignment, error)
         else:
-            best = result.best
-            faster = {"provider": best.solution.provider, "best_speedup": best.speedup} if best else {}
-            fields = {"speedup": result.speedup, **faster, "tuning_s": result.tuning_s}
-            self._event("tuned", logging.INFO, problem=str(result.problem), **fields)
+            self._event("tuned", logging.INFO, problem=str(result.problem), **_outcome_fields(result))
 
     def _hand_back(self, assignment: Assignment) -> None:
         self._queue.release(assignment.lease)
@@ -135,6 +132,8 @@ class QueueWorker:
         reason = str(error) if isinstance(error, GemmtuneError) else repr(error)
         if isinstance(error, WrongIncumbent):  # a worker has no right to quarantine
             reason += ", and is served until an administrator runs `gemmtune quarantine`"
+        if self._needs_triton(assignment, error):
+            reason = f"{WAITS_FOR_TRITON}: {reason}"
         reason = reason[:_MAX_REASON_CHARS]
         report = partial(self._queue.fail, assignment.lease, reason, permanent=permanent)
         self._event("failed", logging.WARNING, problem=str(assignment.problem), reason=reason)
@@ -142,6 +141,11 @@ class QueueWorker:
         if not permanent:
             self._rest_s = next_rest_s(self._rest_s)
             self._stopped.wait(self._rest_s)
+
+    def _needs_triton(self, assignment: Assignment, error: BaseException) -> bool:
+        found_nothing = isinstance(error, Untunable) and error.reason == "no_solution"
+        availability = self._tuner.availability
+        return found_nothing and availability.lacks_triton_for(assignment.problem, assignment.settings)
 
     def _leave(self) -> None:
         try:
@@ -160,3 +164,13 @@ class QueueWorker:
 
     def _event(self, what: str, level: int = logging.INFO, **fields: object) -> None:
         log.log(level, what, extra={"worker": self._worker.id, **fields})
+
+
+def _outcome_fields(result: Result) -> dict[str, object]:
+    """A speed-up is left out where there is nothing that it could be over."""
+    fields: dict[str, object] = {"speedup": result.speedup} if result.has_lt_kernel else {}
+    if result.best:
+        fields["provider"] = result.best.solution.provider
+        if result.beats_default:
+            fields["best_speedup"] = result.best.speedup
+    return {**fields, "tuning_s": result.tuning_s}

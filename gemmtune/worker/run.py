@@ -11,9 +11,12 @@ from statistics import median
 from threading import Condition
 from typing import Protocol
 
+from more_itertools import map_reduce
+
 from gemmtune.errors import DeviceUnavailable, GemmtuneError, Untunable, WrongIncumbent
 from gemmtune.model import Demand, Problem, Settings, Solution, Target
 from gemmtune.model.providers import holds_providers, require_only_lt
+from gemmtune.model.queries import split_by_storable, why_unstorable
 from gemmtune.model.retry import final_reason, is_permanent, is_worth_retrying, next_rest_s
 from gemmtune.model.schedule import Effort, Schedule
 from gemmtune.model.solution import LT
@@ -42,7 +45,8 @@ class Run:
     """Each problem is tuned once for each distinct target; tuners with equal targets share the work.
 
     `guesses` holds other tools' winners by backend and problem key. A store that is down is waited for,
-    `outage_s` at most. Raises Refused if a tuner lacks a provider that the settings name.
+    `outage_s` at most. Raises Refused if a tuner lacks a provider that the settings name. A problem that
+    the store is too old to hold has failed from the start.
     """
 
     def __init__(
@@ -64,11 +68,11 @@ class Run:
         self._changed = Condition()  # guards all that follows
         self._stopping = False
         self._paces: deque[float] = deque(maxlen=_RECENT_PROBLEMS)  # time taken over time allowed
-        self._working = Counter(tuner.target for tuner in tuners)
+        self._working = map_reduce(tuners, lambda tuner: tuner.target)
         self._idle: Counter[Target] = Counter()  # of those, the ones between two problems
         self._failed_on: dict[tuple[Target, Demand], list[DeviceTuner]] = defaultdict(list)
         self._last_error: dict[tuple[Target, Demand], str] = {}
-        real = [demand for demand in demands if not demand.problem.is_empty]
+        real, refused = split_by_storable(store, [each for each in demands if not each.problem.is_empty])
         self._places = {demand.problem.key: place for place, demand in enumerate(real)}
         self._schedules = {target: self._plan(target, real) for target in self._working}
         self._solved = [
@@ -77,7 +81,9 @@ class Run:
             for demand, result in schedule.cached
         ]
         self._deadline = time.monotonic() + (effort.total_budget_s or math.inf)
-        self.failed: list[Failed] = []
+        self.failed = [
+            Failed(each, target, why_unstorable(store)) for target in self._working for each in refused
+        ]
 
     @property
     def solved(self) -> list[Solved]:
@@ -102,7 +108,7 @@ class Run:
         if self._effort.settings.exhaustive and not self._paces:
             return None
         planned_s = max(
-            schedule.planned_s / min(schedule.unfinished, self._working[target] or 1)
+            schedule.planned_s / min(schedule.unfinished, len(self._working[target]) or 1)
             for target, schedule in self._schedules.items()
             if schedule.unfinished
         )
@@ -111,6 +117,9 @@ class Run:
     def execute(self, watcher: Watcher | None = None) -> None:
         """However this ends, Ctrl-C included, every finished result is stored and every tuner is idle."""
         self._watcher = watcher
+        if watcher:
+            for refused in self.failed:
+                watcher.ended(refused)
         with ThreadPoolExecutor(len(self._tuners)) as pool:
             threads = []
             try:
@@ -154,7 +163,7 @@ class Run:
 
     def _leave(self, tuner: DeviceTuner) -> None:
         with self._changed:
-            self._working[tuner.target] -= 1
+            self._working[tuner.target].remove(tuner)
             self._changed.notify_all()
 
     def _take(self, tuner: DeviceTuner, rest_s: float) -> tuple[Demand, Settings] | None:
@@ -166,7 +175,7 @@ class Run:
 
         def has_rested() -> bool:
             # Resting only helps while another tuner is at work.
-            return not rest_s or self._idle[tuner.target] == self._working[tuner.target]
+            return not rest_s or self._idle[tuner.target] == len(self._working[tuner.target])
 
         with self._changed:
             self._idle[tuner.target] += 1
@@ -186,12 +195,22 @@ class Run:
     def _next_for(self, tuner: DeviceTuner) -> Demand | None:
         """A problem whose last attempt failed on this tuner is left to another, if there is one."""
         for demand in self._schedules[tuner.target].waiting:
-            if self._is_alone(tuner) or self._failed_on[tuner.target, demand][-1:] != [tuner]:
+            suited = self._suited_to(tuner.target, demand.problem)
+            if tuner in suited and (
+                len(suited) == 1 or self._failed_on[tuner.target, demand][-1:] != [tuner]
+            ):
                 return demand
         return None
 
+    def _suited_to(self, target: Target, problem: Problem) -> list[DeviceTuner]:
+        """A problem that may need Triton is left to the tuners that have it, while there are any."""
+        working, settings = self._working[target], self._effort.settings
+        return [
+            each for each in working if not each.availability.lacks_triton_for(problem, settings)
+        ] or working
+
     def _is_alone(self, tuner: DeviceTuner) -> bool:
-        return self._working[tuner.target] == 1
+        return len(self._working[tuner.target]) == 1
 
     def _before_deadline(self, settings: Settings) -> Settings | None:
         """With the budget cut to the time that is left; None if that is too little to be of use."""

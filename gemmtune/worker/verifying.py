@@ -13,7 +13,10 @@ from gemmtune.tuner.providers import Providers
 
 
 class Examined(NamedTuple):
-    """`validity` is that of the Lt winner, and `best` that of another provider's, if there is one."""
+    """`validity` is that of the Lt winner, and `best` that of another provider's, if there is one.
+
+    Where the library has no kernel, both are that of `best`, since there is nothing to fall back on.
+    """
 
     result: StoredResult
     validity: Validity
@@ -51,13 +54,19 @@ class VerifyReport:
 
 def verify_results(results: ResultStore, targets: Iterable[Target], providers: Providers) -> VerifyReport:
     """Examine these targets' current results. Having none is an error, so that it cannot pass for success."""
-    library = providers.lt
-    library.runtime.make_current()
+    providers.lt.runtime.make_current()
     examined = tuple(
-        Examined(result, examine(library, result), examine_best(providers, result))
+        _examine(providers, result)
         for target in targets
         for result in results.current(target.id, allow_unverified=True)
     )
     if not examined:
         raise NotFound("there are no results to verify; start with `gemmtune tune 1024x128x1024`")
-    return VerifyReport(library.target, examined)
+    return VerifyReport(providers.lt.target, examined)
+
+
+def _examine(providers: Providers, result: StoredResult) -> Examined:
+    best = examine_best(providers, result)
+    return Examined(
+        result, best if best and not result.has_lt_kernel else examine(providers.lt, result), best
+    )

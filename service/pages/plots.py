@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gemmtune.evidence import gain, lt_role, role
+from gemmtune.evidence import baseline_name, claimed_speedup, gain, has_baseline, lt_role, role
 from gemmtune.model import Problem, Result, StoredResult
 from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
 from gemmtune.units import counted, figure, tflops
@@ -84,33 +84,41 @@ def roofline(shown: Sequence[StoredResult]) -> Plot:
         legend.append(Key(f"{precision}, best measured {figure(peak)} TFLOP/s", look))
     legend.append(Key(f"best measured {figure(best_tb_per_s * 1000)} GB/s", "plain dashed", is_line=True))
     if not all(result.beats_default for result in shown):
-        legend.append(Key("default kept", "plain hollow"))
+        legend.append(Key(_hollow_label(shown), "plain hollow"))
     caption = (
         f"The ceilings are the best measured among the {counted(len(shown), 'result')} plotted, "
         "not the hardware's limits. Bytes count each operand once."
     )
+    if any(result.problem.groups for result in shown):
+        caption += " Of grouped weights, they count those that a random routing would use."
     return Plot("Roofline", shown[0].target.device_name, caption, x, y, lines, dots, legend)
 
 
 def token_plot(layer: Sequence[StoredResult]) -> Plot | None:
-    """Results of one target and one `Problem.family`. None unless they differ in n."""
-    ordered = sorted(layer, key=lambda result: result.problem.n)
+    """Results of one target and one `Problem.family`. None unless those with a baseline differ in n."""
+    ordered = sorted(filter(has_baseline, layer), key=lambda result: result.problem.n)
     points = [(result.problem.n, result.winner.speedup) for result in ordered]
     counts = {n for n, _ in points}
     if len(counts) < 2:
         return None
-    x = log_axis("Tokens (n, log)", counts, base=2)
+    is_grouped = bool(ordered[0].problem.groups)
+    baselines = " or ".join(sorted(set(map(baseline_name, ordered)), reverse=True))
+    x = log_axis(f"{'Rows' if is_grouped else 'Tokens'} (n, log)", counts, base=2)
     # A fixed least range keeps a gain of 1% from filling the plot.
-    y = linear_axis("Speed-up over the default", [1.0, 1.1, *(speedup for _, speedup in points)], suffix="x")
+    y = linear_axis(f"Speed-up over {baselines}", [1.0, 1.1, *(speedup for _, speedup in points)], suffix="x")
     lines = [Line((x.low, 1), (x.high, 1), "plain dashed")]
     lines += [Line(start, end, "winner faint") for start, end in pairwise(points)]
     dots = [_result_dot(result, point, "winner") for result, point in zip(ordered, points, strict=True)]
     legend = [
         Key("faster kernel found", "winner"),
-        Key("default kept", "winner hollow"),
-        Key("library default", "plain dashed", is_line=True),
+        Key(_hollow_label(ordered), "winner hollow"),
+        Key(baselines, "plain dashed", is_line=True),
     ]
     caption = f"{len(counts):,} tuned token counts are plotted. The sizes in between were not measured."
+    if is_grouped:
+        caption = f"{len(counts):,} ranges of rows are plotted, each at its top, where it was timed."
+    if left_out := len(layer) - len(ordered):
+        caption += f" {left_out:,} with no baseline cannot be shown."
     subject = layer_name(ordered[0].problem.family)
     return Plot("Speed-up by token count", subject, caption, x, y, lines, dots, legend)
 
@@ -126,6 +134,8 @@ def candidates_plot(result: Result) -> Plot | None:
         if time_us <= _SLOWEST_OVER_DEFAULT * max(result.default_time_us, times_us[0])
     ]
     marked = _roles(result)
+    if result.pytorch and not result.has_lt_kernel:
+        marked.append((baseline_name(result), result.pytorch.time_us, "default"))
     y = linear_axis("Time (µs)", [*(dot.at[1] for dot in dots), *(time_us for _, time_us, _ in marked)])
     marked = [
         (name, time_us, f"{look} dashed" if look == "default" else look) for name, time_us, look in marked
@@ -187,10 +197,15 @@ def layer_name(family: str) -> str:
 
 def _roles(result: Result) -> list[tuple[str, float, str]]:
     """The name, time and look of each solution that a plot marks."""
-    roles = [(lt_role(result), result.time_us, "fallback" if result.best else "winner")]
-    if result.best:
-        roles.insert(0, (f"winner ({result.best.solution.provider})", result.best.time_us, "winner"))
+    best = result.best
+    roles = [(f"winner ({best.solution.provider})", best.time_us, "winner")] if best else []
+    if result.has_lt_kernel:
+        roles.append((lt_role(result), result.time_us, "fallback" if best else "winner"))
     return roles if result.is_default else [*roles, ("default", result.default_time_us, "default")]
+
+
+def _hollow_label(results: Sequence[Result]) -> str:
+    return "default kept" if all(map(claimed_speedup, results)) else "no speed-up claimed"
 
 
 def _intensity(problem: Problem) -> float:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from statistics import geometric_mean
 
 from gemmtune.model import ResultFilter, StoredResult, Target, TargetSummary
-from gemmtune.model.queries import find_results
+from gemmtune.model.queries import coverage_of, find_results
 from gemmtune.model.store import Store
 from gemmtune.model.workload import weighted_speedup
 from gemmtune.service.pages import plots
@@ -20,7 +20,7 @@ _MOST_LAYER_PLOTS = 11
 class Chapter:
     """One target. `histories` holds, by id, the whole history of each result whose evidence is shown.
 
-    With a `label`, the summary's results and gains are those of the label.
+    With a `label`, the summary's results, gains and coverage are those of the label.
     """
 
     summary: TargetSummary
@@ -52,12 +52,16 @@ def collect_chapters(
                 result.id: store.results.history(result.target.id, result.problem)
                 for result in results[:with_evidence]
             }
-            totalled = _with_totals_of(chain(results, found), summary) if label else summary
+            totalled = summary
+            if label:
+                totals = _totals_of(chain(results, found))
+                coverage = coverage_of(store, summary.target, label)
+                totalled = summary.model_copy(update={**totals, "coverage": coverage})
             chapters.append(Chapter(totalled, results, histories, where.label))
     return chapters
 
 
-def _with_totals_of(results: Iterable[StoredResult], summary: TargetSummary) -> TargetSummary:
+def _totals_of(results: Iterable[StoredResult]) -> dict[str, object]:
     """A store keeps totals only for whole targets."""
     timings, faster = [], 0
     for result in results:
@@ -65,7 +69,7 @@ def _with_totals_of(results: Iterable[StoredResult], summary: TargetSummary) -> 
         faster += result.beats_default
     mean = geometric_mean(before_us / after_us for _, before_us, after_us in timings)
     gains = {"mean_speedup": mean, "weighted_speedup": weighted_speedup(timings)}
-    return summary.model_copy(update={"results": len(timings), "faster": faster, **gains})
+    return {"results": len(timings), "faster": faster, **gains}
 
 
 def render_report(chapters: Sequence[Chapter]) -> str:

@@ -1,4 +1,7 @@
-"""Format 2: labels, clients, the log of changes, expiring tokens, jobs' origins and workers' providers."""
+"""Format 2: labels, clients, the log of changes, expiring tokens, jobs' origins and workers' providers.
+
+It also has each target's tuned FLOPs, and is the first that may hold block-scaled and grouped problems.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +14,12 @@ KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.add_column("targets", sa.Column("used_at_us", sa.BigInteger))
+    op.add_column("targets", sa.Column("called_flops", sa.Double, nullable=False, server_default="0"))
+    op.execute(
+        "UPDATE targets SET called_flops = ("
+        "SELECT coalesce(sum(flops * CASE WHEN calls > 0 THEN calls ELSE 1 END), 0) FROM problems "
+        "WHERE target_id = targets.id AND result_seq IS NOT NULL)"
+    )
     op.add_column("workers", sa.Column("providers", sa.Text))
     for name in ("expires_at_us", "used_at_us"):
         op.add_column("tokens", sa.Column(name, sa.BigInteger))

@@ -147,11 +147,11 @@ CREATE TABLE targets (
 	faster BIGINT NOT NULL, 
 	log_speedup DOUBLE NOT NULL, 
 	called_time_us DOUBLE NOT NULL, 
-	called_default_time_us DOUBLE NOT NULL, used_at_us BIGINT, 
+	called_default_time_us DOUBLE NOT NULL, used_at_us BIGINT, called_flops DOUBLE DEFAULT '0' NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "targets" VALUES('t1-f641323d4a9ead04','hipblaslt','{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304}',1798561259118001,71,3,3,3,6.69430653942629350083e-01,2880.0,3600.0,1798561259277002);
-INSERT INTO "targets" VALUES('t1-367d371806eed5a5','cublaslt','{"id":"t1-367d371806eed5a5","backend":"cublaslt","version":"130100","revision":"","build_digest":"1111111111111111","arch":"sm_90","device_name":"NVIDIA H100 80GB HBM3","compute_units":132}',1798561259130996,0,0,1,1,2.23143551314209764857e-01,40.0,50.0,NULL);
+INSERT INTO "targets" VALUES('t1-f641323d4a9ead04','hipblaslt','{"id":"t1-f641323d4a9ead04","backend":"hipblaslt","version":"100200","revision":"abc123","build_digest":"0000000000000000","arch":"gfx942:sramecc+:xnack-","device_name":"AMD Instinct MI300X","compute_units":304}',1798561259118001,71,3,3,3,6.69430653942629350083e-01,2880.0,3600.0,1798561259277002,451122561024.0);
+INSERT INTO "targets" VALUES('t1-367d371806eed5a5','cublaslt','{"id":"t1-367d371806eed5a5","backend":"cublaslt","version":"130100","revision":"","build_digest":"1111111111111111","arch":"sm_90","device_name":"NVIDIA H100 80GB HBM3","compute_units":132}',1798561259130996,0,0,1,1,2.23143551314209764857e-01,40.0,50.0,NULL,6442450944.0);
 CREATE TABLE tasks (
 	seq INTEGER NOT NULL, 
 	problem_id BIGINT NOT NULL, 

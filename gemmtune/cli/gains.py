@@ -1,0 +1,28 @@
+"""What `tune` and `jobs submit --wait` say about a workload's gain."""
+
+from collections.abc import Iterator, Sequence
+
+from gemmtune.evidence import has_baseline
+from gemmtune.formats.readers import Workload
+from gemmtune.units import counted, ratio
+from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
+
+
+def gain_lines(solved: Sequence[Solved], workload: Workload) -> Iterator[str]:
+    """For one target's results."""
+    measured = [each for each in solved if has_baseline(each.result)]
+    if len(solved) > 1 and measured:
+        rest = len(solved) - len(measured)
+        unmeasured = f", counting {rest:,} with no baseline as no gain" if rest else ""
+        yield f"Weighted by time, these GEMMs run {ratio(gain(solved))} as fast{unmeasured}."
+    if len(workload.demands) > 1 or workload.untunable:
+        yield f"That covers {workload.coverage(each.demand for each in solved)}."
+    if over_pytorch := gain_over_pytorch(solved):
+        raced = [each for each in solved if each.result.pytorch]
+        beaten = sum(each.result.pytorch.is_beaten for each in solved if each.result.pytorch)
+        yield (
+            f"PyTorch's own call was beaten in {beaten} of {counted(len(raced), 'problem')} raced; "
+            f"together these run {ratio(over_pytorch)} as fast."
+        )
+        if len(raced) < len(solved):
+            yield f"Those cover {workload.coverage(each.demand for each in raced)}."
