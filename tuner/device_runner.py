@@ -58,8 +58,8 @@ class DeviceRunner:
         own_hints, exhaustive = [hint for hint in hints if hint.provider == provider], most_compiled is None
         try:
             space = self._plan(provider).space(self._workspace_bytes, own_hints, exhaustive=exhaustive)
-        except (Unfit, Untunable):
-            return None
+        except (Unfit, Untunable) as refusal:
+            raise Rejected("unsupported", str(refusal)) from refusal
         if not self._providers.compiles(provider):
             return Offer(space) if deepcopy(space).propose() else None  # proposing uses a candidate up
         solutions = list(islice(iter(space.propose, None), most_compiled))
@@ -120,7 +120,9 @@ class DeviceRunner:
                 checked = self._checker.check(plan, kernel, self._workspace_bytes)
             for variant in with_other_scalars(self._problem) if other_scalars else ():
                 self._check_variant(variant, checked.solution)
-            if isinstance(kernel, KernelWithState):
+            # Some of cuBLASLt's kernels for block scales are wrong in ways that vary between launches.
+            is_doubtful = self._problem.has_block_scales and not kernel.solution.lossy_reduction
+            if isinstance(kernel, KernelWithState) or is_doubtful:
                 self._restore_random_inputs()
                 require_same_bits(self._stopwatch.runtime, self._buffers, kernel)
             return checked

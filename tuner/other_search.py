@@ -62,6 +62,7 @@ class OtherSearch:
         self._avoid, self._incumbent = guidance.avoid, guidance.best
         self._offers: dict[str, Offer] = {}
         self._failed: set[str] = set()
+        self._refusals: dict[str, str] = {}  # why a provider cannot express the problem
         self._notes: list[str] = []
         hints = [*filter(None, [guidance.best]), *guidance.hints]
         wanted = max(_FEWEST_COMPILED, round(_COMPILED_PER_BUDGET_S * settings.budget_s))
@@ -70,7 +71,10 @@ class OtherSearch:
                 if offer := runner.offer_of(name, hints, None if settings.exhaustive else wanted):
                     self._offers[name] = offer
             except Rejected as rejected:
-                self._fail(name, rejected.detail)
+                if rejected.reason == "unsupported":
+                    self._refusals[name] = rejected.detail
+                else:
+                    self._fail(name, rejected.detail)
 
     def lt_budget_s(self, whole_s: float) -> float:
         """What is left for the library's search."""
@@ -104,7 +108,7 @@ class OtherSearch:
         # The current `best` has the default's place, so it stays unless it is beaten.
         winner = final_rounds.choose(limit_bytes, incumbent or leader, None, [leader]) if leader else None
         if winner is None:
-            raise self._nothing_works(candidates, lt_refusal)
+            raise self._nothing_works(candidates, target, lt_refusal)
         return Result(
             problem=problem,
             target=target,
@@ -128,18 +132,21 @@ class OtherSearch:
         """One that failed is left out, so that the result does not count as cached once that is mended."""
         return tuple(build for build in self._builds if build.name not in self._failed)
 
-    def _nothing_works(self, candidates: Candidates, lt_refusal: Untunable) -> Untunable:
+    def _nothing_works(self, candidates: Candidates, target: Target, lt_refusal: Untunable) -> Untunable:
         faults = worth_keeping(candidates.rejections.values())
         if wrong := [each for each in faults if each.reason == "wrong_result"]:
             why = f"{lt_refusal}; and no other kernel passed: {wrong[0].detail}"
             is_current = self._incumbent and any(self._incumbent.matches(each.solution) for each in wrong)
             return (WrongIncumbent if is_current else Untunable)("wrong_result", why)
-        causes = [*(each.detail for each in faults), *self._notes]
+        if self._failed or any(each.reason in ("crashed", "hung") for each in faults):
+            cause = faults[0].detail if faults else self._notes[-1]
+            return Untunable("device_lost", f"{lt_refusal}. {cause}")  # another worker may succeed
+        if target.backend == "cpu":
+            return lt_refusal
+        why = faults[0].detail if faults else self._refusals.get(TRITON, "no other provider has a kernel")
         if not any(build.name == TRITON for build in self._builds):
-            causes = [f"it needs the provider {TRITON}, which is not available or was left out"]
-        return Untunable(
-            "no_solution", f"{lt_refusal}; {next(iter(causes), 'no other provider has a kernel')}"
-        )
+            why = f"it needs the provider {TRITON}, which is not available or was left out"
+        return Untunable("no_solution", f"{lt_refusal}; {why}")
 
     def _candidates_once_compiled(self) -> Candidates:
         began_s = time.monotonic()

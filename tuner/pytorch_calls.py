@@ -13,6 +13,7 @@ from gemmtune.errors import LibraryError, Unfit
 from gemmtune.model import Matrix, Problem, Solution, parse_dtype
 from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.operands import operands_of
+from gemmtune.model.scales import PYTORCH_RECIPES
 from gemmtune.tuner.devices import Device
 from gemmtune.tuner.pytorch_race import FAST_ACCUM_CALL, PLAIN_CALL, PYTORCH
 from gemmtune.tuner.space import ListedSpace
@@ -22,7 +23,6 @@ _TYPE_NAMES = (
     "float64 float32 float16 bfloat16 int8 int32 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
 )
 _TYPES = {parse_dtype(name): getattr(torch, name) for name in _TYPE_NAMES.split()}
-_RECIPES = {"block": 4, "block2d": 5}  # torch.nn.functional.ScalingType
 
 
 def start(device: Device) -> str:
@@ -124,7 +124,7 @@ class PyTorchPlan:
 
     def _by_recipe(self, name: str) -> tuple[list[Tensor], list[int], list[int]]:
         """One operand's block scales, their kind, and no swizzle."""
-        return [self._vector(name).T], [_RECIPES[getattr(self._problem, name)]], []
+        return [self._vector(name).T], [PYTORCH_RECIPES[getattr(self._problem, name)]], []
 
     def _vector(self, name: str) -> Tensor:
         return self._view(self._layouts[name], self._pointers[name])

@@ -1,4 +1,4 @@
-"""Holding a generated kernel to the same bits at every launch. One right launch cannot show a race."""
+"""Holding a kernel to the same bits at every launch. One right launch cannot show a race."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gemmtune.errors import OutOfMemory
-from gemmtune.tuner.backends.protocols import KernelWithState, Runtime
+from gemmtune.tuner.backends.protocols import Kernel, KernelWithState, Runtime
 from gemmtune.tuner.buffers import POISON, Buffers
 from gemmtune.tuner.rounding import round_up
 from gemmtune.tuner.runner import Rejected
@@ -18,7 +18,7 @@ _READ_BYTES = 2 << 20  # from each stream in a round. Of a larger output, this m
 _ALIGNMENT_BYTES = 256
 
 
-def require_same_bits(runtime: Runtime, buffers: Buffers, kernel: KernelWithState) -> None:
+def require_same_bits(runtime: Runtime, buffers: Buffers, kernel: Kernel) -> None:
     """Raises Rejected. The buffers must hold random inputs."""
     with ExitStack() as stack:
         try:
@@ -32,8 +32,10 @@ def require_same_bits(runtime: Runtime, buffers: Buffers, kernel: KernelWithStat
             for launches in (one, other):
                 if not all(np.array_equal(bits, expected[copy]) for copy, bits in launches.outputs()):
                     raise Rejected("wrong_result", "its bits vary over many launches on two streams")
-        if not np.array_equal(one.launch_alone(after_abort=True), expected[0]):
-            raise Rejected("wrong_result", "its bits change after an aborted launch")
+        if isinstance(kernel, KernelWithState):
+            one.abort(kernel)
+            if not np.array_equal(one.launch_alone(), expected[0]):
+                raise Rejected("wrong_result", "its bits change after an aborted launch")
 
 
 class _Launches:
@@ -43,7 +45,7 @@ class _Launches:
     """
 
     def __init__(
-        self, runtime: Runtime, buffers: Buffers, kernel: KernelWithState, stack: ExitStack, first_copy: int
+        self, runtime: Runtime, buffers: Buffers, kernel: Kernel, stack: ExitStack, first_copy: int
     ) -> None:
         self._runtime, self._buffers, self._kernel, self._first_copy = runtime, buffers, kernel, first_copy
         self._output_bytes = round_up(buffers.regions["d"].size_bytes, _ALIGNMENT_BYTES)
@@ -56,9 +58,10 @@ class _Launches:
         self._graph = runtime.capture(self._stream, partial(self._launch, self._count))
         stack.callback(runtime.destroy_graph, self._graph)
 
-    def launch_alone(self, *, after_abort: bool = False) -> NDArray[Any]:
-        if after_abort:
-            self._kernel.abort_launch(*self._arguments(0, 1 - self._first_copy))
+    def abort(self, kernel: KernelWithState) -> None:
+        kernel.abort_launch(*self._arguments(0, 1 - self._first_copy))
+
+    def launch_alone(self) -> NDArray[Any]:
         self._poison()
         self._launch(1)
         return self.outputs()[0][1]

@@ -86,7 +86,10 @@ class Runner(Protocol):
 
 class RunnerWithProviders(Runner, Protocol):
     def offer_of(self, provider: str, hints: Sequence[Solution], most_compiled: int | None) -> Offer | None:
-        """None if it has no candidate. Compiling starts now. With no limit, the search is exhaustive."""
+        """Compiling starts now. With no limit, the search is exhaustive.
+
+        None if it has no candidate, and Rejected as unsupported if it cannot express the problem.
+        """
 
     def await_compilers(self, solutions: Sequence[Solution]) -> list[str]:
         """Returns why, for each that could not be compiled."""

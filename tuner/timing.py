@@ -22,6 +22,7 @@ _LONG_LAUNCH_US = 1000  # from this length on, that cost does not matter, so the
 _LEAST_LOADING_US = 1000  # a first launch that kept the host this long has loaded code, and is repeated
 _HOPELESS_RATIO = 1.3  # of the best time; screening stops at once for a slower kernel
 _MOST_SPACER_BYTES, _SPACER_READINGS = 1 << 20, 5
+_MOST_UNCAPTURED_CALLS = 4
 _TICK_US = 0.001
 
 
@@ -70,6 +71,7 @@ class Timer:
         self._launch_us = 0.0
         self._lead_in: int | None = None
         self._last_once: int | None = None
+        self._prepared: set[tuple[Solution, int]] = set()
         self._graphs: dict[tuple[Solution | None, bool], int] = {}  # by whether they are spaced, too
 
     def screen(self, kernel: Kernel, best_us: float | None, *, spaced: bool = False) -> tuple[float, float]:
@@ -130,7 +132,16 @@ class Timer:
 
     def _uncaptured_us(self, kernel: Kernel) -> float:
         """With the host's part in it, which an application cannot avoid either."""
-        return self._launch_bounds_us(kernel)[1]
+        calls = min(self._sample_calls() if self._launch_us else 1, _MOST_UNCAPTURED_CALLS)
+
+        def work() -> None:
+            for place in range(calls):
+                self._launch(kernel, place, place)
+
+        if (key := (kernel.solution, calls)) not in self._prepared:
+            self._prepared.add(key)
+            work()  # a first launch on other addresses does more on the host
+        return self._stopwatch.bounds_us(work)[1] / calls
 
     def _launch_bounds_us(self, kernel: Kernel) -> tuple[float, float]:
         return self._stopwatch.bounds_us(lambda: self._launch(kernel, next(self._copies)))

@@ -42,6 +42,8 @@ def of_product(
     if activation not in (None, "relu", "gelu"):
         raise BadOperand(f"activation: must be relu or gelu, not {activation!r}")
     groups = _count_groups(a, b, given["offsets"]) if "offsets" in given else 0
+    if groups and (activation or c is not None or "bias" in used):
+        raise BadOperand("offsets: a grouped product takes no bias, activation or beta")
     names, k = ("scale_x", "scale_weight") if is_linear else ("scale_a", "scale_b"), a.shape[-1]
     mode_of_a, mode_of_b = scales.modes_of(
         scales.Scaled(names[0], given.get("scale_a"), a.dtype, shape[-2], k),
@@ -167,8 +169,8 @@ def _broadcast_strides(c: Operand, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _count_groups(a: Operand, b: Operand, offsets: Operand) -> int:
     """Only their type and shape are looked at. Their values are on the device, and may change."""
-    if len(a.shape) != 2:
-        raise BadOperand("x: with offsets, its rows must be evenly spaced; make it contiguous")
+    if len(a.shape) != 2 or (a.size and a.shape[1] > 1 and a.strides[1] != 1):
+        raise BadOperand("x: with offsets, its rows must be contiguous and evenly spaced; make it contiguous")
     if not (groups := b.shape[0]):
         raise BadOperand("offsets: there must be at least one group")
     if offsets.dtype != "i32":

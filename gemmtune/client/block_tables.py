@@ -7,10 +7,11 @@ from gemmtune.model import Matrix
 from gemmtune.model.scales import ScaleMode, scale_table
 
 # Of the activations and the weight. These are the pairs that cuBLASLt has.
+# One token's table fits either mode, and gets the same as more tokens would from this order.
 BLOCK_PAIRS: tuple[tuple[ScaleMode, ScaleMode], ...] = (
     ("block", "block2d"),
-    ("block2d", "block"),
     ("block", "block"),
+    ("block2d", "block"),
 )
 
 

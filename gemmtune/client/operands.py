@@ -66,7 +66,8 @@ def describe(name: str, array: Any, stream: int) -> Operand:
     try:
         operand = _describe(array, stream)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
-        raise BadOperand(f"{name}: {error}") from error
+        advice = "must be an array of int32" if name == "offsets" else error
+        raise BadOperand(f"{name}: {advice}") from error
     if operand.size and any(s < 0 for n, s in zip(operand.shape, operand.strides, strict=True) if n > 1):
         raise BadOperand(f"{name}: has a negative stride; make it contiguous")
     return operand

@@ -54,11 +54,15 @@ def modes_of(activations: Scaled, weight: Scaled) -> tuple[ScaleMode, ScaleMode]
 
 
 def check_as_memory(name: str, scales: Operand, mode: ScaleMode, table: BlockTable, size_bytes: int) -> None:
-    """For `Client.run`, which takes any shape. One that is the table's, either way round, tells its order."""
+    """For `Client.run`, which takes any shape. One that is the table's, either way round, tells its order.
+
+    A square one is taken to be the right way round.
+    """
     if scales.owner is not None and scales.dtype == "f32":  # the caller refuses other types
-        alike = [each for each in (table, table.transposed()) if each.has_shape(scales.shape)]
-        if alike and not any(each.describes(scales.shape, scales.strides) for each in alike):
-            _check_strides(name, scales, mode, alike[0])
+        if alike := next(
+            (each for each in (table, table.transposed()) if each.has_shape(scales.shape)), None
+        ):
+            _check_strides(name, scales, mode, alike)
         if scales.span_bytes < size_bytes:
             raise BadOperand(
                 f"{name}: holds {scales.span_bytes} bytes, but the problem needs {size_bytes}: "

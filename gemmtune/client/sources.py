@@ -24,6 +24,7 @@ from gemmtune.model import Demand, Problem, Result, Settings, Target
 from gemmtune.model.clients import ClientReport
 from gemmtune.model.compatibility import is_understood
 from gemmtune.model.features import FEATURES, format_features
+from gemmtune.model.queries import split_by_storable, why_unstorable
 from gemmtune.model.schedule import Effort
 from gemmtune.model.snapshot import Snapshot
 from gemmtune.model.store import Store
@@ -123,6 +124,8 @@ class _Service(_StoreSource):
 
     def _solve(self, problem: Problem, wait_s: float) -> Result:
         deadline = time.monotonic() + wait_s
+        if split_by_storable(self._api, [Demand(problem=problem)])[1]:
+            raise GemmtuneError(why_unstorable(self._api))
         while True:
             turn_s = min(max(deadline - time.monotonic(), 0), MAX_WAIT_S)
             [answer] = self._api.solve(self._target, [Demand(problem=problem)], wait_s=turn_s)

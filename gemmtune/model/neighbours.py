@@ -31,7 +31,9 @@ def borrow(problem: Problem, family: Iterable[Result], workspace_bytes: int | No
     `family` holds one target's current results, with their finalists; unrelated ones are ignored.
     The times of the answer are estimates, and the caller's library must still confirm it at the real size.
     """
-    if problem.groups:  # its key already covers a range of n
+    # A grouped key already covers a range of n. With block scales, cuBLASLt 13.1 has kernels that are right
+    # only while each multiprocessor gets one tile, so a check at one n says nothing of another.
+    if problem.groups or problem.has_block_scales:
         return None
     peers = sorted(family, key=lambda result: abs(result.problem.n - problem.n))
     below = _nearest(problem, (peer for peer in peers if peer.problem.n < problem.n))

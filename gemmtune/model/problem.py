@@ -307,6 +307,8 @@ class Problem(Value):
         for name, value in plain.items() if self.groups else ():
             if getattr(self, name) != value:
                 self._refuse(name, f"must be {value} in a grouped problem")
+        if self.groups and self.scale_b == "block2d":
+            self._refuse("scale_b", "must be block in a grouped problem, as a group can start at any row")
 
     def _refuse(self, field: str, why: str) -> NoReturn:
         refuse("Problem", field, getattr(self, field), why)

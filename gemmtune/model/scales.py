@@ -9,6 +9,8 @@ ScaleMode = Literal["none", "scalar", "row", "block", "block2d"]
 BLOCK_MODES = ("block", "block2d")
 # Of A and B, that is of the weight and the activations, in DeepSeek's scheme and all that follow it.
 USUAL_BLOCK_PAIR: tuple[ScaleMode, ScaleMode] = ("block2d", "block")
+# Their numbers in `torch.nn.functional.ScalingType`
+PYTORCH_RECIPES: dict[ScaleMode, int] = {"scalar": 0, "row": 1, "block": 4, "block2d": 5}
 SCALE_BLOCK = 128  # elements along K, and for `block2d` also rows
 _LD_MULTIPLE = 4
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gemmtune.model.groups import row_range
 from gemmtune.model.problem import Problem
 from gemmtune.model.value import INT64_MAX, BigCount, Value
 
@@ -58,8 +57,8 @@ def merge_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
 
 
 def tuned_n(problem: Problem) -> int:
-    """The n of `problem.as_tuned()`, which all problems with its key share."""
-    return row_range(problem.n)[1] if problem.groups else problem.n
+    """All problems with its key share it."""
+    return problem.as_tuned().n
 
 
 def weight(calls: int) -> int:

@@ -55,6 +55,7 @@ def linear(problem_of, sizes, scale_x, scale_weight, groups=()):
         ((8, 512, 384), ones(4, 8).T, ones(4, 384).T, "block,block"),
         ((8, 512, 384), ones(1, 4), ones(4, 384).T, "block,block2d"),
         ((1, 512, 384), ones(1, 4), ones(3, 4), "block2d,block"),
+        ((1, 512, 384), ones(1, 4), ones(4, 384).T, "block,block"),
         ((8, 2304, 64), ones(18, 8).T, ones(1, 18), "block2d,block"),
         ((8, 2048, 16), ones(16, 8).T, ones(1, 16), "block2d,block"),  # the weight's could be row scales
         ((8, 2048, 16), ones(8, 1), ones(1, 16), "row,row"),
@@ -114,6 +115,7 @@ def test_the_scales_of_a_batch_of_tokens_are_merged_like_the_tokens(problem_of):
         (ones(18, 8).T, ones(61)[1:].reshape(3, 20), (), "scale_weight: .* aligned to 16 bytes"),
         (ones(18, 8).T, ones(3, 20), (2,), r"for each of the 2 groups, .* \(2, 3, 18\)"),
         (ones(18, 8).T, ones(2, 4, 20)[:, :3], (2,), r"strides \(60, 20, 1\), but"),
+        (ones(1, 20), ones(2, 3, 20), (2,), "must be block in a grouped problem"),
         (ones(1), ones(1), (2,), "for each of the 2 groups"),
         (ones(8), ones(300, 2).T, (2,), "for each of the 2 groups"),
     ],
@@ -142,6 +144,13 @@ def test_run_refuses_a_table_that_is_too_short_or_plainly_in_another_order(probl
     assert problem_of("run", *operands, **tables) == problem
     with pytest.raises(BadOperand, match=message):
         problem_of("run", *operands, **tables | changes)
+
+
+def test_run_refuses_a_square_table_in_another_order(problem_of):
+    operands = (block_scaled(4, 512, 128), fp8(128, 512), fp8(4, 512), np.zeros((4, 128), ml_dtypes.bfloat16))
+    assert problem_of("run", *operands, scale_a=ones(4), scale_b=ones(4, 4).T) == operands[0]
+    with pytest.raises(BadOperand, match=r"scale_b: .* strides \(1, 4\), but"):
+        problem_of("run", *operands, scale_a=ones(4), scale_b=ones(4, 4))
 
 
 def check_on_the_fake(path):

@@ -98,12 +98,28 @@ def test_every_form_of_grouped_product_runs_its_tuned_kernel(install_for, launch
 def test_the_plain_products_of_an_untuned_grouped_one_are_not_the_applications(client_with, launched):
     gt.install(client_with(tuned(Problem.linear(4, 16, 16, "f32"))))
     x, offsets = torch.randn(8, 16), torch.tensor([4, 8], dtype=torch.int32)
-    for _ in range(1200):  # long enough for a pause
+    for _ in range(3):
         torch._grouped_mm(x, torch.ones(2, 16, 16).mT, offsets)
     torch._grouped_mm(x.T, x, offsets)
     stats = gt.stats()
-    assert (launched, stats.misses, stats.pauses) == ([], 1200, 0)
+    assert (launched, stats.misses) == ([], 3)
     assert stats.untunable == {GROUPED: 1}
+
+
+def test_an_untuned_grouped_product_and_the_plain_ones_within_it_are_paused(client_with):
+    gt.install(client_with())
+    x, weights, offsets = (
+        torch.randn(8, 16),
+        torch.ones(2, 16, 16).mT,
+        torch.tensor([4, 8], dtype=torch.int32),
+    )
+
+    def both_are_paused():
+        for _ in range(500):
+            torch._grouped_mm(x, weights, offsets)
+        return gt.stats().pauses >= 2
+
+    eventually(both_are_paused)
 
 
 def test_a_grouped_backward_pass_is_reached_where_it_has_rows_by_weights(install_for, launched):

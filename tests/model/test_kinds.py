@@ -93,6 +93,7 @@ def test_exactly_the_rows_of_a_range_share_a_key_and_are_tuned_as_one(rows, more
         ({**BLOCKS, "scale_b": None}, "scale_b"),
         ({**BLOCKS, "scale_b": "block32"}, "scale_b"),
         ({**BLOCKS, "batch": 2}, "batch"),
+        ({**BLOCKS, "groups": 2, "scale_b": "block2d"}, "scale_b"),
     ],
 )
 def test_an_impossible_one_is_refused_by_field_name(changes, field):
@@ -168,14 +169,13 @@ def test_such_a_result_is_never_passed_on_without_its_best():
         parse(Result, newer)
 
 
-def test_nothing_is_borrowed_between_ranges_or_from_a_side_without_an_lt_kernel():
+def test_nothing_is_borrowed_with_groups_or_block_scales():
     def side(of, n):
         return make_result(of.with_n(n), runners_up=[Timing(solution=make_result().solution, time_us=40)])
 
-    assert borrow(BLOCK_SCALED.with_n(12), [side(BLOCK_SCALED, 8), side(BLOCK_SCALED, 16)])
-    assert not borrow(
-        BLOCK_SCALED.with_n(12), [without_lt_kernel(BLOCK_SCALED.with_n(9)), side(BLOCK_SCALED, 16)]
-    )
+    by_rows = BLOCK_SCALED.replace(scale_a="row", scale_b="row")
+    assert borrow(by_rows.with_n(12), [side(by_rows, 8), side(by_rows, 16)])
+    assert not borrow(BLOCK_SCALED.with_n(12), [side(BLOCK_SCALED, 8), side(BLOCK_SCALED, 16)])
     assert not borrow(EXPERTS, [side(EXPERTS, 64), side(EXPERTS, 128)])
 
 

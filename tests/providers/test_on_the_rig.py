@@ -172,3 +172,5 @@ def test_what_hipblaslt_lacks_is_tuned_with_generated_kernels_alone(
         assert tuner.check(problem, result.best.solution, 1 << 20).reason == "wrong_result"
         with pytest.raises(Untunable, match=r"neither groups nor scales.*needs the provider triton"):
             tuner.tune(problem, Settings(providers=()))
+        with pytest.raises(Untunable, match="it has over 2,048 groups"):
+            tuner.tune(problem.replace(groups=2049), Settings())

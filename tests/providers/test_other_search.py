@@ -187,5 +187,8 @@ def test_alone_a_gain_is_over_pytorchs_call(pytorch_us, speedup):
 def test_alone_says_why_nothing_works():
     with pytest.raises(Untunable, match="has no kernel; it needs the provider triton"):
         alone(WithProviders({FAST: 40}), providers=())
+    with pytest.raises(Untunable, match="triton took no part: Triton refused it") as caught:
+        alone(WithProviders({FAST: 40}, faults={FAST: "unsupported"}))
+    assert not caught.value.permanent
     with pytest.raises(WrongIncumbent, match="no other kernel passed: it is at fault"):
         alone(WithProviders({FAST: 40}, faults={FAST: "wrong_result"}), best=FAST)

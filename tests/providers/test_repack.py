@@ -86,10 +86,16 @@ def test_the_copies_count_as_workspace():
         assert runner.check(in_pieces).solution.workspace_bytes <= WORKSPACE_BYTES
 
 
-@pytest.mark.parametrize("changes", [{"m": 64, "k": 32}, {"batch": 2}])
-def test_an_aligned_problem_or_a_batch_gets_no_proposal(changes):
-    with runner_for(Problem(**{"m": 63, "n": 7, "k": 31, "dtype": "f32"} | changes)) as runner:
+def test_an_aligned_problem_gets_no_proposal():
+    with runner_for(Problem(m=64, n=7, k=32, dtype="f32")) as runner:
         assert runner.offer_of(REPACK, [], 1) is None
+
+
+@pytest.mark.parametrize("changes", [{"batch": 2}, {"groups": 2}])
+def test_a_batch_and_groups_are_refused(changes):
+    problem = Problem(m=63, n=7, k=31, dtype="f32", **changes)
+    with runner_for(problem) as runner, pytest.raises(Rejected, match="is not repacked"):
+        runner.offer_of(REPACK, [], 1)
 
 
 def test_a_size_that_padding_would_take_past_the_limit_is_refused():

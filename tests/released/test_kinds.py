@@ -109,7 +109,7 @@ def test_a_command_names_what_a_released_service_cannot_hold_and_does_the_rest(
 def test_a_client_of_a_released_service_keeps_its_other_problems(released_service, caplog):
     with Client(released_service.url, device="cpu") as client:
         assert client.solve(grouped(5), wait_s=60) is None
-        assert "groups" in caplog.text
+        assert TOO_OLD in caplog.text
         assert client.solve(plain(5), wait_s=60).problem == plain(5)
 
 

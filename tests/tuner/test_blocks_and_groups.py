@@ -157,6 +157,7 @@ def test_a_scale_from_the_wrong_group_is_caught(scales):
 @pytest.mark.parametrize("seed", range(25))
 def test_no_right_kernel_is_refused(seed):
     rng = Random(seed)
+    groups = rng.choice([0, 0, 1, 3])
     problem = Problem(
         m=rng.choice([1, 23, 128, 700]),
         n=rng.choice([1, 4, 37, 260]),
@@ -165,9 +166,9 @@ def test_no_right_kernel_is_refused(seed):
         d_type=rng.choice(["bf16", "f16", "f32"]),
         trans_a=rng.choice("NT"),
         alpha=rng.choice([1, 1.5]),
-        groups=rng.choice([0, 0, 1, 3]),
+        groups=groups,
         scale_a=rng.choice(["block", "block2d"]),
-        scale_b=rng.choice(["block", "block2d"]),
+        scale_b="block" if groups else rng.choice(["block", "block2d"]),
     )
     assert survivors(problem, []) == []
 

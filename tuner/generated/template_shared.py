@@ -1,6 +1,6 @@
 """What both templates do before and after their loop over K: finding a block's work, and writing its sums.
 
-A block computes one tile of D, for one part of K. It divides nothing at run time: a small GEMM would notice.
+A block computes one tile of D, for one part of K. Nothing here divides by a size: a small GEMM would notice.
 Rows and columns are two-dimensional here, and broadcast against each other to a tile in either orientation.
 """
 

@@ -14,9 +14,8 @@ SIDES, _LONGEST_STEP = (16, 32, 64, 128, 256), 512  # of a tile for tensor cores
 _MOST_FOR_ONE_TOKEN = 8192  # elements of a tile, each of which has a sum in a register
 LARGEST_TILE, _MOST_PARTIALS_OF_TILE = 128 * 256, 1 << 17
 _MOST_SUMS_OF_WARP = 2048
-_MOST_HELD_SCALES = (
-    256  # of a step, along the second side. The Hopper template holds two steps' in registers.
-)
+# Of a step, along the second side. The Hopper template holds two steps' scales in registers.
+_MOST_HELD_SCALES = 256
 _WARP_GROUP = 4  # Hopper's tensor cores take their work from this many warps at once
 _LONGEST_GRID_AXIS = 65_535
 

@@ -135,7 +135,6 @@ class Gate:
 
     def reset(self) -> None:
         self._payoff = Payoff(self._gates.mode)
-        self.may_pause = True
         self._next_meeting_s = 0.0
         self._events: dict[torch.device, Any] = {}
         self._open()
@@ -217,7 +216,7 @@ class Gate:
             free_calls = gates.free_compiled_calls if self._next_gate else gates.free_calls
             is_free = free_calls.spend(period.calls)
             stays = self._payoff.judge(period, is_free=is_free, needs_same_bits=same_bits.are_needed)
-            if stays or gates.is_recording or not self.may_pause or time.monotonic() < self._next_meeting_s:
+            if stays or gates.is_recording or time.monotonic() < self._next_meeting_s:
                 self._start_period()
             elif self._switch_operators is None:
                 self._pause()

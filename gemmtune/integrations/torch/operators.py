@@ -25,7 +25,7 @@ _C: Any = torch._C
 _KEY = "BackendSelect"
 
 _gates: dict[str, Gate] = {}  # by operator
-_threads_in_product: dict[int, str] = {}  # the operator that each is in
+_threads_in_product: set[int] = set()
 _known_keys: dict[int, tuple[Any, str]] = {}
 
 
@@ -79,12 +79,7 @@ def _kernel(operator: Any, name: str, gate: Gate) -> Callable[..., Any]:
         began_s, out, route = monotonic(), None, None
         below, backend = _known_keys.get(keys.raw_repr()) or _keys_below(keys)
         # PyTorch builds some products from others, and those are not the application's.
-        if _threads_in_product and (outer := _threads_in_product.get(get_ident())):
-            if (
-                outer in GROUPED_READERS
-            ):  # in a pause, each group's product would be taken for the application's
-                _gates[outer].may_pause = False
-        elif backend != "Meta":
+        if backend != "Meta" and not (_threads_in_product and get_ident() in _threads_in_product):
             try:
                 out, route, outcome = try_tuned(read, overrides, gate, backend, args, kwargs, began_s)
                 # Compiled code passes `out` to every operator that takes it.
@@ -97,10 +92,10 @@ def _kernel(operator: Any, name: str, gate: Gate) -> Callable[..., Any]:
         if out is None:
             try:
                 if is_tunable:
-                    _threads_in_product[get_ident()] = name
+                    _threads_in_product.add(get_ident())
                 out = redispatch(below, *args, **kwargs)
             finally:
-                _threads_in_product.pop(get_ident(), None)
+                _threads_in_product.discard(get_ident())
             route.count(outcome)  # only now, so that a call that PyTorch refuses is not counted
         for observe in observers:
             observe(route, outcome)

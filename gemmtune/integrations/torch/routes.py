@@ -97,7 +97,12 @@ class Route:
         self.fallback = prepared.fallback
         fast_accum = bool(self.product and self.product.fast_accum)
         gain_us = result.gain_over_pytorch_us(fast_accum=fast_accum) if result else None
-        self.gain_us, self.time_us = gain_us or 0.0, result.winner.time_us if result else 0.0
+        # A grouped result's times are for the most rows of its range.
+        share = self.product.problem.n / result.problem.n if result and self.product else 0.0
+        self.gain_us, self.time_us = (
+            share * (gain_us or 0.0),
+            share * result.winner.time_us if result else 0.0,
+        )
         if result is None:
             self._outcome = prepared.outcome
         elif fast_accum and result.has_fast_accum and result.pytorch_fast_accum is None:

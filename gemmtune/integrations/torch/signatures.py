@@ -9,10 +9,9 @@ from torch import Tensor
 
 from gemmtune.integrations.torch.calls import Arithmetic, Call, NoProblem, flops_of_factors
 from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
-from gemmtune.model.scales import ScaleMode
+from gemmtune.model.scales import PYTORCH_RECIPES, ScaleMode
 
-# By torch.nn.functional.ScalingType
-_RECIPES: dict[tuple[int, ...], ScaleMode] = {(0,): "scalar", (1,): "row", (4,): "block", (5,): "block2d"}
+_RECIPES: dict[tuple[int, ...], ScaleMode] = {(number,): mode for mode, number in PYTORCH_RECIPES.items()}
 
 
 # Takes an operator's arguments. Raises NoProblem.
