@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from gemmtune.cache.connection import Row
 from gemmtune.cache.migrations import is_format_1
 from gemmtune.cache.schema import targets
+from gemmtune.model.mean_speedup import mean_from_logs
 from gemmtune.model.workload import weight
 
 
@@ -31,7 +32,7 @@ class Totals(NamedTuple):
 
     @property
     def mean_speedup(self) -> float | None:
-        return math.exp(self.log_speedup / self.results) if self.results else None
+        return mean_from_logs(self.log_speedup, self.results) if self.results else None
 
     @property
     def weighted_speedup(self) -> float | None:

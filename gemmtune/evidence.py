@@ -10,6 +10,8 @@ from gemmtune.model.solution import LT
 from gemmtune.units import counted, figure, format_bytes, ratio
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from gemmtune.model import Baseline, Choice, Problem, Rejection, Result, Solution, StoredResult
     from gemmtune.model.flops_share import FlopsShare
 
@@ -28,12 +30,24 @@ WHAT_GAINS_ARE_OVER = (
     "A gain is over the library's default or, where the library has no kernel, over PyTorch's call. "
     "A result with neither counts as no gain."
 )
-WHAT_COVERAGE_LEAVES_OUT = "GEMMs that cannot be tuned, or were never asked for, are not counted."
+WHAT_COVERAGE_LEAVES_OUT = (
+    "GEMMs that cannot be tuned, or were never asked for, are not counted: a workload's share can be lower."
+)
+_WHY_FINALISTS_DIFFER = (
+    "The winner and its last rivals were timed again in fresh rounds, which alone decide. "
+    "The others have their times from the earlier race, which can be lower."
+)
 
 
 def has_baseline(result: Result) -> bool:
     """Whether anything was timed that the winner could be compared with."""
     return result.has_lt_kernel or result.pytorch is not None
+
+
+def without_baseline(results: Iterable[Result]) -> str:
+    """To follow a gain that was added up over these."""
+    count = sum(not has_baseline(result) for result in results)
+    return f", counting {count:,} with no baseline as no gain" if count else ""
 
 
 def baseline_us(result: Result) -> float | None:
@@ -63,7 +77,9 @@ def speedup_basis(result: Result) -> str:
 
 def coverage(share: FlopsShare | None) -> str:
     """To stand beside a gain that a store has added up."""
-    return f"{share} of the FLOPs asked for" if share else "an unknown share of the FLOPs"
+    return (
+        f"{share} of the FLOPs of the tunable GEMMs asked for" if share else "an unknown share of the FLOPs"
+    )
 
 
 def verdict(result: Result) -> str:
@@ -104,6 +120,12 @@ def role(result: Result, solution: Solution) -> str:
     if solution.matches(result.solution):
         return lt_role(result)
     return "default" if result.default_solution and solution.matches(result.default_solution) else ""
+
+
+def finalists_remark(result: Result) -> str:
+    """Empty unless a finalist looks faster than the Lt winner."""
+    others = (each for each in result.runners_up if not role(result, each.solution))
+    return _WHY_FINALISTS_DIFFER if any(each.time_us < result.time_us for each in others) else ""
 
 
 def lt_role(result: Result) -> str:

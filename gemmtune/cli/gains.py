@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gemmtune.evidence import has_baseline
+from gemmtune.evidence import has_baseline, without_baseline
 from gemmtune.formats.readers import Workload
 from gemmtune.units import counted, ratio
 from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
@@ -10,11 +10,9 @@ from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
 
 def gain_lines(solved: Sequence[Solved], workload: Workload) -> Iterator[str]:
     """For one target's results."""
-    measured = [each for each in solved if has_baseline(each.result)]
-    if len(solved) > 1 and measured:
-        rest = len(solved) - len(measured)
-        unmeasured = f", counting {rest:,} with no baseline as no gain" if rest else ""
-        yield f"Weighted by time, these GEMMs run {ratio(gain(solved))} as fast{unmeasured}."
+    results = [each.result for each in solved]
+    if len(results) > 1 and any(map(has_baseline, results)):
+        yield f"Weighted by time, these GEMMs run {ratio(gain(solved))} as fast{without_baseline(results)}."
     if len(workload.demands) > 1 or workload.untunable:
         yield f"That covers {workload.coverage(each.demand for each in solved)}."
     if over_pytorch := gain_over_pytorch(solved):
@@ -26,3 +24,4 @@ def gain_lines(solved: Sequence[Solved], workload: Workload) -> Iterator[str]:
         )
         if len(raced) < len(solved):
             yield f"Those cover {workload.coverage(each.demand for each in raced)}."
+    yield from workload.caveats()

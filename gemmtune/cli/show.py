@@ -14,15 +14,13 @@ from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, say
 from gemmtune.cli.tables import Row, print_facts, print_results, print_table, short_id, speedup_cell
 from gemmtune.errors import GemmtuneError
-from gemmtune.formats.readers import ReadOptions, parse_shape
+from gemmtune.formats.readers import parse_sizes
 from gemmtune.model import Choice, Rejection, StoredResult, Timing
 from gemmtune.model.queries import find_by_shape
 from gemmtune.model.store import Store
 from gemmtune.units import figure, format_bytes
 
 _ID = re.compile("[0-9a-f]+")
-# As in a grouped problem's `1536x65..128x2048`.
-_START_OF_RANGE = re.compile(r"(?<=x)\d+\.\.")
 _REJECTIONS_PER_REASON = 3
 
 
@@ -58,12 +56,12 @@ def show(
 
 def _having_shape(store: Store, shape: str, filter_options: ShapeFilterOptions) -> Sequence[StoredResult]:
     try:
-        problem = parse_shape(_START_OF_RANGE.sub("", shape), ReadOptions())
+        sizes = parse_sizes(shape)
     except ValueError as error:
         raise GemmtuneError(
             f"{shape[:60]!r} is neither a result's id nor a shape such as 4096x128x4096"
         ) from error
-    matches = find_by_shape(store.results, filter_options.where(store, m=problem.m, n=problem.n, k=problem.k))
+    matches = find_by_shape(store.results, filter_options.where(store, m=sizes.m, n=sizes.n, k=sizes.k))
     for result in matches.withdrawn:
         note(f"the result {short_id(result)} has this shape, but was withdrawn")
     if not matches.current:
@@ -85,6 +83,8 @@ def _print_evidence(result: StoredResult, history: Sequence[StoredResult]) -> No
         _heading(title)
         print_facts(facts)
     _section("Finalists", [_finalist_row(result, timing) for timing in result.runners_up])
+    if remark := evidence.finalists_remark(result):
+        say(remark, "dim")
     _section("With less workspace", [_alternative_row(choice) for choice in result.alternatives])
     for reason, rejections in evidence.rejections_by_reason(result).items():
         _print_rejections(reason, rejections)

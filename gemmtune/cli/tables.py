@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from statistics import geometric_mean
 
 from more_itertools import map_reduce
 from rich.cells import cell_len
 from rich.table import Table
 
 from gemmtune.cli.output import console, printable, say
-from gemmtune.evidence import baseline_us, claimed_speedup, has_baseline, winner_name
+from gemmtune.evidence import baseline_us, claimed_speedup, has_baseline, winner_name, without_baseline
 from gemmtune.model import Result, StoredResult, Target
+from gemmtune.model.mean_speedup import mean_speedup
 from gemmtune.units import counted, figure, ratio, tflops
 
 Row = Mapping[str, object]
@@ -150,10 +150,10 @@ def _total(results: Sequence[Result]) -> str:
         parts.append(_wins(with_kernel))
     if raced := [result for result in results if not result.has_lt_kernel and result.pytorch]:
         parts.append(f"{sum(result.beats_default for result in raced)} faster than PyTorch's call")
-    if not (measured := [result.winner.speedup for result in results if has_baseline(result)]):
+    if not any(map(has_baseline, results)):
         return f"{parts[0]}, none with a baseline"
-    of_some = f" of the {len(measured):,} with a baseline" if len(measured) < len(results) else ""
-    return f"{', '.join(parts)}; geometric mean {ratio(geometric_mean(measured))}{of_some}"
+    mean = mean_speedup(result.winner.speedup for result in results)
+    return f"{', '.join(parts)}; geometric mean {ratio(mean)}{without_baseline(results)}"
 
 
 def _wins(results: Sequence[Result]) -> str:

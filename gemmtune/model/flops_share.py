@@ -13,7 +13,7 @@ class FlopsShare(Value):
     """Each problem's FLOPs times its calls. A GEMM that no Problem describes never reaches a store."""
 
     covered_flops: float = Field(description="Of the problems that the gain is about.")
-    other_flops: float = Field(description="Of the others that were asked for, as those without a result.")
+    other_flops: float = Field(description="Of the other tunable ones asked for, as those with no result.")
 
     def narrowed_to(self, flops: float) -> Self:
         """For a gain that is about only so much of what is covered."""

@@ -5,7 +5,6 @@ from typing import Any
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Demand, Problem
-from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.workload import DemandCounter
 
 # The fields whose defaults follow from another, and so must be derived again when it changes.
@@ -18,7 +17,7 @@ _DEPENDANTS = {
 def override_fields(demands: Iterable[Demand], fields: Mapping[str, Any]) -> list[Demand]:
     """With each field that is not None set in every problem. Problems that become equal are merged.
 
-    `compute_type` is set only where the inputs are f32, and the scales only where they are fp8.
+    `compute_type` is set only where the inputs are f32.
     """
     changes = {name: value for name, value in fields.items() if value is not None}
     if not changes:
@@ -31,12 +30,9 @@ def override_fields(demands: Iterable[Demand], fields: Mapping[str, Any]) -> lis
         cleared = dict.fromkeys(field for name in fitting for field in _DEPENDANTS.get(name, ()))
         merged.add(demand.problem.replace(**cleared, **fitting), demand.calls)
     if unused:
-        option, dtype = ("--tf32", "f32") if "compute_type" in unused else ("--scales", "fp8")
-        raise GemmtuneError(f"{option} is for {dtype} problems, and there are none; add --dtype {dtype}")
+        raise GemmtuneError("--tf32 is for f32 problems, and there are none; add --dtype f32")
     return list(merged.by_key().values())
 
 
 def _applies(field: str, problem: Problem) -> bool:
-    if field == "compute_type":
-        return problem.a_type == problem.b_type == "f32"
-    return is_fp8(problem.a_type) if field.startswith("scale_") else True
+    return field != "compute_type" or problem.a_type == problem.b_type == "f32"

@@ -15,7 +15,7 @@ from gemmtune.service.pages.forms import Typed, Upload, filled_in, tuning_settin
 from gemmtune.service.pages.wording import FIELDS, reworded
 from gemmtune.units import counted
 
-_READING_FIELDS = ("dtype", "trans", "groups", "tokens", "tp", "ep", "table")
+_READING_FIELDS = ("dtype", "trans", "groups", "scales", "tokens", "tp", "ep", "table")
 # `form_id` is new each time that the form is shown.
 JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", "providers", *_READING_FIELDS)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, islice
-from statistics import geometric_mean
 
 from gemmtune.model import ResultFilter, StoredResult, Target, TargetSummary
+from gemmtune.model.mean_speedup import mean_speedup
 from gemmtune.model.queries import coverage_of, find_results
 from gemmtune.model.store import Store
 from gemmtune.model.workload import weighted_speedup
@@ -67,7 +67,7 @@ def _totals_of(results: Iterable[StoredResult]) -> dict[str, object]:
     for result in results:
         timings.append((result.calls, result.winner.default_time_us, result.winner.time_us))
         faster += result.beats_default
-    mean = geometric_mean(before_us / after_us for _, before_us, after_us in timings)
+    mean = mean_speedup(before_us / after_us for _, before_us, after_us in timings)
     gains = {"mean_speedup": mean, "weighted_speedup": weighted_speedup(timings)}
     return {"results": len(timings), "faster": faster, **gains}
 

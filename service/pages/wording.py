@@ -17,6 +17,7 @@ FIELDS = {
     "min_speedup": "Min. speed-up",
     "n": "n (tokens)",
     "providers": "Providers",
+    "scales": "Scales (fp8)",
     "search": "Device, version or id",
     "second": "Second target",
     "shapes": "Shapes, as MxNxK",
@@ -53,7 +54,7 @@ REWORDINGS = {
     r"Method Not Allowed; /docs lists.*": "This address only takes a form. Go back, and use its button.",
     **{
         rf"--{field}\b(?![-=])": _quoted(field)
-        for field in ("dtype", "trans", "groups", "tokens", "tp", "ep", "table")
+        for field in ("dtype", "trans", "groups", "scales", "tokens", "tp", "ep", "table")
     },
 }
 

@@ -43,6 +43,7 @@ class ReadQuery(Value):
     dtype: Label | None = None
     trans: Label | None = None
     groups: int | None = None
+    scales: Label | None = None
     tokens: Label | None = None
     tp: int | None = None
     ep: int | None = None

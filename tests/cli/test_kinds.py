@@ -1,16 +1,19 @@
 """What the commands say about results that have no Lt kernel, and about how much a gain covers."""
 
 import json
+import re
 
 import pytest
 
 from gemmtune.cache import Database
 from gemmtune.cli.gains import gain_lines
 from gemmtune.formats.readers import Workload
-from gemmtune.model import Demand
+from gemmtune.model import Demand, Solution, Timing
 from gemmtune.worker.outcome import Solved
 from tests.cache.kinds import BLOCK_SCALED, EXPERTS, every_outcome, without_lt_kernel
 from tests.factories import H100, MI300X, make_result
+
+OF_THE_TUNABLE = "of the FLOPs of the tunable GEMMs asked for"
 
 
 @pytest.fixture
@@ -32,8 +35,21 @@ def test_a_list_claims_a_speed_up_only_where_pytorch_was_beaten(cli, store):
     assert "* No library kernel: the time is that of PyTorch's call" in listed
     assert listed.endswith(
         "4 problems, 1 faster than the default, 1 faster than PyTorch's call; "
-        "geometric mean 1.23x of the 3 with a baseline"
+        "geometric mean 1.17x, counting 1 with no baseline as no gain"
     )
+
+
+def test_every_command_gives_the_same_geometric_mean(cli, store):
+    store.labels.add(MI300X.id, "all", [each.problem for each in (*every_outcome(), make_result())])
+    assert "geometric mean 1.17x" in words(cli("list"))
+    assert "geometric mean 1.17x" in words(cli("targets"))
+    for label in ([], ["--label", "all"]):
+        assert re.search(r"Mean gain\D*1\.17x", cli("report", "-o", "-", *label).stdout)
+
+
+def test_show_takes_only_a_range_that_a_key_can_have(cli, store):
+    assert "128 weights" in words(cli("show", "1536 X 65..128 X 2048 groups=128"))
+    assert "nor a shape" in cli("show", "1536x1..128x2048", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -65,8 +81,8 @@ def test_targets_and_compare_say_what_they_cover(cli):
 
     listed, compared = words(cli("targets")), words(cli("compare", "mi300x", "h100"))
 
-    assert ("20.0% of the FLOPs asked for" in listed, "1.00x" in listed) == (True, False)
-    assert "as fast as A. That covers 20.0% of the FLOPs asked for on A, and 100% on B." in compared
+    assert (f"20.0% {OF_THE_TUNABLE}" in listed, "1.00x" in listed) == (True, False)
+    assert f"as fast as A. That covers 20.0% {OF_THE_TUNABLE} on A, and 100% on B." in compared
 
 
 def test_a_workloads_gain_claims_nothing_for_problems_with_no_baseline():
@@ -99,3 +115,14 @@ def test_a_job_that_is_waited_for_ends_with_what_it_covers(cli, tuning_server, t
         "jobs", "submit", path, "--budget", "0.05", "--wait", "--server", tuning_server.url, status=1
     )
     assert "That covers 25.0% of the FLOPs that were read." in waited.stdout
+
+
+@pytest.mark.parametrize(("other_us", "is_explained"), [(35, True), (45, False)])
+def test_show_says_why_a_finalist_can_look_faster_than_the_winner(cli, other_us, is_explained):
+    finalists = [
+        Timing(solution=Solution(index=99, name="other"), time_us=other_us),
+        Timing(solution=make_result().solution, time_us=40),
+    ]
+    with Database() as database:
+        stored = database.results.add(make_result(time_us=40, runners_up=finalists))
+    assert ("timed again in fresh rounds" in words(cli("show", stored.id))) == is_explained

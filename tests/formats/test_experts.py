@@ -31,16 +31,26 @@ def test_gpt_oss_adds_its_bias_later_and_transformers_stores_it_transposed(fused
 
 
 @pytest.mark.parametrize(
-    ("tp", "ep", "groups", "width"), [(2, 1, 16, 24), (1, 4, 4, 48), (2, 2, 8, 48), (2, 16, 1, 48)]
+    ("tp", "ep", "groups", "width", "rows"),
+    [(2, 1, 16, 24, 2), (1, 4, 4, 48, 2), (2, 2, 8, 48, 1), (2, 16, 1, 48, 1), (4, 4, 4, 48, 1)],
 )
-def test_expert_parallelism_keeps_experts_whole_and_leaves_other_layers_to_tp(tp, ep, groups, width):
+def test_expert_parallelism_keeps_experts_whole_and_leaves_other_layers_to_tp(tp, ep, groups, width, rows):
     config = {**MOE, "n_shared_experts": 1}
     workload = model(config, tp=tp, ep=ep)
-    expected = {f"f16 TN {2 * width}x2x256 groups={groups}": 4, f"f16 TN 256x2x{width} groups={groups}": 4}
+    expected = {f"f16 TN {m}x{rows}x{k} groups={groups}": 4 for m, k in ((2 * width, 256), (256, width))}
     assert experts(workload) == expected
     without = model(config, tp=tp)
     assert counts(workload).keys() - expected.keys() == counts(without).keys() - experts(without).keys()
-    assert any("1 in 2" in note for note in workload.notes) == (tp > 1 and ep > 1)
+    assert any("longer buffer has another key" in note for note in workload.notes) == (ep > 1)
+
+
+@pytest.mark.parametrize("settings", [None, {"quant_method": "mxfp4"}])
+@pytest.mark.parametrize("ep", [4, 16])
+def test_a_gpu_has_the_same_work_however_the_experts_are_divided(settings, ep):
+    assert (
+        quantised(settings, MOE, tokens=64, tp=4, ep=ep).flops
+        == quantised(settings, MOE, tokens=64, tp=4).flops
+    )
 
 
 @pytest.mark.parametrize(

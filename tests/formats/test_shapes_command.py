@@ -43,6 +43,8 @@ def test_tp_without_a_model_is_pointed_out(cli):
         (["/"], 1, "Is a directory"),
         (["1x1x1", "--dtype", "uint8"], 2, "--dtype: unsigned type"),
         (["1x1x1", "--tokens", "lots"], 2, "--tokens: 'lots' is not a token count"),
+        (["1x1x1", "--groups", "0"], 2, "--groups: Input should be greater than or equal to 1"),
+        (["1x1x1", "--scales", "mx"], 2, "--scales: 'mx' is not none"),
         (["1x1x1", "--tp", "0"], 2, "--tp: "),
     ],
 )

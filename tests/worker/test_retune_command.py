@@ -34,7 +34,7 @@ def test_the_report_says_what_got_faster_and_slower_for_the_chosen_target(cli, t
     assert "(--from): there are several targets" in cli(*command, status=1).stderr
 
     popular, rare, total, coverage, _ = cli(*command, "--from", "mi300x").stdout.splitlines()[-5:]
-    assert coverage == "That covers 100% of the FLOPs asked for on the old target."
+    assert coverage == "That covers 100% of the FLOPs of the tunable GEMMs asked for on the old target."
     assert (popular.split()[2:4], popular.split()[-1]) == (["16x8x16", "9,000"], "slower")
     assert rare.endswith("faster")
     assert total.startswith("1 faster, 1 slower, 0 the same")

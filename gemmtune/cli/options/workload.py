@@ -11,7 +11,6 @@ from gemmtune.cli.output import note
 from gemmtune.formats.readers import ReadOptions, Workload, read_workload
 from gemmtune.formats.readers.fields import resolve_type
 from gemmtune.formats.readers.parsed import Reading
-from gemmtune.formats.readers.scale_modes import parse_scales
 from gemmtune.model import Target, explain
 from gemmtune.model.coverage import flops_of
 from gemmtune.model.dtypes import is_generic_fp8
@@ -76,6 +75,15 @@ class InputOptions:
             "Make shapes and plain lists grouped: this many weights, as of experts, share the N rows.",
         ),
     ] = None
+    scales: Annotated[
+        str | None,
+        _option(
+            "scales",
+            "MODE",
+            "For fp8: none, scalar, row, or block (128x128 for A and 1x128 for B); or A's and B's, as in "
+            "block,block.",
+        ),
+    ] = None
     tokens: Annotated[
         str | None,
         _option(
@@ -130,15 +138,6 @@ class ProblemOptions:
     ] = None
     out_dtype: Annotated[str | None, _option("out-dtype", "TYPE", "The type of C and D.")] = None
     tf32: Annotated[bool, _option("tf32", "", "Compute f32 problems in TF32.")] = False
-    scales: Annotated[
-        str | None,
-        _option(
-            "scales",
-            "MODE",
-            "For fp8: none, scalar, row, or block (128x128 for A and 1x128 for B); or A's and B's, as in "
-            "block,block.",
-        ),
-    ] = None
     alpha: Annotated[float | None, _option("alpha", "X", "The factor on the product. Default: 1.")] = None
     beta: Annotated[float | None, _option("beta", "X", "The factor on C. Default: 0.")] = None
     reduction: Annotated[
@@ -154,17 +153,11 @@ class ProblemOptions:
     @property
     def fields(self) -> dict[str, object]:
         """By their names in `Problem`. None leaves a field as it was read."""
-        try:
-            scale_a, scale_b = parse_scales(self.scales) if self.scales else (None, None)
-        except ValueError as error:
-            raise BadParameter(f"--{error}") from None
         return {
             "batch": self.batch,
             "epilogue": _keyword(self.epilogue),
             "d_type": self.out_dtype,
             "compute_type": "tf32" if self.tf32 else None,
-            "scale_a": scale_a,
-            "scale_b": scale_b,
             "alpha": self.alpha,
             "beta": self.beta,
             "reduction": _keyword(self.reduction),

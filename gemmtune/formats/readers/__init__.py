@@ -7,7 +7,7 @@ asks `line_formats` what each distinct line is. Each format's module returns the
 
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.limits import OWN_FILES, Limits
-from gemmtune.formats.readers.lists import parse_shape
+from gemmtune.formats.readers.lists import parse_shape, parse_sizes
 from gemmtune.formats.readers.options import GRAPH_TOKENS, ReadOptions, parse_tokens
 from gemmtune.formats.readers.sources import read_within, read_workload
 from gemmtune.formats.readers.workload import Origin, Skipped, Winner, Workload
@@ -24,6 +24,7 @@ __all__ = [
     "Winner",
     "Workload",
     "parse_shape",
+    "parse_sizes",
     "parse_tokens",
     "read_within",
     "read_workload",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Literal
 
 from gemmtune.formats.readers.cells import element_type, parse_bool, parse_int
@@ -82,17 +83,15 @@ def has_aiters_name(reading: Reading) -> bool:
 
 def parse_problem(row: Mapping[str, str]) -> Problem:
     """The problem in a row of an AITER table, given by column name."""
-    return _problem(by_bare_name(row), "aiter", Reading())
+    return _gemm(by_bare_name(row), "aiter", Reading()).problem
 
 
 def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
     cells = by_bare_name(row)
     listed = collect_fields(cells.items())
     with counted_if_unsupported(listed | _sizes(cells, tool)):
-        problem = _problem(cells, tool, reading)
-    calls = calls_in(listed)
-    label = "AITER table" if tool == "aiter" else "gradlib table"
-    return ParsedGemm(label, problem, calls, winner=_winner(problem, cells))
+        gemm = _gemm(cells, tool, reading)
+    return replace(gemm, calls=calls_in(listed), winner=_winner(gemm.problem, cells))
 
 
 def by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
@@ -105,7 +104,7 @@ def _sizes(cells: Mapping[str, str], tool: Tool) -> dict[str, str]:
     return sizes if cells.get("b", "None") == "None" else sizes | {"batch": cells["b"]}
 
 
-def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
+def _gemm(cells: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
     if parse_bool("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
     names, asked = _telling_names(cells, reading), reading.options.dtype
@@ -126,14 +125,15 @@ def _problem(cells: Mapping[str, str], tool: Tool, reading: Reading) -> Problem:
     fields |= {name: cells[column] for name, column in columns.items() if cells.get(column, "None") != "None"}
     fields |= {"trans": "TN", "arch": cells.get("gfx", "")}
     if has_blocks:
-        dtype = cells.get("qdtypew") or asked or "f8_r"
-        return build_problem(fields | {"dtype": dtype, "scales": "block"}, reading)
-    fields["dtype"] = _input_type(cells, tool, reading)
-    if "scaleab" in cells:
-        fields["scale_a"] = fields["scale_b"] = str(parse_bool("scaleAB", cells["scaleab"]))
-    elif "qdtypew" in cells and is_fp8(element_type(cells["qdtypew"])):
-        fields["scale_a"] = fields["scale_b"] = "row"
-    return build_problem(fields, reading)
+        fields |= {"dtype": cells.get("qdtypew") or asked or "f8_r", "scales": "block"}
+    else:
+        fields["dtype"] = _input_type(cells, tool, reading)
+        if "scaleab" in cells:
+            fields["scale_a"] = fields["scale_b"] = str(parse_bool("scaleAB", cells["scaleab"]))
+        elif "qdtypew" in cells and is_fp8(element_type(cells["qdtypew"])):
+            fields["scale_a"] = fields["scale_b"] = "row"
+    label = "AITER table" if tool == "aiter" else "gradlib table"
+    return ParsedGemm(label, build_problem(fields, reading), is_substitute=bool(kind))
 
 
 def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:

@@ -10,6 +10,7 @@ from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, bare_name, build_problem, calls_in, collect_fields
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Sizes, UntunableGemm, skip_for
 from gemmtune.formats.readers.quantization_schemes import scheme_named
+from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
 from gemmtune.model.coverage import BLOCK_SCALES, GROUPED_INT8, QUANTISED_WEIGHTS
 from gemmtune.model.dtypes import is_fp8
 from gemmtune.model.value import INT32_MAX
@@ -41,6 +42,8 @@ def read_row(row: Mapping[str, str], reading: Reading) -> list[Parsed]:
     is_gated = parse_bool("use_g1u1", cells["use_g1u1"])
     layers = ((2 * width if is_gated else width, hidden), (hidden, width))
     calls = calls_in(collect_fields(given.items()))
+    if reading.options.dtype:
+        reading.note("--dtype is not used, as a fused-MoE table names its own types")
     try:
         shared = _types(cells) | {"n": str(tokens * top_k), "groups": str(experts), "trans": "TN"}
     except Unsupported as error:
@@ -51,8 +54,14 @@ def read_row(row: Mapping[str, str], reading: Reading) -> list[Parsed]:
         "AITER runs experts in its own fused kernels, so a gain holds only for grouped calls instead"
     )
     shared["arch"] = given.get("gfx", "")
-    problems = (build_problem(shared | {"m": str(m), "k": str(k)}, reading) for m, k in layers)
-    return [ParsedGemm(FORMAT, problem, calls, rows_per_token=top_k) for problem in problems]
+    own = [build_problem(shared | {"m": str(m), "k": str(k)}, reading) for m, k in layers]
+    problems = [with_asked_scales(problem, reading.options) for problem in own]
+    if is_substitute := has_other_inputs(problems[0], own[0]):
+        note_other_scales(reading)
+    return [
+        ParsedGemm(FORMAT, problem, calls, rows_per_token=top_k, is_substitute=is_substitute)
+        for problem in problems
+    ]
 
 
 def _parse_size(name: str, cell: str) -> int:

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from gemmtune.formats.readers.errors import TooLarge
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, UntunableGemm, View, skip_for
+from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
 from gemmtune.formats.readers.untunable import UntunableCounter
 from gemmtune.formats.readers.workload import Skipped, Winner, Workload
 from gemmtune.model import Demand, Problem
@@ -22,6 +24,7 @@ _MAX_MESSAGE_CHARS = 400
 class _ProblemCalls:
     problem: Problem
     rows_per_token: int | None
+    is_substitute: bool
     by_view: dict[View, int] = field(default_factory=dict)
 
 
@@ -34,6 +37,7 @@ class WorkloadCounter:
         # Of grouped problems, by key: the calls at each count of rows.
         self._row_counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._skipped: defaultdict[Skip, list[Skipped]] = defaultdict(list)
+        self._flops = self._substituted_flops = 0
         self.formats: dict[str, None] = {}
         self.winners: dict[Winner, None] = {}
         self.notes: dict[str, None] = {}
@@ -43,8 +47,11 @@ class WorkloadCounter:
         if problems > self._max_problems:
             raise TooLarge(f"there are more than {self._max_problems:,} different problems; split the input")
 
-    def add(self, problem: Problem, calls: int) -> None:
+    def add(self, problem: Problem, calls: int, *, is_substitute: bool) -> None:
         self._demands.add(problem, calls)
+        flops = weight(calls) * problem.flops
+        self._flops += flops
+        self._substituted_flops += flops if is_substitute else 0
         if problem.groups:
             self._row_counts[problem.key][problem.n] += weight(calls)
         self.check_limit(len(self._demands))
@@ -64,6 +71,7 @@ class WorkloadCounter:
     def workload(self) -> Workload:
         demands = tuple(self._at_mean_rows(key, demand) for key, demand in self._demands.by_key().items())
         skipped = tuple(example for examples in self._skipped.values() for example in examples)
+        all_flops = self._flops + sum(each.flops or 0 for each in self.untunable)
         return Workload(
             demands,
             tuple(self.formats),
@@ -71,6 +79,7 @@ class WorkloadCounter:
             tuple(self.notes),
             tuple(self.winners),
             merge_untunable(self.untunable),
+            Fraction(self._substituted_flops, all_flops or 1),
         )
 
     def _at_mean_rows(self, key: str, demand: Demand) -> Demand:
@@ -88,7 +97,7 @@ class FileCounter:
         self.reading = reading
         self._total = total
         self._name = _printable(reading.name, _MAX_MESSAGE_CHARS)
-        self._calls: dict[tuple[str, int, int | None], _ProblemCalls] = {}
+        self._calls: dict[tuple[str, int, int | None, bool], _ProblemCalls] = {}
         self._untunable = UntunableCounter(reading.options.tokens)
 
     def add(self, items: Iterable[Parsed], place: int | str, text: str, times: int = 1) -> None:
@@ -108,19 +117,21 @@ class FileCounter:
             self.reading.note("it holds no GEMM that can be tuned")
         to_expand = sum("layers" not in calls.by_view for calls in self._calls.values())
         self._total.check_limit(to_expand * len(self.reading.options.tokens))
-        for calls in self._distinct_calls():
+        for calls in map(self._with_asked_scales, self._distinct_calls()):
             # However many kernels the bench timed for a problem, they count as one call.
             count = max(min(n, 1) if view == "timings" else n for view, n in calls.by_view.items())
             for problem in self._at_each_token_count(calls):
-                self._total.add(problem, count)
+                self._total.add(problem, count, is_substitute=calls.is_substitute)
         for each in self._untunable.close():
             self._total.untunable.append(replace(each, kind=_printable(each.kind, QUOTED_CHARS)))
         for note in self.reading.notes:
             self._total.notes[f"{self._name}: {_printable(note, _MAX_MESSAGE_CHARS)}"] = None
 
     def _count(self, gemm: ParsedGemm, times: int) -> None:
-        alike = (gemm.problem.key, gemm.problem.n, gemm.rows_per_token)  # a grouped key covers several n
-        by_view = self._calls.setdefault(alike, _ProblemCalls(gemm.problem, gemm.rows_per_token)).by_view
+        # A grouped key covers several n.
+        alike = (gemm.problem.key, gemm.problem.n, gemm.rows_per_token, gemm.is_substitute)
+        first = _ProblemCalls(gemm.problem, gemm.rows_per_token, gemm.is_substitute)
+        by_view = self._calls.setdefault(alike, first).by_view
         by_view[gemm.view] = by_view.get(gemm.view, 0) + gemm.calls * times
         self._total.formats[gemm.format] = None
         if gemm.winner:
@@ -142,6 +153,15 @@ class FileCounter:
                 self.reading.note("calls that it shows in several forms are counted once")
             if not repeated:
                 yield calls
+
+    def _with_asked_scales(self, calls: _ProblemCalls) -> _ProblemCalls:
+        own = calls.problem
+        problem = with_asked_scales(own, self.reading.options)
+        # An input that shows no scales is read with scalar ones, so replacing those only completes it.
+        is_replaced = has_other_inputs(problem, own) and (own.scale_a, own.scale_b) != ("scalar", "scalar")
+        if is_replaced:
+            note_other_scales(self.reading)
+        return replace(calls, problem=problem, is_substitute=calls.is_substitute or is_replaced)
 
     def _at_each_token_count(self, calls: _ProblemCalls) -> Iterator[Problem]:
         if not self.reading.options.tokens or "layers" in calls.by_view:

@@ -153,7 +153,7 @@ def build_problem(fields: Fields, reading: Reading) -> Problem:
 
 def listed_problem(fields: Fields, reading: Reading) -> Problem:
     """For a shape or a plain list. Unlike a tool's record of a call, these also take the option `groups`."""
-    return build_problem({"groups": str(reading.options.groups), **fields}, reading)
+    return build_problem({"groups": str(reading.options.groups or 0), **fields}, reading)
 
 
 def _transposes(fields: Fields, reading: Reading) -> dict[str, Any]:
@@ -222,5 +222,8 @@ def _epilogue(fields: Fields, reading: Reading) -> dict[str, Any]:
 
 def _scales(fields: Fields) -> dict[str, str]:
     names = ("scale_a", "scale_b")
-    both = dict(zip(names, parse_scales(fields["scales"]), strict=True)) if "scales" in fields else {}
+    try:
+        both = dict(zip(names, parse_scales(fields["scales"]), strict=True)) if "scales" in fields else {}
+    except ValueError as error:
+        raise ValueError(f"scales: {error}") from None
     return {**both, **{name: parse_scale_mode(fields[name]) for name in names if name in fields}}

@@ -1,7 +1,7 @@
 """A Hugging Face `config.json` as the problems of one forward pass."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -9,14 +9,27 @@ from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.fields import Fields, build_problem
 from gemmtune.formats.readers.layers import Layer, Transformer
 from gemmtune.formats.readers.model_config import ModelConfig, other_towers
+from gemmtune.formats.readers.options import ReadOptions
 from gemmtune.formats.readers.parsed import Located, ParsedGemm, Reading, Sizes, UntunableGemm
 from gemmtune.formats.readers.quantization import Quantization, quantization_of
-from gemmtune.formats.readers.quantization_schemes import INT8, EightBits
-from gemmtune.model import explain
+from gemmtune.formats.readers.quantization_schemes import INT8, EightBits, Scheme
+from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
+from gemmtune.model import Problem, explain
 from gemmtune.model.coverage import GROUPED_INT8
 from gemmtune.model.scales import SCALE_BLOCK
 
 FORMAT = "model config"
+
+_WIDE_TYPES = ("f64", "f32", "tf32", "f16", "bf16")
+
+
+class _Variant(NamedTuple):
+    """Those copies of a layer that the checkpoint stores alike."""
+
+    layer: Layer
+    copies: int
+    problem: Problem | str  # at one row; a text names a kind that cannot be tuned
+    is_substitute: bool = False
 
 
 def read_config(document: dict[str, Any], reading: Reading) -> Iterator[Located]:
@@ -38,36 +51,31 @@ def _gemms(document: dict[str, Any], reading: Reading) -> Iterator[ParsedGemm | 
     if mixers := model.blocks_without_attention:
         reading.note(f"{mixers} of its layers have another mixer in place of attention, which is not listed")
     _note_routing(config, layers, reading)
-    dtype, quantization = _types(config, reading)
-    typed = [(layer, list(_variants(layer, config.layers or 1, dtype, quantization))) for layer in layers]
-    if any(isinstance(types, str) for _, variants in typed for _, types in variants):
-        reading.note("if an engine converts its weights back, --dtype lists those layers in that type")
+    quantization = quantization_of(config.quantization, config.expert_dtype)
+    variants = [each for layer in layers for each in _variants(layer, config, quantization, reading)]
+    _note_types(variants, quantization, reading)
     for tokens in options.tokens or (1,):
-        for layer, variants in typed:
-            rows = tokens * (config.experts_per_token or 1) if layer.groups else tokens
-            sizes = Sizes(layer.out_features, rows, layer.in_features)
-            values = {**sizes._asdict(), "groups": layer.groups, "bias": layer.bias}
-            fields = {name: str(value) for name, value in values.items()}
-            fields["trans"] = "NN" if not options.fused and _is_stored_transposed(layer, config) else "TN"
-            for count, types in variants:
-                if isinstance(types, str):
-                    yield UntunableGemm(types, count, "layers", sizes)
-                else:
-                    yield ParsedGemm(FORMAT, build_problem(fields | types, reading), count, "layers")
+        for layer, copies, problem, is_substitute in variants:
+            rows = model.rows(layer, tokens)
+            if isinstance(problem, str):
+                sizes = Sizes(layer.out_features, rows, layer.in_features)
+                yield UntunableGemm(problem, copies, "layers", sizes)
+            else:
+                yield ParsedGemm(FORMAT, problem.with_n(rows), copies, "layers", is_substitute=is_substitute)
 
 
 def _note_routing(config: ModelConfig, layers: list[Layer], reading: Reading) -> None:
-    tp, ep = reading.options.tp, reading.options.ep
+    ep = reading.options.ep
     if not any(layer.groups for layer in layers):
         if ep > 1:
             reading.note("--ep is not used, as it has no routed experts")
         return
     if not config.experts_per_token:
         reading.note("it does not say how many experts a token takes, so 1 is assumed")
-    if ep > 1 and tp > 1:
+    if ep > 1:
         reading.note(
-            f"about 1 in {tp} of the experts' rows is for this GPU; a call holds them all, "
-            "and is tuned and counted as if they were"
+            "the experts have the rows that one GPU multiplies on average; a program that passes a longer "
+            "buffer has another key, so record it with `gemmtune run --record`"
         )
 
 
@@ -78,34 +86,73 @@ def _is_stored_transposed(layer: Layer, config: ModelConfig) -> bool:
     return config.model_type == "gpt2" and layer.name != "lm_head"
 
 
-def _types(config: ModelConfig, reading: Reading) -> tuple[str, Quantization]:
-    options, quantization = reading.options, quantization_of(config.quantization, config.expert_dtype)
+def _forced_dtype(options: ReadOptions) -> str | None:
+    """The type of all layers, whatever the checkpoint has."""
     is_for_cpu = options.target and options.target.backend == "cpu"
-    if not (options.dtype or is_for_cpu):
-        stated = config.dtype if config.dtype != "auto" else None
-        return stated or reading.default_dtype(), quantization
-    if not options.dtype:
+    return options.default_dtype if options.dtype or is_for_cpu else None
+
+
+def _note_types(variants: list[_Variant], quantization: Quantization, reading: Reading) -> None:
+    forced = _forced_dtype(reading.options)
+    if forced and not reading.options.dtype:
         reading.note("the layers are listed in f32, for the CPU; --dtype sets another type")
-    if quantization.changes_layers:
-        reading.note(f"it is quantised, so a gain holds only if it runs in {options.default_dtype} instead")
-    return options.default_dtype, Quantization()
+    if any(isinstance(each.problem, str) for each in variants):
+        reading.note("if an engine converts its weights back, --dtype lists those layers in that type")
+    if quantization.changes_layers and any(each.is_substitute for each in variants):
+        if forced:
+            reading.note(f"it is quantised, so a gain holds only if it runs in {forced} instead")
+        else:
+            note_other_scales(reading)
 
 
 def _variants(
-    layer: Layer, blocks: int, dtype: str, quantization: Quantization
-) -> Iterator[tuple[int, Fields | str]]:
-    """How many of the layer's copies have which types. A text names a kind that cannot be tuned."""
-    for count, scheme in quantization.schemes(layer, blocks):
-        if isinstance(scheme, EightBits):
-            _check_whole_blocks(layer, scheme)
-            yield count, GROUPED_INT8 if layer.groups and scheme == INT8 else _eight_bit_types(scheme, dtype)
-        else:
-            yield count, scheme or {"dtype": dtype}
+    layer: Layer, config: ModelConfig, quantization: Quantization, reading: Reading
+) -> Iterator[_Variant]:
+    options, forced = reading.options, _forced_dtype(reading.options)
+    dtype = _model_dtype(config, forced, reading)
+    values = {"m": layer.out_features, "n": 1, "k": layer.in_features, "groups": layer.groups}
+    fields = {name: str(value) for name, value in (values | {"bias": layer.bias}).items()}
+    fields["trans"] = "NN" if not options.fused and _is_stored_transposed(layer, config) else "TN"
+    for count, scheme in quantization.schemes(layer, config.layers or 1):
+        own = _own_types(layer, scheme, dtype)
+        types = {"dtype": forced} if forced else own
+        if isinstance(types, str):
+            yield _Variant(layer, count, types)
+            continue
+        problem = with_asked_scales(build_problem(fields | types, reading), options)
+        _check_whole_blocks(layer, problem)
+        yield _Variant(
+            layer, count, problem, isinstance(own, str) or _differs(problem, fields | own, options)
+        )
 
 
-def _check_whole_blocks(layer: Layer, scheme: EightBits) -> None:
+def _model_dtype(config: ModelConfig, forced: str | None, reading: Reading) -> str:
+    """That of plain layers. If the config names none, it may be the forced type, unless that has 8 bits."""
+    if config.dtype and config.dtype != "auto":
+        return config.dtype
+    if forced:
+        return forced if forced in _WIDE_TYPES else "bf16"
+    return reading.default_dtype()
+
+
+def _own_types(layer: Layer, scheme: Scheme | None, model_dtype: str) -> Fields | str:
+    """As the checkpoint has them. A text names a kind that cannot be tuned."""
+    if isinstance(scheme, EightBits):
+        return GROUPED_INT8 if layer.groups and scheme == INT8 else _eight_bit_types(scheme, model_dtype)
+    return scheme or {"dtype": model_dtype}
+
+
+def _differs(problem: Problem, own: Fields, options: ReadOptions) -> bool:
+    try:
+        # In a Reading of its own, since what is assumed about a type that is not listed needs no note.
+        return has_other_inputs(problem, build_problem(own, Reading(options)))
+    except ValueError:  # the checkpoint's type is none that a problem can have
+        return True
+
+
+def _check_whole_blocks(layer: Layer, problem: Problem) -> None:
     """A block of scales cannot lie on two GPUs."""
-    if "block" in scheme.scales and layer.is_input_split and layer.in_features % SCALE_BLOCK:
+    if problem.has_block_scales and layer.is_input_split and layer.in_features % SCALE_BLOCK:
         advice = "; --ep keeps the experts whole" if layer.groups else ""
         raise ValueError(
             f"--tp leaves each GPU {layer.in_features} input features of {layer.name}, "

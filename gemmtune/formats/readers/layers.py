@@ -57,6 +57,14 @@ class Transformer:
         attention = self._latent_attention() if self._config.kv_lora_rank else self._attention()
         return [layer for layer in (*attention, *self._feed_forward(), *self._head()) if layer.count]
 
+    def rows(self, layer: Layer, tokens: int) -> int:
+        """How many one GPU multiplies in a call, on average and rounded up."""
+        if not layer.groups:
+            return tokens
+        routed = tokens * (self._config.experts_per_token or 1)
+        # ep / tp data-parallel ranks each route that many rows, and all ep GPUs share them.
+        return -(-routed // self._tp) if self._ep > 1 else routed
+
     def _attention(self) -> Iterator[Layer]:
         config, count = self._config, self._attentions
         head_dim = config.head_dim or config.hidden // config.heads

@@ -22,6 +22,7 @@ from gemmtune.formats.readers.parsed import (
     Parsed,
     ParsedGemm,
     Reading,
+    Sizes,
     Skip,
     UnsupportedGemm,
     UntunableGemm,
@@ -59,6 +60,12 @@ def parse_shape(text: str, options: ReadOptions) -> Problem:
     if match["fewest"]:
         _check_row_range(parse_int("n", match["fewest"]), problem)
     return problem
+
+
+def parse_sizes(text: str) -> Sizes:
+    """Those of a shape, for finding results of any kind. Of a range of rows, n is the top."""
+    problem = parse_shape(text, ReadOptions(groups=1))  # as grouped, so that it may have a range
+    return Sizes(problem.m, problem.n, problem.k)
 
 
 def _check_row_range(fewest: int, problem: Problem) -> None:

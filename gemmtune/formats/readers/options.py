@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from gemmtune.formats.readers.scale_modes import parse_scales
 from gemmtune.model import DType, Target, Value, parse_dtype
 from gemmtune.model.dtypes import is_generic_fp8
+from gemmtune.model.scales import ScaleMode
 from gemmtune.model.value import INT32_MAX
 
 MAX_TOKEN_COUNTS = 10_000
@@ -57,8 +59,11 @@ class ReadOptions(Value):
         default=None, description="For inputs that name no type, and in place of a model config's."
     )
     trans: Literal["NN", "NT", "TN", "TT"] = Field(default="NN", description="For inputs that name none.")
-    groups: int = Field(
-        default=0, ge=0, le=INT32_MAX, description="For shapes and plain lists that name none. 0 is dense."
+    groups: int | None = Field(
+        default=None, ge=1, le=INT32_MAX, description="For shapes and plain lists that name none."
+    )
+    scales: tuple[ScaleMode, ScaleMode] | None = Field(
+        default=None, description="A's and B's, for every fp8 problem."
     )
     tokens: tuple[Annotated[int, Field(ge=1, le=INT32_MAX)], ...] = Field(
         default=(), description="Take each problem at these values of n. A model config's default is 1."
@@ -85,6 +90,11 @@ class ReadOptions(Value):
     @classmethod
     def _parse_tokens(cls, tokens: Any) -> Any:
         return parse_tokens(str(tokens)) if isinstance(tokens, str | int) else tokens
+
+    @field_validator("scales", mode="before")
+    @classmethod
+    def _parse_scales(cls, scales: Any) -> Any:
+        return parse_scales(scales) if isinstance(scales, str) and scales else scales or None
 
     @field_validator("trans", mode="before")
     @classmethod

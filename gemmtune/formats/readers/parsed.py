@@ -20,7 +20,10 @@ _MAX_NOTES = 50
 
 @dataclass(frozen=True, slots=True)
 class ParsedGemm:
-    """The GEMM in one line or item of a file. `rows_per_token` is top-k, where the file gives it."""
+    """The GEMM in one line or item of a file. `rows_per_token` is top-k, where the file gives it.
+
+    `is_substitute` says that an option has given it other types or scales than the file has.
+    """
 
     format: str
     problem: Problem
@@ -28,6 +31,7 @@ class ParsedGemm:
     view: View = "calls"
     winner: Winner | None = None
     rows_per_token: int | None = None
+    is_substitute: bool = False
 
 
 class Sizes(NamedTuple):

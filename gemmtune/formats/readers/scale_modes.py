@@ -34,7 +34,7 @@ def parse_scales(text: str) -> tuple[ScaleMode, ScaleMode]:
         return USUAL_BLOCK_PAIR
     if len(words) not in (1, 2) or not _MODES.keys() >= set(words):
         raise ValueError(
-            f"scales: {reprlib.repr(text)} is not none, scalar, row or block, "
+            f"{reprlib.repr(text)} is not none, scalar, row or block, "
             "nor a pair for A and B such as block2d,block"
         )
     return _MODES[words[0]], _MODES[words[-1]]

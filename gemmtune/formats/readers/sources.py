@@ -21,6 +21,7 @@ from gemmtune.formats.readers.parsed import Located, ParsedGemm, Reading
 from gemmtune.formats.readers.text import PIECE_CHARS, ByteStream, read_text, split_lines
 from gemmtune.formats.readers.workload import Workload
 from gemmtune.model import explain
+from gemmtune.model.dtypes import is_fp8
 from gemmtune.units import format_bytes
 
 Source = str | Path | ByteStream
@@ -73,6 +74,8 @@ def read_within(limits: Limits, sources: Iterable[Source], options: ReadOptions 
         workload = replace(workload, notes=(*workload.notes, *_unused_options(options, workload)))
     if not workload.demands:
         raise Unreadable(_why_empty(workload))
+    if options and options.scales and not any(is_fp8(each.problem.a_type) for each in workload.demands):
+        raise Unreadable("--scales is for fp8 problems, and there are none; add --dtype fp8")
     return workload
 
 

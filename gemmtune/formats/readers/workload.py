@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 from gemmtune.model import Backend, Demand, Guess, Problem, Solution
@@ -57,6 +58,7 @@ class Workload:
     notes: tuple[str, ...] = ()
     winners: tuple[Winner, ...] = ()
     untunable: tuple[UntunableCalls, ...] = ()
+    substituted_share: Fraction = Fraction(0)  # of `flops`: read with other types or scales than they have
 
     @property
     def flops(self) -> int:
@@ -68,6 +70,15 @@ class Workload:
         words = f"{share(flops_of(demands), self.flops)} of the FLOPs that were read"
         unknown = sum(each.calls for each in self.untunable if each.flops is None)
         return f"{words}, not counting {counted(unknown, 'call')} of unknown size" if unknown else words
+
+    def caveats(self) -> list[str]:
+        """What must be said with any gain, besides its coverage."""
+        if not self.substituted_share:
+            return []
+        return [
+            f"{share(*self.substituted_share.as_integer_ratio())} of the FLOPs were read with other types or "
+            "scales than the checkpoint has, so a gain holds only for a model that is run that way."
+        ]
 
     @property
     def guesses(self) -> list[Guess]:
@@ -84,7 +95,7 @@ class Workload:
 
     def report(self, examples: int = 8) -> list[str]:
         """What the user should know, a line each: the assumptions made, and what was left out and why."""
-        lines = list(self.notes)
+        lines = [*self.notes, *self.caveats()]
         if count := self.skipped_lines("passed over"):
             lines.append(
                 f"{counted(count, 'line')} passed over: commented out, or library calls other than GEMMs"
