@@ -45,7 +45,7 @@ def has_baseline(result: Result) -> bool:
 
 
 def without_baseline(results: Iterable[Result]) -> str:
-    """To follow a gain that was added up over these."""
+    """The end of a sentence about their summed gain. It is empty if all of them have a baseline."""
     count = sum(not has_baseline(result) for result in results)
     return f", counting {count:,} with no baseline as no gain" if count else ""
 
@@ -76,7 +76,7 @@ def speedup_basis(result: Result) -> str:
 
 
 def coverage(share: FlopsShare | None) -> str:
-    """To stand beside a gain that a store has added up."""
+    """In words, how much of the work a store's summed gain is about."""
     return (
         f"{share} of the FLOPs of the tunable GEMMs asked for" if share else "an unknown share of the FLOPs"
     )
