@@ -1,6 +1,6 @@
 """What an application asks of the library, and how calls are added up and weighed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gemmtune.model.problem import Problem
@@ -23,7 +23,7 @@ class DemandCounter:
     def __init__(self) -> None:
         self._problems: dict[str, Problem] = {}
         self._calls: Counter[str] = Counter()
-        self._rows: Counter[str] = Counter()  # of all calls
+        self._calls_by_rows: defaultdict[str, Counter[int]] = defaultdict(Counter)  # only grouped keys
 
     def __len__(self) -> int:
         return len(self._problems)
@@ -33,19 +33,20 @@ class DemandCounter:
         self._problems.setdefault(key, problem)
         self._calls[key] += calls
         if problem.groups:
-            self._rows[key] += calls * problem.n
+            self._calls_by_rows[key][problem.n] += weight(calls)
 
     def by_key(self) -> dict[str, Demand]:
         """In the order in which they first came."""
         return {
-            key: Demand(problem=self._typical(key), calls=min(self._calls[key], INT64_MAX))
+            key: Demand(problem=self._at_mean_rows(key), calls=min(self._calls[key], INT64_MAX))
             for key in self._problems
         }
 
-    def _typical(self, key: str) -> Problem:
-        problem, rows = self._problems[key], self._rows[key]
-        mean = round(rows / self._calls[key]) if rows else problem.n
-        return problem if mean == problem.n else problem.with_n(mean)
+    def _at_mean_rows(self, key: str) -> Problem:
+        problem, by_rows = self._problems[key], self._calls_by_rows.get(key, Counter())
+        if len(by_rows) < 2:
+            return problem
+        return problem.with_n(round(sum(rows * calls for rows, calls in by_rows.items()) / by_rows.total()))
 
 
 def merge_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
@@ -57,7 +58,7 @@ def merge_demands(demands: Iterable[Demand]) -> dict[str, Demand]:
 
 
 def tuned_n(problem: Problem) -> int:
-    """All problems with its key share it."""
+    """The n at which its key is tuned: its own, or with groups the most rows of its range."""
     return problem.as_tuned().n
 
 

@@ -70,6 +70,11 @@ def test_a_recordings_rows_share_a_key_at_their_mean():
     assert (demand.problem, demand.calls) == (layer.with_n(80), 4)
 
 
+def test_a_row_with_no_calls_weighs_as_one_call_in_that_mean():
+    (demand,) = read("m,n,k,groups,calls", "96,70,64,8,3", "96,110,64,8,0").demands
+    assert (demand.problem.n, demand.calls) == (80, 3)
+
+
 def test_token_counts_are_a_listed_grouped_problems_rows():
     workload = read("96x100x64 groups=8", tokens="2,16")
     assert [demand.problem.n for demand in workload.demands] == [2, 16]

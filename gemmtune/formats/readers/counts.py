@@ -1,6 +1,6 @@
 """Adding up calls: first within a file, which may show one call twice, then over all sources."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -10,7 +10,7 @@ from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, U
 from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
 from gemmtune.formats.readers.untunable import UntunableCounter
 from gemmtune.formats.readers.workload import Skipped, Winner, Workload
-from gemmtune.model import Demand, Problem
+from gemmtune.model import Problem
 from gemmtune.model.coverage import UntunableCalls, merge_untunable
 from gemmtune.model.workload import DemandCounter, weight
 
@@ -34,8 +34,6 @@ class WorkloadCounter:
     def __init__(self, max_problems: int) -> None:
         self._max_problems = max_problems
         self._demands = DemandCounter()
-        # Of grouped problems, by key: the calls at each count of rows.
-        self._row_counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._skipped: defaultdict[Skip, list[Skipped]] = defaultdict(list)
         self._flops = self._substituted_flops = 0
         self.formats: dict[str, None] = {}
@@ -52,8 +50,6 @@ class WorkloadCounter:
         flops = weight(calls) * problem.flops
         self._flops += flops
         self._substituted_flops += flops if is_substitute else 0
-        if problem.groups:
-            self._row_counts[problem.key][problem.n] += weight(calls)
         self.check_limit(len(self._demands))
 
     def skip(self, skip: Skip, where: str, text: str, count: int) -> None:
@@ -69,7 +65,7 @@ class WorkloadCounter:
             examples[place] = replace(examples[place], count=examples[place].count + count)
 
     def workload(self) -> Workload:
-        demands = tuple(self._at_mean_rows(key, demand) for key, demand in self._demands.by_key().items())
+        demands = tuple(self._demands.by_key().values())
         skipped = tuple(example for examples in self._skipped.values() for example in examples)
         all_flops = self._flops + sum(each.flops or 0 for each in self.untunable)
         return Workload(
@@ -81,13 +77,6 @@ class WorkloadCounter:
             merge_untunable(self.untunable),
             Fraction(self._substituted_flops, all_flops or 1),
         )
-
-    def _at_mean_rows(self, key: str, demand: Demand) -> Demand:
-        """One grouped key has calls with different rows. At their mean, its FLOPs are those of the calls."""
-        if not (counts := self._row_counts.get(key)):
-            return demand
-        mean = round(sum(rows * calls for rows, calls in counts.items()) / counts.total())
-        return Demand(problem=demand.problem.with_n(mean), calls=demand.calls)
 
 
 class FileCounter:
