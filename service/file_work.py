@@ -16,7 +16,7 @@ from gemmtune.formats.exports import (
     import_file,
 )
 from gemmtune.formats.readers import Limits, ReadOptions, Workload, read_within
-from gemmtune.formats.readers.sources import MAX_JSON_CHARS
+from gemmtune.formats.readers.content import MAX_JSON_CHARS
 from gemmtune.model import Target
 from gemmtune.model.wire import MAX_JOB_PROBLEMS
 

@@ -1,8 +1,8 @@
 """Turns the files that users already have into a workload. Formats are recognised by content.
 
-`sources` opens each input. A JSON or YAML document is parsed whole; any other file goes to `lines`, which
-asks `line_formats` what each distinct line is. Each format's module returns the values in `parsed`, and
-`counts` adds those up.
+`sources` opens each input, and `content` chooses its reader. A JSON or YAML document is parsed whole; any
+other file goes to `lines`, which asks `line_formats` what each distinct line is. Each format's module returns
+the values in `parsed`, and `counts` adds those up.
 """
 
 from gemmtune.formats.readers.errors import TooLarge, Unreadable

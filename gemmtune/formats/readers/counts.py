@@ -1,5 +1,6 @@
 """Adding up calls: first within a file, which may show one call twice, then over all sources."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,8 @@ from gemmtune.formats.readers.errors import TooLarge
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, UntunableGemm, View, skip_for
 from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
 from gemmtune.formats.readers.untunable import UntunableCounter
-from gemmtune.formats.readers.workload import Skipped, Winner, Workload
-from gemmtune.model import Problem
+from gemmtune.formats.readers.workload import NamedLayer, Skipped, Winner, Workload
+from gemmtune.model import Demand, Problem
 from gemmtune.model.coverage import UntunableCalls, merge_untunable
 from gemmtune.model.workload import DemandCounter, weight
 
@@ -40,6 +41,7 @@ class WorkloadCounter:
         self.winners: dict[Winner, None] = {}
         self.notes: dict[str, None] = {}
         self.untunable: list[UntunableCalls] = []
+        self.layers: list[NamedLayer] = []
 
     def check_limit(self, problems: int) -> None:
         if problems > self._max_problems:
@@ -76,6 +78,7 @@ class WorkloadCounter:
             tuple(self.winners),
             merge_untunable(self.untunable),
             Fraction(self._substituted_flops, all_flops or 1),
+            tuple(self.layers),
         )
 
 
@@ -91,6 +94,8 @@ class FileCounter:
 
     def add(self, items: Iterable[Parsed], place: int | str, text: str, times: int = 1) -> None:
         for parsed in items:
+            if not isinstance(parsed, Skip) and parsed.layer:
+                self._total.layers.append(_named_layer(parsed, times))
             if isinstance(parsed, ParsedGemm):
                 self._count(parsed, times)
             elif isinstance(parsed, UntunableGemm):
@@ -165,6 +170,16 @@ class FileCounter:
                 yield calls.problem.with_n(tokens * (calls.rows_per_token or 1))
             except ValueError as error:
                 self.add([skip_for(error)], f"at {tokens} tokens", str(calls.problem))
+
+
+def _named_layer(gemm: ParsedGemm | UntunableGemm, times: int) -> NamedLayer:
+    name, calls = _printable(gemm.layer, QUOTED_CHARS), gemm.calls * times
+    if isinstance(gemm, ParsedGemm):
+        return NamedLayer(name, Demand(problem=gemm.problem, calls=calls))
+    flops = 2 * math.prod(gemm.sizes) if gemm.sizes else gemm.flops
+    return NamedLayer(
+        name, UntunableCalls(_printable(gemm.kind, QUOTED_CHARS), calls, flops and calls * flops)
+    )
 
 
 def _coarse_key(problem: Problem) -> str:

@@ -59,9 +59,16 @@ def _gemms(document: dict[str, Any], reading: Reading) -> Iterator[ParsedGemm | 
             rows = model.rows(layer, tokens)
             if isinstance(problem, str):
                 sizes = Sizes(layer.out_features, rows, layer.in_features)
-                yield UntunableGemm(problem, copies, "layers", sizes)
+                yield UntunableGemm(problem, copies, "layers", sizes, layer=layer.name)
             else:
-                yield ParsedGemm(FORMAT, problem.with_n(rows), copies, "layers", is_substitute=is_substitute)
+                yield ParsedGemm(
+                    FORMAT,
+                    problem.with_n(rows),
+                    copies,
+                    "layers",
+                    is_substitute=is_substitute,
+                    layer=layer.name,
+                )
 
 
 def _note_routing(config: ModelConfig, layers: list[Layer], reading: Reading) -> None:

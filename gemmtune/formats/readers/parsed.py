@@ -32,6 +32,7 @@ class ParsedGemm:
     winner: Winner | None = None
     rows_per_token: int | None = None
     is_substitute: bool = False
+    layer: str = ""  # its name in a model
 
 
 class Sizes(NamedTuple):
@@ -50,6 +51,7 @@ class UntunableGemm:
     view: View = "calls"
     sizes: Sizes | None = None
     flops: int | None = None
+    layer: str = ""
 
 
 class UnsupportedGemm(Unsupported):

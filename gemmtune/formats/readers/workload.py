@@ -49,6 +49,14 @@ class Skipped:
 
 
 @dataclass(frozen=True, slots=True)
+class NamedLayer:
+    """A model's layer at one token count. Its work is also in the workload's `demands` or `untunable`."""
+
+    name: str
+    work: Demand | UntunableCalls
+
+
+@dataclass(frozen=True, slots=True)
 class Workload:
     """Problems in order of first appearance, merged by key. All text here is safe to print."""
 
@@ -59,6 +67,7 @@ class Workload:
     winners: tuple[Winner, ...] = ()
     untunable: tuple[UntunableCalls, ...] = ()
     substituted_share: Fraction = Fraction(0)  # of `flops`: read with other types or scales than they have
+    layers: tuple[NamedLayer, ...] = ()
 
     @property
     def flops(self) -> int:
