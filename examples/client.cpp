@@ -4,7 +4,7 @@
 // It needs ROCm, libcurl and nlohmann/json (on Debian and Ubuntu: libcurl4-openssl-dev nlohmann-json3-dev).
 //
 //   g++ -std=c++17 -D__HIP_PLATFORM_AMD__ -I/opt/rocm/include client.cpp -o client -L/opt/rocm/lib -Wl,-rpath,/opt/rocm/lib -lhipblaslt -lamdhip64 -lcurl
-//   GEMMTUNE_URL=http://127.0.0.1:8000 ./client M N K [TARGET_ID]
+//   GEMMTUNE_SERVER=http://127.0.0.1:8000 ./client M N K [TARGET_ID]
 //
 // GEMMTUNE_TOKEN is sent if it is set. GEMMTUNE_TIMEOUT_S limits each request; the default is 2 seconds.
 #include <curl/curl.h>
@@ -129,8 +129,8 @@ size_t collect(char* data, size_t, size_t bytes, void* destination) {
 
 // The body of a 200 answer. Anything else throws, with the service's own explanation if it gave one.
 json post(const std::string& route, const json& body) {
-    std::string url = variable("GEMMTUNE_URL");
-    if (url.empty()) throw std::runtime_error("GEMMTUNE_URL is not set");
+    std::string url = variable("GEMMTUNE_SERVER");
+    if (url.empty()) throw std::runtime_error("GEMMTUNE_SERVER is not set");
     if (url.back() == '/') url.pop_back();
     const std::string token = variable("GEMMTUNE_TOKEN"), request = body.dump();
     const long timeout_ms = 1000 * std::atof(variable("GEMMTUNE_TIMEOUT_S").c_str());

@@ -32,11 +32,15 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-def as_script(blocks):
+def as_script(blocks, server_url):
     """One script for a page, so that what a block exports lasts for the later ones."""
-    return "".join(
-        code if language == "sh" else f"python - <<'END'\n{code}END\n" for language, code in blocks
-    )
+    script = ""
+    for language, code in blocks:
+        # Only from here on, as a reader would: the commands before it are meant to use a database.
+        if "GEMMTUNE_SERVER" in code:
+            script += f"export GEMMTUNE_SERVER={server_url}\n"
+        script += code if language == "sh" else f"python - <<'END'\n{code}END\n"
+    return script
 
 
 def anchors(page):
@@ -67,7 +71,7 @@ def test_the_marked_examples_of_a_page_run_in_order(page, tuning_server, tmp_pat
     text = read(page)
     blocks = TESTED_BLOCK.findall(text)
     assert len(blocks) == len(MARKER.findall(text)), "a marker must stand right above an sh or python block"
-    script = as_script(blocks)
+    script = as_script(blocks, tuning_server.url)
     if re.search("import torch|examples/train.py", script) and not find_spec("torch"):
         lacking("torch", "PyTorch is not installed")
     folder = tmp_path / "page"
@@ -81,7 +85,6 @@ def test_the_marked_examples_of_a_page_run_in_order(page, tuning_server, tmp_pat
             **os.environ,
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
             "GEMMTUNE_DEVICE": "cpu",
-            "GEMMTUNE_URL": tuning_server.url,
         },
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -159,7 +159,11 @@ class Machine:
 
     def run(self, *target_id, **settings):
         """Whichever kernel the example runs, it must succeed and give the right numbers."""
-        usual = {"GEMMTUNE_URL": self.api.location, "GEMMTUNE_TIMEOUT_S": 30, "name": self.target.device_name}
+        usual = {
+            "GEMMTUNE_SERVER": self.api.location,
+            "GEMMTUNE_TIMEOUT_S": 30,
+            "name": self.target.device_name,
+        }
         env = self.build.rig.env(**{**GFX1100, **usual, "log": self.log, **settings})
         self.log.write_text("")
         command = [self.build.program, *map(str, (M, N, K)), *target_id]
@@ -260,7 +264,7 @@ def test_it_refuses_a_solution_that_it_could_run_if_the_target_differs(
     machine, plain, answering, field, value
 ):
     answer = hit(machine.result(plain.solution, target=changed(machine.target, **{field: value})))
-    machine.assert_falls_back(f"it was tuned with {field} ", "t1-", GEMMTUNE_URL=answering(answer))
+    machine.assert_falls_back(f"it was tuned with {field} ", "t1-", GEMMTUNE_SERVER=answering(answer))
 
 
 @with_each_build
@@ -295,7 +299,7 @@ def test_it_is_given_the_solution_that_fits_its_workspace(machine, build, plain)
 
 def test_it_refuses_an_answer_that_needs_more_workspace_than_it_has(machine, plain, answering):
     answer = hit(machine.result(plain.solution), workspace_bytes=WORKSPACE + 1)
-    machine.assert_falls_back("which is too much", "t1-", GEMMTUNE_URL=answering(answer))
+    machine.assert_falls_back("which is too much", "t1-", GEMMTUNE_SERVER=answering(answer))
 
 
 def test_a_stream_k_kernel_gets_only_the_workspace_that_it_was_tuned_with(machine, plain):
@@ -311,7 +315,7 @@ def test_a_stream_k_kernel_gets_only_the_workspace_that_it_was_tuned_with(machin
 
 def test_it_refuses_a_result_that_was_never_checked(machine, plain, answering):
     answer = hit(machine.result(plain.solution, verified=False))
-    machine.assert_falls_back("never checked", "t1-", GEMMTUNE_URL=answering(answer))
+    machine.assert_falls_back("never checked", "t1-", GEMMTUNE_SERVER=answering(answer))
 
 
 @with_each_build
@@ -375,20 +379,20 @@ def test_it_sends_its_token(machine, plain, server):
 
 def test_the_url_may_end_in_a_slash(machine, plain, server):
     machine.store(plain.solution)
-    machine.assert_runs(plain, GEMMTUNE_URL=f"{server.url}/")
+    machine.assert_runs(plain, GEMMTUNE_SERVER=f"{server.url}/")
 
 
 def test_it_runs_the_default_without_a_url(machine):
-    machine.assert_falls_back("GEMMTUNE_URL is not set", GEMMTUNE_URL="")
+    machine.assert_falls_back("GEMMTUNE_SERVER is not set", GEMMTUNE_SERVER="")
 
 
 def test_it_runs_the_default_when_the_service_is_down_or_silent(machine):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        machine.assert_falls_back("connect to server", GEMMTUNE_URL=url)
+        machine.assert_falls_back("connect to server", GEMMTUNE_SERVER=url)
         silent.listen()
-        machine.assert_falls_back("Timeout", GEMMTUNE_URL=url, GEMMTUNE_TIMEOUT_S=0.1)
+        machine.assert_falls_back("Timeout", GEMMTUNE_SERVER=url, GEMMTUNE_TIMEOUT_S=0.1)
 
 
 @pytest.mark.parametrize(
@@ -404,12 +408,12 @@ def test_it_runs_the_default_when_the_service_is_down_or_silent(machine):
     ],
 )
 def test_it_runs_the_default_after_a_junk_answer(machine, answering, status, body, why):
-    machine.assert_falls_back(why, "t1-", GEMMTUNE_URL=answering(body, status))
+    machine.assert_falls_back(why, "t1-", GEMMTUNE_SERVER=answering(body, status))
 
 
 def test_it_runs_the_default_when_a_field_has_the_wrong_type(machine, plain, answering):
     answer = hit(machine.result(plain.solution), index=None)
-    machine.assert_falls_back("must be number", "t1-", GEMMTUNE_URL=answering(answer))
+    machine.assert_falls_back("must be number", "t1-", GEMMTUNE_SERVER=answering(answer))
 
 
 @pytest.mark.parametrize("sizes", ["96 40", "96 0 8", "96 -1 8", "96 4x 8", "96 40 99999999999"])
