@@ -1,5 +1,6 @@
 """PyTorch's own operators on the tuner's buffers, shaped as a Plan and Kernels so that they can be timed."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -178,7 +179,8 @@ def _grouped_call_waits(dtype: torch.dtype, device: torch.device) -> bool:
     """Where PyTorch has no grouped kernel for a type, it loops over the offsets on the host."""
     rows = torch.ones(16, 16, dtype=dtype, device=device)
     offsets = torch.full((1,), len(rows), dtype=torch.int32, device=device)
-    torch.cuda.set_sync_debug_mode("error")
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns that this mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
     try:
         _torch._grouped_mm(rows, rows[None].mT, offs=offsets)
     except RuntimeError:
