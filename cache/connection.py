@@ -72,6 +72,14 @@ class Sql:
             self._format = None  # a newer release has upgraded it, so from now on every call is refused
             raise
 
+    def has_schema(self) -> bool:
+        """Unlike every other call, this does not create one."""
+        with self._explaining():
+            if self.is_sqlite:
+                return os.path.getsize(self.location) > 0
+            with self._engine.connect() as connection:
+                return migrations.is_usable(connection, self.location, upgrade=False)
+
     def read(self, statement: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
         if self._format is None:
             self.prepare()

@@ -74,7 +74,7 @@ class Jobs:
             stored = _current_results(connection, rows)
             current = [stored.get(row.key) for row in rows]
             devices = live_providers(reading(connection), target.id)
-            schedule = Schedule(target, [*merged.values()], current, effort, devices)
+            schedule = Schedule([*merged.values()], current, effort, devices)
             cached = {
                 result.problem.key: result_id(stored[result.problem.key]) for _, result in schedule.cached
             }

@@ -42,18 +42,18 @@ _SESSION_SETTINGS = {
 }
 
 
-def parse_location(location: str | Path | None) -> URL:
+def parse_location(location: str | Path | None, *, make_folder: bool = True) -> URL:
     if not location:
-        return _file(user_data_path("gemmtune") / "gemmtune.db")
+        return _file(user_data_path("gemmtune") / "gemmtune.db", make_folder)
     if isinstance(location, Path) or not _LOOKS_LIKE_A_URL.match(location.strip()):
-        return _file(location)
+        return _file(location, make_folder)
     try:
         url = make_url(location.strip())
     except (ArgumentError, ValueError):
         raise DatabaseUnusable(f"the database URL is malformed; {_ADVICE}") from None
     kind = url.get_backend_name().lower()
     if kind == "sqlite":
-        return _file(url.database or ":memory:")
+        return _file(url.database or ":memory:", make_folder)
     if kind not in ("postgresql", "postgres"):
         raise DatabaseUnusable(f"{kind} is not a database that gemmtune can use; {_ADVICE}")
     if "@" in f"{url.host}{url.database}":
@@ -96,12 +96,13 @@ def make_engine(url: URL, lock_wait_s: float = LOCK_WAIT_S) -> Engine:
     return engine
 
 
-def _file(location: str | Path) -> URL:
+def _file(location: str | Path, make_folder: bool) -> URL:
     if location == ":memory:":
         raise DatabaseUnusable(f"a database in memory would lose every result; {_ADVICE}")
     path = Path(location).expanduser().absolute()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if make_folder:
+            path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DatabaseUnusable(
             f"cannot create the database's folder {path.parent} ({error.strerror}); choose another with --db"

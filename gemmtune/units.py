@@ -66,6 +66,15 @@ def parse_duration_s(text: str) -> float:
     return float(match[1]) * _SPANS_S[match[2]]
 
 
+def rough_duration(seconds: float) -> str:
+    """`40 s`, `12 min` or `3.5 h`, for an estimate."""
+    if seconds < 2 * _SPANS_S["min"]:
+        return f"{max(seconds, 1):.0f} s"
+    if seconds < 2 * _SPANS_S["h"]:
+        return f"{seconds / _SPANS_S['min']:.0f} min"
+    return f"{seconds / _SPANS_S['h']:,.1f} h"
+
+
 def from_now(time: datetime) -> str:
     """`3 h ago`, `in 90 d` or `just now`."""
     age_s = (datetime.now(UTC) - time).total_seconds()

@@ -12,6 +12,7 @@ from gemmtune import __version__
 _COMMANDS = {
     "run": ("run:run", "Run a command so that its PyTorch processes use tuned kernels."),
     "bench": ("bench:bench", "Measure whether a command is faster with tuned kernels."),
+    "plan": ("plan:plan", "Say whether tuning is worth it, and what is cached. Needs no GPU."),
     "tune": ("tune:tune", "Find and store the fastest kernel for each problem."),
     "retune": ("retune:retune", "Tune another target's problems here, as after an upgrade."),
     "shapes": ("shapes:shapes", "Print the problems in logs, tables or model configs."),

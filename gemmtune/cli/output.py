@@ -7,6 +7,7 @@ import json
 import logging
 import re
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,7 @@ from gemmtune.model.result_lines import mark_if_misread
 # Control characters, line separators, marks that reorder text, and the surrogates in a non-UTF-8 file name.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_COLUMNS = 10_000
+_PARAGRAPH_COLUMNS = 100
 
 
 def printable(text: object) -> str:
@@ -38,6 +40,16 @@ def print_json(value: BaseModel | Mapping[str, Any], **more: object) -> None:
 def say(line: object = "", style: str | None = None) -> None:
     """A line of the answer, on stdout."""
     console().print(printable(line), style=style, soft_wrap=True)
+
+
+def say_wrapped(text: str, style: str | None = None, *, indent: str = "") -> None:
+    """A paragraph of the answer, broken between words even in a pipe."""
+    width = min(console().width, _PARAGRAPH_COLUMNS)
+    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    for line in textwrap.wrap(
+        printable(text), width, initial_indent=indent, subsequent_indent=indent, **options
+    ):
+        say(line, style)
 
 
 def note(line: object) -> None:

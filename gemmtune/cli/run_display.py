@@ -10,7 +10,7 @@ from gemmtune import evidence
 from gemmtune.cli.output import fail, note, printable
 from gemmtune.cli.progress import progress_bar, warn_untuned
 from gemmtune.model import Demand
-from gemmtune.units import counted
+from gemmtune.units import counted, rough_duration
 from gemmtune.worker.outcome import Failed, Solved
 from gemmtune.worker.run import Run
 
@@ -68,8 +68,4 @@ class _Display:
 
     def _time_left(self) -> str:
         left_s = self._run.left_s
-        if not left_s:
-            return ""
-        return (
-            f"; about {max(left_s, 1):.0f} s left" if left_s < 120 else f"; about {left_s / 60:.0f} min left"
-        )
+        return f"; about {rough_duration(left_s)} left" if left_s else ""

@@ -19,7 +19,7 @@ _SHORT_ID_CHARS = 8
 _GAP_COLUMNS = 2
 _LABEL_COLUMNS = 15
 _NARROWEST_CLIPPED_COLUMNS = 9
-_NO_FIGURE = "-"
+NO_FIGURE = "-"
 _FIGURES = ("default us", "tuned us", "speed-up", "TFLOP/s")
 
 
@@ -30,7 +30,7 @@ def short_id(result: StoredResult) -> str:
 
 def speedup_cell(result: Result) -> str:
     speedup = claimed_speedup(result)
-    return ratio(speedup) if speedup else _NO_FIGURE
+    return ratio(speedup) if speedup else NO_FIGURE
 
 
 def print_table(
@@ -124,7 +124,7 @@ def _row(result: Result, remark: str) -> dict[str, object]:
     marks = [mark for mark in (remark, "" if result.verified else "unchecked") if mark]
     winner, default_us = result.winner, baseline_us(result)
     figures = (
-        figure(default_us) + ("" if result.has_lt_kernel else "*") if default_us else _NO_FIGURE,
+        figure(default_us) + ("" if result.has_lt_kernel else "*") if default_us else NO_FIGURE,
         figure(winner.time_us),
         speedup_cell(result),
         figure(tflops(result.problem.flops, winner.time_us)),
@@ -141,7 +141,7 @@ def _footnotes(results: Sequence[Result]) -> Iterator[str]:
     if any(map(has_baseline, without_kernel)):
         yield "* No library kernel: the time is that of PyTorch's call, and a speed-up is over it."
     if not all(map(claimed_speedup, without_kernel)):
-        yield f"{_NO_FIGURE} No library kernel, and PyTorch's call was not beaten or not raced."
+        yield f"{NO_FIGURE} No library kernel, and PyTorch's call was not beaten or not raced."
 
 
 def _total(results: Sequence[Result]) -> str:

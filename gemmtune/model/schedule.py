@@ -13,7 +13,6 @@ from gemmtune.model.dtypes import ITEM_BYTES
 from gemmtune.model.problem import Problem
 from gemmtune.model.providers import DeviceProviders, misses_a_provider
 from gemmtune.model.result import Result, Settings
-from gemmtune.model.target import Target
 from gemmtune.model.workload import Demand, tuned_n, weight
 
 # A sweep is one layer at this many token counts or more.
@@ -71,13 +70,11 @@ class Schedule:
 
     def __init__(
         self,
-        target: Target,
         demands: Sequence[Demand],
         stored: Sequence[Result | None],
         effort: Effort,
         devices: Sequence[DeviceProviders] = (),
     ) -> None:
-        self.target = target
         self.cached: list[tuple[Demand, Result]] = []
         self.waiting: deque[Demand] = deque()
         self._full = effort.settings
@@ -93,7 +90,7 @@ class Schedule:
             self._note_tuned(neighbour.problem)
         for demand, result in zip(demands, usable, strict=True):
             if result and is_cached(result, self.settings_for(demand.problem), devices):
-                self.cached.append((demand, result.within(self._full.workspace_on(target)) or result))
+                self.cached.append((demand, result.within(self._full.workspace_on(result.target)) or result))
             else:
                 self.waiting.append(demand)
         self.unfinished = len(self.waiting)

@@ -144,7 +144,7 @@ class Run:
         problems = [demand.problem for demand in demands]
         stored = self._store.results.lookup(target.id, problems, allow_unverified=True)
         devices = [tuner.availability for tuner in self._tuners if tuner.target == target]
-        return Schedule(target, demands, stored, self._effort, devices)
+        return Schedule(demands, stored, self._effort, devices)
 
     def _work(self, tuner: DeviceTuner) -> None:
         rest_s = 0.0

@@ -19,7 +19,7 @@ from gemmtune.model.schedule import SWEEP_BUDGET_S, Effort, Schedule, is_cached
 from gemmtune.model.value import INT32_MAX
 from gemmtune.model.workload import merge_demands, tuned_n
 from tests.cache.kinds import BLOCK_SCALED, EXPERTS, without_lt_kernel
-from tests.factories import LAYER, MI300X, make_result
+from tests.factories import LAYER, make_result
 
 BLOCKS = {"dtype": "f8e4m3", "scale_a": "block2d", "scale_b": "block"}
 
@@ -146,7 +146,7 @@ def test_merging_the_rows_of_one_range_keeps_their_flops():
 def test_a_range_is_not_its_own_neighbour_in_a_sweep():
     sweep = [Demand(problem=EXPERTS.with_n(3 * 4**power)) for power in range(10)]
     hurried = without_lt_kernel(sweep[0].problem, settings=Settings(budget_s=SWEEP_BUDGET_S))
-    schedule = Schedule(MI300X, sweep, [hurried, *[None] * 9], Effort(Settings(), quick_sweeps=True))
+    schedule = Schedule(sweep, [hurried, *[None] * 9], Effort(Settings(), quick_sweeps=True))
     assert (schedule.cached, len(schedule.waiting)) == ([], 10)
 
 

@@ -1,7 +1,7 @@
 """Where a command's results live: in a database, or behind a service."""
 
 import os
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -67,3 +67,12 @@ class StoreOptions:
                 f"there is no database at {location.database}; check the name, or run `gemmtune tune`"
             )
         return closing(Database(self.db))
+
+    def open_unchanged(self) -> AbstractContextManager[Store | None]:
+        """For only looking: a database is neither created nor upgraded. None if there is none yet."""
+        if self.chosen_server:
+            return self.open()
+
+        from gemmtune.cache.existing import open_existing
+
+        return open_existing(self.db) or nullcontext()
