@@ -16,6 +16,7 @@ from gemmtune.cli.options.common import (
 from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.output import note, print_json, warn
+from gemmtune.errors import GemmtuneError
 from gemmtune.formats.exports import Export, ExportOptions, FileExport, export_to_file, format_named
 from gemmtune.units import counted
 
@@ -93,7 +94,8 @@ def export(
     """Write the results as a file that another tool loads, or as a backup.
 
     For another tool it takes the results for this machine's GPU and library, and checks each row there
-    for all that its key serves. Every result that gives no row is reported.
+    for all that its key serves. Every result that gives no row is reported, and the exit status is 1 if none
+    gives one.
     """
     format_name = format_name.lower()
     chosen = format_named(format_name)
@@ -122,10 +124,16 @@ def export(
         made = export_to_file(store, request, options)
     if not isinstance(made, Export):
         _report_backup(made.records, output, as_json)
-    elif as_json:
+        return
+    if as_json:
         print_json({"file": str(output), **made.model_dump(exclude={"text"})})
     else:
-        _report(made, output, chosen.usage)
+        _report(made, output)
+    if not made.rows and made.left_out:
+        raise GemmtuneError(f"no result gave a row. {_advice_without_rows(made, output)}")
+    # With no rows and nothing left out, every result is withdrawn, and emptying the file was the purpose.
+    if not as_json:
+        note(chosen.usage if made.rows else _advice_without_rows(made, output))
 
 
 def _report_backup(records: int, output: Path, as_json: bool) -> None:
@@ -139,12 +147,18 @@ def _name(output: Path) -> str:
     return "standard output" if output == _STDOUT else str(output)
 
 
-def _report(made: Export, output: Path, usage: str) -> None:
+def _report(made: Export, output: Path) -> None:
     for omission in made.left_out:
         note(f"Left out {omission.problem}: {omission.detail}")
     for warning in made.warnings:
         warn(warning)
-    if not made.confirmed:
+    if made.rows and not made.confirmed:
         warn("this machine does not have the target's GPU and library, so it could not confirm the rows")
     note(f"Wrote {_name(output)}: {made.summary()}.")
-    note(usage)
+
+
+def _advice_without_rows(made: Export, output: Path) -> str:
+    if made.kept:
+        return f"Only the merged rows are in {_name(output)}."
+    # AITER, for one, would load the empty file in place of the tables that it ships.
+    return "Leave the tool on its defaults: give it neither this file nor an earlier export."

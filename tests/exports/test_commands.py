@@ -28,6 +28,18 @@ def test_export_reports_each_result_left_out(cli, stored):
     assert [omission["reason"] for omission in report["left_out"]] == ["default_won", "collision"]
 
 
+def test_an_export_without_rows_fails_and_does_not_say_to_load_it(cli, stored):
+    stored(won(is_default=True))
+    said = cli("export", "--format", "aiter", "-o", "out.csv", status=1).stderr
+    assert "the library's default won" in said
+    assert "Error: no result gave a row. Leave the tool on its defaults" in said
+    assert "AITER_CONFIG_GEMM_BF16" not in said
+    assert cli(*OVERRIDE, "-o", "out.txt", "--json", status=1).objects[0]["rows"] == 0
+
+    stored(won(LAYER.with_n(1)))
+    assert "HIPBLASLT_TUNING_OVERRIDE_FILE" in cli(*OVERRIDE, "-o", "out.txt").stderr
+
+
 def test_without_an_output_the_file_alone_goes_to_standard_output(cli, stored):
     stored(won())
     assert cli(*OVERRIDE).stdout == exported("hipblaslt-override", won()).text
@@ -86,7 +98,9 @@ def test_a_tool_without_a_fallback_gets_unconfirmed_rows_only_when_they_are_allo
 def test_taking_the_last_row_out_of_a_file_needs_no_gpu(cli, stored):
     Path("out").write_text(exported("aiter", won()).text)
     stored(withdrawn(won()))
-    assert "withdrawn" in cli("export", "--format", "aiter", "-o", "out").stderr
+    said = cli("export", "--format", "aiter", "-o", "out").stderr
+    assert "withdrawn" in said
+    assert "AITER_CONFIG_GEMM_BF16" not in said
     assert "hipblaslt" not in Path("out").read_text()
 
 
