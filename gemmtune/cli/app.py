@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from gemmtune import __version__
+from gemmtune.cli.examples import epilog
 
 # In the order of `gemmtune --help`: the function or Typer in `gemmtune.cli`, and its line in that help.
 _COMMANDS = {
@@ -51,7 +52,11 @@ class _LazyCommands(TyperGroup):
             settings = {"allow_interspersed_args": cmd_name not in _WRAPPERS}
             holder.command(cmd_name, context_settings=settings)(found)
         group: Any = typer.main.get_command(holder)
-        return group.get_command(ctx, cmd_name)
+        command = group.get_command(ctx, cmd_name)
+        command.epilog = epilog(cmd_name)
+        for name, subcommand in getattr(command, "commands", {}).items():
+            subcommand.epilog = epilog(f"{cmd_name} {name}")
+        return command
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Commands"):
@@ -61,6 +66,7 @@ class _LazyCommands(TyperGroup):
 app = typer.Typer(
     cls=_LazyCommands,
     no_args_is_help=True,
+    epilog=epilog(""),
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     **_PLAIN,

@@ -45,10 +45,6 @@ def bench(
 
     It runs the command with and without tuning, in shuffled pairs, and compares the wall time, start-up
     included, or a figure that the command prints. The command gets no input, and its output is not shown.
-
-    \b
-      gemmtune bench -- python app.py
-      gemmtune bench --metric '([\\d.]+) tokens/s' --higher-is-better -- python app.py
     """
     if higher_is_better and not metric:
         raise BadParameter("is for a figure that --metric finds", param_hint="--higher-is-better")

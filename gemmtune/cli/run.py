@@ -39,11 +39,6 @@ def run(
 
     It reaches every Python process under the command that imports PyTorch and has gemmtune installed.
     The command's exit status, signals and streams pass through, and a summary follows on stderr.
-
-    \b
-      gemmtune run --record workload.jsonl -- python app.py
-      gemmtune tune workload.jsonl
-      gemmtune run -- python app.py
     """
     with tempfile.NamedTemporaryFile(prefix="gemmtune-run-") as scratch:
         outcomes = Path(scratch.name)
