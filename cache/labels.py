@@ -90,7 +90,8 @@ def _problems_with(name: str) -> Select[Any]:
 def with_labels(sql: Sql, rows: Sequence[Row]) -> Iterator[StoredResult]:
     """As `parse_stored_rows`, each with the labels of its problem."""
     names = defaultdict(list)
-    for chunk in chunks({row.problem_id for row in rows}):
+    # Format 1 has no labels, and `gemmtune plan` reads it without upgrading it.
+    for chunk in chunks({row.problem_id for row in rows}) if sql.format != "1" else ():
         for found in sql.read(select(labels).where(labels.c.problem_id.in_(chunk)).order_by(labels.c.name)):
             names[found.problem_id].append(found.name)
     for row in rows:

@@ -63,7 +63,8 @@ def plan(
     """Say whether tuning is worth it, and what to do next. It needs no GPU and changes nothing.
 
     It shows each layer's share of the work, what is cached, how long the rest would take, what cannot be
-    tuned, the gain so far, and the results that a problem almost matches. It takes the options of `tune`.
+    tuned, the gain so far, and the results that a problem almost matches. Give it the options that
+    you would give `tune`.
     """
     is_service = not any_gpu and bool(store_options.chosen_server)
     with stoppable(), nullcontext() if any_gpu else store_options.open_unchanged() as store:

@@ -105,9 +105,10 @@ def experience(plan: Plan) -> str:
     if plan.verdict != "unmeasured" or _is_for_cpu(plan):
         return ""
     flops = plan.scaled_or_grouped.flops
+    here = f"Here they are {_share(flops, plan)}." if flops else "This workload has none to tune."
     return (
         "In gemmtune's H100 benchmarks, experts and fp8 with row or block scales gained more than dense "
-        f"16-bit layers. Here they are {_share(flops, plan)}."
+        f"16-bit layers. {here}"
     )
 
 

@@ -1,0 +1,132 @@
+"""Plans for made-up results, whose figures can be worked out by hand."""
+
+from dataclasses import replace
+
+import pytest
+
+from gemmtune.formats.readers import Workload
+from gemmtune.formats.readers.workload import NamedLayer
+from gemmtune.model import Baseline, Demand, Problem, Settings
+from gemmtune.model.coverage import UntunableCalls
+from gemmtune.model.providers import DeviceProviders
+from gemmtune.model.schedule import Effort
+from gemmtune.planning.planner import make_plan
+from gemmtune.planning.situation import Situation
+from tests.factories import LAYER, MI300X, TRITON_BUILD, make_result
+
+USUAL = Effort(Settings(), quick_sweeps=True)
+PLAIN_DEVICE = DeviceProviders()
+SWEEP = [LAYER.with_n(n) for n in range(100, 120)]
+
+
+def workload_of(*problems, **more):
+    return Workload(tuple(Demand(problem=problem) for problem in problems), **more)
+
+
+def plan_for(workload, *results, effort=USUAL, devices=(), traffic=None):
+    situation = Situation(None, MI300X, devices, {each.problem.key: each for each in results})
+    return make_plan(workload, situation, effort, traffic)
+
+
+def test_without_a_result_no_gain_is_given_however_fast_the_others_became():
+    plan = plan_for(workload_of(LAYER), make_result(LAYER.with_n(127)))
+    assert (plan.verdict, plan.measured, plan.problems[0].speedup) == ("unmeasured", None, None)
+
+
+def test_a_gain_is_weighted_by_calls_and_covers_only_its_own_problems():
+    small, untuned = LAYER.with_n(64), LAYER.with_n(192)
+    demands = (Demand(problem=LAYER, calls=3), Demand(problem=small), Demand(problem=untuned))
+    workload = Workload(demands, untunable=(UntunableCalls("MXFP4 products", 2, 5 * LAYER.flops),))
+    plan = plan_for(workload, make_result(), make_result(small, time_us=30, default_time_us=30))
+
+    assert plan.verdict == "partial"
+    assert plan.measured.speedup == pytest.approx((3 * 50 + 30) / (3 * 40 + 30))
+    assert plan.measured.work.flops / plan.coverage.total.flops == 3.5 / 10
+    assert (plan.coverage.covered.calls, plan.coverage.total.calls) == (4, 7)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({}, "gain"),
+        ({"is_default": True, "time_us": 50}, "no_gain"),
+        ({"pytorch": Baseline(version="2.11", time_us=39, is_beaten=False)}, "no_gain"),
+        ({"verified": False}, "unmeasured"),
+    ],
+)
+def test_the_verdict_is_about_what_an_application_would_get(changes, verdict):
+    assert plan_for(workload_of(LAYER), make_result(**changes)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("options", "state"),
+    [
+        ({}, "cached"),
+        ({"effort": Effort(Settings(budget_s=5))}, "again"),
+        ({"effort": replace(USUAL, force=True)}, "again"),
+        ({"devices": [DeviceProviders(builds=(TRITON_BUILD,))]}, "again"),
+    ],
+)
+def test_a_result_that_tune_would_redo_is_not_cached_but_still_serves(options, state):
+    plan = plan_for(workload_of(LAYER), make_result(), **options)
+    assert (plan.problems[0].state, plan.coverage.covered.problems) == (state, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds"),
+    [
+        ({}, 2 + 19 * 0.4),
+        ({"effort": Effort(Settings(budget_s=1))}, 20),
+        # Both devices start without a tuned neighbour.
+        ({"devices": [PLAIN_DEVICE] * 2}, 2 + 9 * 0.4),
+        ({"effort": replace(USUAL, total_budget_s=5)}, 5),
+        ({"effort": Effort(Settings(exhaustive=True))}, None),
+    ],
+)
+def test_the_time_follows_the_budgets_and_devices(options, seconds):
+    assert plan_for(workload_of(*SWEEP), **options).duration.seconds == pytest.approx(seconds)
+
+
+def test_searches_timed_on_the_target_replace_their_budget():
+    earlier = [make_result(LAYER.with_n(n), tuning_s=seconds) for n, seconds in ((1, 3), (2, 5))]
+    duration = plan_for(workload_of(*SWEEP), *earlier).duration
+    assert (duration.seconds, duration.timed_searches) == (pytest.approx(4 + 19 * 0.4), 2)
+
+
+def test_a_long_run_names_the_total_budget_for_most_of_its_work():
+    small = [Problem(m=m, n=8, k=8, dtype="bf16") for m in range(1, 100)]
+    shortcut = plan_for(workload_of(*small, LAYER)).duration.shortcut
+    assert (shortcut.work.problems, shortcut.total_budget_s) == (1, 2)
+
+
+def test_the_roofline_is_the_best_that_the_target_has_reached():
+    fastest = make_result(LAYER.replace(epilogue="relu"), time_us=10)
+    others = [make_result(LAYER.with_n(n), time_us=1000) for n in (1, 2)]
+    plan = plan_for(workload_of(LAYER), make_result(time_us=40), fastest, *others)
+    assert plan.measured.roofline_share == pytest.approx(0.25)
+    assert plan_for(workload_of(LAYER), make_result()).measured.roofline_share is None
+
+
+def test_layers_that_share_a_problem_divide_its_calls_and_keep_their_names_under_an_option():
+    layers = (
+        NamedLayer("q", Demand(problem=LAYER, calls=1)),
+        NamedLayer("o", Demand(problem=LAYER, calls=4)),
+    )
+    workload = Workload((Demand(problem=LAYER.replace(epilogue="relu"), calls=7),), layers=layers)
+    plan = plan_for(workload)
+    assert [(layer.name, layer.flops / LAYER.flops) for layer in plan.layers] == [("o", 4), ("", 2), ("q", 1)]
+    assert plan.to_tune.problems == 1
+
+
+def test_a_grouped_problem_is_flagged_only_if_no_device_has_triton():
+    lacking, having = DeviceProviders(refusals={"triton": "missing"}), DeviceProviders(builds=(TRITON_BUILD,))
+    workload = workload_of(LAYER, LAYER.replace(groups=8))
+    assert plan_for(workload, devices=[lacking]).needs_triton.problems == 1
+    assert plan_for(workload, devices=[lacking, having]).needs_triton.problems == 0
+
+
+def test_traffic_is_served_by_what_is_stored_and_by_what_would_be_tuned():
+    stored, other = LAYER.with_n(1), LAYER.replace(epilogue="bias")
+    plan = plan_for(workload_of(LAYER), make_result(stored), traffic=workload_of(LAYER, stored, other))
+    assert plan.traffic.covered.problems == 2
+    assert [(each.problem, each.near_miss.problem) for each in plan.traffic.missed] == [(other, LAYER)]
