@@ -8,6 +8,7 @@ CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]
 CUBLAS := $(if $(filter 12,$(CUDA_MAJOR)),nvidia-cublas-cu12,'nvidia-cublas==$(CUDA_MAJOR).*')
 FOR_NVIDIA := $(if $(CUDA_MAJOR),-e '.[cuda]' 'cuda-bindings==$(CUDA_MAJOR).*' $(CUBLAS))
 FOR_AMD := $(if $(wildcard /dev/kfd),-e '.[rocm]')
+GPU := $(CUDA_MAJOR)$(wildcard /dev/nvidiactl /dev/kfd)
 
 # The tests start hundreds of processes, in each of which idle BLAS and OpenMP threads would spin before they sleep.
 FOR_TESTS := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE
@@ -21,8 +22,18 @@ SITE_PACKAGES = $(shell $(BIN)/python -c 'import site; print(site.getsitepackage
 .PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
 .PHONY: test-rocblas rig-rocblas-sid rig-rocblas-experimental
 
-run: $(VENV)/.base  ## Tune the example workload on the best device present
+run: $(VENV)/.base  ## Tune the example workload. With no GPU, also plan a model for one
+ifneq ($(GPU),)
 	$(BIN)/gemmtune tune examples/workload.csv
+else
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/tour.sh $(VENV)/tour.db
+endif
+	@printf '\nNext, after `. $(BIN)/activate`:\n'
+	@printf '  %-56s %s\n' \
+		'gemmtune plan YOUR_MODEL/config.json --tokens graph' 'what tuning it would take; needs no GPU' \
+		'gemmtune run --record workload.jsonl -- python app.py' "record a PyTorch program's GEMMs" \
+		'gemmtune tune workload.jsonl' 'tune them on its GPU' \
+		'gemmtune bench -- python app.py' 'measure what the program gains'
 
 # Files run in name order. By default xdist starts those with few tests last, and ours are the slow ones.
 # Many tests wait for a process or a timeout, so one more worker than cores keeps the cores busy.
