@@ -1,11 +1,13 @@
 """The child processes that do heavy work. Unlike a thread, one can be measured and stopped at any point."""
 
 import atexit
+import os
 import pickle
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from gemmtune.cache import Database
@@ -43,7 +45,8 @@ class Child:
 
     @property
     def resident_bytes(self) -> int:
-        return resident_bytes(self._process.pid)
+        """With what the child's own children take, such as the one that builds a model."""
+        return resident_bytes(self._process.pid) + sum(map(_private_bytes, _children_of(self._process.pid)))
 
     @property
     def others_bytes(self) -> list[int]:
@@ -76,6 +79,20 @@ class Child:
             self._process.kill()
         with self._in_call:
             self._connection.close()
+
+
+def _children_of(pid: int) -> list[str]:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return []
+
+
+def _private_bytes(pid: str) -> int:
+    """Without mapped files: those of a PyTorch for GPUs alone could pass the limit, and are shared."""
+    with suppress(OSError):
+        _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+    return 0
 
 
 @atexit.register

@@ -63,6 +63,21 @@ def _check_packages() -> Iterator[Finding]:
             yield Finding(check=name, status="ok", detail=metadata.version(name))
         except metadata.PackageNotFoundError:
             yield Finding(check=name, status="missing", detail=f"only {use} needs it", advice=advice)
+    yield _check_models_extra()
+
+
+def _check_models_extra() -> Finding:
+    try:
+        versions = {name: metadata.version(name) for name in ("transformers", "diffusers", "torch")}
+    except metadata.PackageNotFoundError as error:
+        return Finding(
+            check="models",
+            status="missing",
+            detail=f"without {error.name}, some models' layers are guessed",
+            advice="install gemmtune with its `models` extra",
+        )
+    detail = f"Transformers {versions['transformers']}, Diffusers {versions['diffusers']}"
+    return Finding(check="models", status="ok", detail=detail)
 
 
 def _check_store(open_store: OpenStore, store_kind: str, here: Sequence[Target]) -> Iterator[Finding]:

@@ -25,13 +25,22 @@ def override_fields(demands: Iterable[Demand], fields: Mapping[str, Any]) -> lis
     unused = set(changes)
     merged = DemandCounter()
     for demand in demands:
-        fitting = {name: value for name, value in changes.items() if _applies(name, demand.problem)}
-        unused -= fitting.keys()
-        cleared = dict.fromkeys(field for name in fitting for field in _DEPENDANTS.get(name, ()))
-        merged.add(demand.problem.replace(**cleared, **fitting), demand.calls)
+        unused -= _fitting(changes, demand.problem).keys()
+        merged.add(with_fields(demand.problem, changes), demand.calls)
     if unused:
         raise GemmtuneError("--tf32 is for f32 problems, and there are none; add --dtype f32")
     return list(merged.by_key().values())
+
+
+def with_fields(problem: Problem, fields: Mapping[str, Any]) -> Problem:
+    """What `override_fields` makes of one problem."""
+    fitting = _fitting(fields, problem)
+    cleared = dict.fromkeys(field for name in fitting for field in _DEPENDANTS.get(name, ()))
+    return problem.replace(**cleared, **fitting) if fitting else problem
+
+
+def _fitting(fields: Mapping[str, Any], problem: Problem) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None and _applies(name, problem)}
 
 
 def _applies(field: str, problem: Problem) -> bool:

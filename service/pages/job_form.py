@@ -15,7 +15,7 @@ from gemmtune.service.pages.forms import Typed, Upload, filled_in, tuning_settin
 from gemmtune.service.pages.wording import FIELDS, reworded
 from gemmtune.units import counted
 
-_READING_FIELDS = ("dtype", "trans", "groups", "scales", "tokens", "tp", "ep", "table")
+_READING_FIELDS = ("dtype", "trans", "groups", "scales", "tokens", "head_tokens", "tp", "ep", "table")
 # `form_id` is new each time that the form is shown.
 JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", "providers", *_READING_FIELDS)
 
@@ -35,6 +35,8 @@ def submit_form(heavy: HeavyWork, typed: Typed, upload: Upload | None, caller: s
     label = validated(JobOrigin, filled_in(typed, ["label"])).label
     source = upload.name if upload else ""
     given = {**filled_in(typed, _READING_FIELDS), "file_name": source, "target": target}
+    if given.get("trans") == "NN":  # the menu always sends a value, and this one is no choice
+        del given["trans"]
     workload = _read(heavy, typed, upload, validated(ReadOptions, given))
     remarks = _remarks(workload, source)
     submission = _submission(typed, upload, caller)

@@ -10,6 +10,7 @@ FIELDS = {
     "family": "Layer",
     "first": "First target",
     "groups": "Groups (experts)",
+    "head_tokens": "LM head's tokens",
     "history_days": "Older than, in days",
     "is_default": "Outcome",
     "label": "Label",
@@ -52,6 +53,7 @@ REWORDINGS = {
     ),
     r"Not Found; /docs lists.*": "There is no page at this address.",
     r"Method Not Allowed; /docs lists.*": "This address only takes a form. Go back, and use its button.",
+    r"--head-tokens\b": _quoted("head_tokens"),
     **{
         rf"--{field}\b(?![-=])": _quoted(field)
         for field in ("dtype", "trans", "groups", "scales", "tokens", "tp", "ep", "table")

@@ -45,7 +45,8 @@ class ReadQuery(Value):
     groups: int | None = None
     scales: Label | None = None
     tokens: Label | None = None
-    tp: int | None = None
+    head_tokens: Label | None = None
+    tp: int | Label | None = None
     ep: int | None = None
     fused: bool | None = None
     table: Label | None = None

@@ -68,7 +68,7 @@ def test_expert_parallelism_with_no_experts_is_mentioned():
 
 
 def test_an_unknown_top_k_is_mentioned():
-    assert "1 is assumed" in model({**MOE, "num_experts_per_tok": None}).notes[0]
+    assert "1 is assumed" in model({**MOE, "num_experts_per_tok": None}).notes[-1]
 
 
 def test_token_counts_that_share_a_key_keep_their_flops():

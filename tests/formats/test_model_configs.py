@@ -17,7 +17,15 @@ DENSE = {
     "vocab_size": 1000,
     "torch_dtype": "float16",
 }
-MOE = {**DENSE, "n_routed_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
+MOE = {
+    **DENSE,
+    "model_type": "glm4_moe",
+    "n_routed_experts": 16,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 48,
+    "first_k_dense_replace": 0,
+    "n_shared_experts": 0,
+}
 MLA = {**DENSE, "kv_lora_rank": 40, "qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 12}
 
 
@@ -150,7 +158,7 @@ def test_the_option_and_the_cpu_overrule_a_configs_type(options):
 
 def test_a_missing_size_is_named():
     with pytest.raises(Unreadable, match="num_attention_heads: Field required"):
-        model({"model_type": "llama", "hidden_size": 64})
+        model({"model_type": "unheard_of", "hidden_size": 64})
 
 
 def test_a_models_folder_stands_for_its_config(tmp_path):

@@ -40,7 +40,7 @@ def test_tp_without_a_model_is_pointed_out(cli):
     [
         (["4096x128"], 1, "4096x128: there is no such file, and it is not a shape"),
         (["1x1x9999999999"], 1, "k: Input should be less than"),
-        (["/"], 1, "Is a directory"),
+        (["/"], 1, "it has no config.json"),
         (["1x1x1", "--dtype", "uint8"], 2, "--dtype: unsigned type"),
         (["1x1x1", "--tokens", "lots"], 2, "--tokens: 'lots' is not a token count"),
         (["1x1x1", "--groups", "0"], 2, "--groups: Input should be greater than or equal to 1"),

@@ -187,7 +187,7 @@ def test_an_exception_for_a_dense_block_frees_no_experts():
 
 def test_a_model_with_nothing_to_tune_says_why():
     with pytest.raises(Unreadable, match=r"--dtype .*\(gptq\): 16 calls, 100% of the FLOPs\.$"):
-        quantised({"quant_method": "gptq"}, {**DENSE, "vocab_size": None})
+        quantised({"quant_method": "gptq"}, {**DENSE, "architectures": ["LlamaModel"]})
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,12 @@ from gemmtune.cli.output import note
 from gemmtune.formats.readers import ReadOptions, Workload, read_workload
 from gemmtune.formats.readers.fields import resolve_type
 from gemmtune.formats.readers.parsed import Reading
-from gemmtune.model import Target, explain
-from gemmtune.model.coverage import flops_of
+from gemmtune.model import Demand, Target, explain
+from gemmtune.model.coverage import UntunableCalls, flops_of
 from gemmtune.model.dtypes import is_generic_fp8
 from gemmtune.model.schedule import by_importance
 from gemmtune.units import counted
-from gemmtune.worker.overrides import override_fields
+from gemmtune.worker.overrides import override_fields, with_fields
 
 
 def _option(name: str, metavar: str, help: str) -> Any:
@@ -55,7 +55,8 @@ class InputOptions:
         list[str],
         Argument(
             metavar="SHAPE|FILE",
-            help="MxNxK, or a log, table or model config, which may be compressed; - is standard input.",
+            help="MxNxK; a log, table or model config, which may be compressed; a model's folder or id; or - "
+            "for standard input.",
         ),
     ]
     dtype: DTypeOption = None
@@ -93,7 +94,16 @@ class InputOptions:
             "engines capture. Default for a model: 1.",
         ),
     ] = None
-    tp: Annotated[int, _option("tp", "GPUS", "A model's tensor-parallel size.")] = 1
+    head_tokens: Annotated[
+        str | None,
+        _option(
+            "head-tokens",
+            "N|all",
+            "The most tokens for a model's LM head. Default: 512, as engines run it for one token a "
+            "sequence; all with --unfused.",
+        ),
+    ] = None
+    tp: Annotated[str, _option("tp", "GPUS", "A model's tensor-parallel size, or several: 1,2,8.")] = "1"
     ep: Annotated[
         int,
         _option(
@@ -118,7 +128,8 @@ class InputOptions:
         try:
             return ReadOptions.model_validate({**given, "target": target})
         except ValidationError as error:
-            raise BadParameter(f"--{explain(error)}") from None
+            field, colon, why = explain(error).partition(":")
+            raise BadParameter(f"--{field.replace('_', '-')}{colon}{why}") from None
 
     def read(self, target: Target | None = None) -> Workload:
         """Says on stderr what was assumed or left out."""
@@ -188,10 +199,21 @@ class WorkloadOptions:
         demands = override_fields(workload.demands, fields)
         # --batch multiplies the work, and that must not shrink the share that cannot be tuned.
         growth = Fraction(flops_of(demands), flops_of(workload.demands) or 1) or 1
-        untunable = (
-            replace(each, flops=each.flops and round(each.flops * growth)) for each in workload.untunable
-        )
-        return replace(workload, demands=tuple(demands), untunable=tuple(untunable))
+        untunable = (_grown(each, growth) for each in workload.untunable)
+        layers = (replace(each, work=_changed(each.work, fields, growth)) for each in workload.layers)
+        return replace(workload, demands=tuple(demands), untunable=tuple(untunable), layers=tuple(layers))
+
+
+def _changed(
+    work: Demand | UntunableCalls, fields: dict[str, object], growth: Fraction
+) -> Demand | UntunableCalls:
+    if isinstance(work, UntunableCalls):
+        return _grown(work, growth)
+    return Demand(problem=with_fields(work.problem, fields), calls=work.calls)
+
+
+def _grown(calls: UntunableCalls, growth: Fraction) -> UntunableCalls:
+    return replace(calls, flops=calls.flops and round(calls.flops * growth))
 
 
 def _keyword(typed: str | None) -> str | None:

@@ -8,8 +8,8 @@ from gemmtune.formats.readers.aiter import by_bare_name
 from gemmtune.formats.readers.cells import element_type, parse_bool, parse_int
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.fields import Fields, bare_name, build_problem, calls_in, collect_fields
+from gemmtune.formats.readers.models.quantization_schemes import scheme_named
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Sizes, UntunableGemm, skip_for
-from gemmtune.formats.readers.quantization_schemes import scheme_named
 from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
 from gemmtune.model.coverage import BLOCK_SCALES, GROUPED_INT8, QUANTISED_WEIGHTS
 from gemmtune.model.dtypes import is_fp8
@@ -18,7 +18,7 @@ from gemmtune.model.value import INT32_MAX
 FORMAT = "AITER fused-MoE table"
 
 _SIZES = ("token", "model_dim", "inter_dim", "expert", "topk")
-_OTHER_COLUMNS = ("dtype", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1")
+COLUMNS = (*_SIZES, "dtype", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1")
 # By `q_type`. AITER takes both spellings of blocks for 128x128 weights and 1x128 activations.
 _SCALES = {
     "no": "none",
@@ -33,17 +33,17 @@ def is_header(columns: Collection[str]) -> bool:
     return set(map(bare_name, columns)) >= set(map(bare_name, _SIZES))
 
 
-def read_row(row: Mapping[str, str], reading: Reading) -> list[Parsed]:
+def read_row(row: Mapping[str, str], reading: Reading, label: str = FORMAT) -> list[Parsed]:
     given = by_bare_name(row)
-    if missing := [name for name in (*_SIZES, *_OTHER_COLUMNS) if bare_name(name) not in given]:
+    if missing := [name for name in COLUMNS if bare_name(name) not in given]:
         raise ValueError(f"has no {' or '.join(missing)}")
-    cells = {name: given[bare_name(name)] for name in (*_SIZES, *_OTHER_COLUMNS)}
+    cells = {name: given[bare_name(name)] for name in COLUMNS}
     tokens, hidden, width, experts, top_k = (_parse_size(name, cells[name]) for name in _SIZES)
     is_gated = parse_bool("use_g1u1", cells["use_g1u1"])
     layers = ((2 * width if is_gated else width, hidden), (hidden, width))
     calls = calls_in(collect_fields(given.items()))
     if reading.options.dtype:
-        reading.note("--dtype is not used, as a fused-MoE table names its own types")
+        reading.note("--dtype is not used, as AITER names the types of its experts")
     try:
         shared = _types(cells) | {"n": str(tokens * top_k), "groups": str(experts), "trans": "TN"}
     except Unsupported as error:
@@ -59,7 +59,7 @@ def read_row(row: Mapping[str, str], reading: Reading) -> list[Parsed]:
     if is_substitute := has_other_inputs(problems[0], own[0]):
         note_other_scales(reading)
     return [
-        ParsedGemm(FORMAT, problem, calls, rows_per_token=top_k, is_substitute=is_substitute)
+        ParsedGemm(label, problem, calls, rows_per_token=top_k, is_substitute=is_substitute)
         for problem in problems
     ]
 

@@ -1,173 +1,151 @@
-"""A Hugging Face `config.json` as the problems of one forward pass."""
+"""The config of a Transformers or Diffusers model as the problems of one forward pass."""
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-from pydantic import ValidationError
+from dataclasses import replace
 
 from gemmtune.formats.readers.errors import Unreadable
-from gemmtune.formats.readers.fields import Fields, build_problem
-from gemmtune.formats.readers.layers import Layer, Transformer
-from gemmtune.formats.readers.model_config import ModelConfig, other_towers
-from gemmtune.formats.readers.options import ReadOptions
+from gemmtune.formats.readers.model_config import Config, is_of_diffusers, language_model, states_width
+from gemmtune.formats.readers.models.choice import read_model
+from gemmtune.formats.readers.models.element_types import TypedLayer, forced_dtype, typed
+from gemmtune.formats.readers.models.fusing import fuse
+from gemmtune.formats.readers.models.layers import Layer, Model
+from gemmtune.formats.readers.models.names import listed, short_names
+from gemmtune.formats.readers.models.parallel import Parallelism
+from gemmtune.formats.readers.models.quantization import Quantization, quantization_of
+from gemmtune.formats.readers.options import GRAPH_TOKENS, ReadOptions
 from gemmtune.formats.readers.parsed import Located, ParsedGemm, Reading, Sizes, UntunableGemm
-from gemmtune.formats.readers.quantization import Quantization, quantization_of
-from gemmtune.formats.readers.quantization_schemes import INT8, EightBits, Scheme
-from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
-from gemmtune.model import Problem, explain
-from gemmtune.model.coverage import GROUPED_INT8
-from gemmtune.model.scales import SCALE_BLOCK
+from gemmtune.formats.readers.substitutes import note_other_scales
+from gemmtune.model import explain
 
 FORMAT = "model config"
 
-_WIDE_TYPES = ("f64", "f32", "tf32", "f16", "bf16")
 
-
-class _Variant(NamedTuple):
-    """Those copies of a layer that the checkpoint stores alike."""
-
-    layer: Layer
-    copies: int
-    problem: Problem | str  # at one row; a text names a kind that cannot be tuned
-    is_substitute: bool = False
-
-
-def read_config(document: dict[str, Any], reading: Reading) -> Iterator[Located]:
+def read_config(document: Config, reading: Reading) -> Iterator[Located]:
+    if is_of_diffusers(document) and str(document["_class_name"]).endswith("Pipeline"):
+        raise Unreadable(
+            "this is a pipeline's index, which has no sizes; give its folder, or the config.json of its "
+            "transformer or unet"
+        )
     try:
         for gemm in _gemms(document, reading):
             yield "layers", "", gemm
     except ValueError as error:
-        sparse = isinstance(error, ValidationError) and any(e["type"] == "missing" for e in error.errors())
-        advice = "; if it leaves sizes to the defaults in Transformers, add them" if sparse else ""
-        raise Unreadable(f"cannot list this model's layers: {explain(error)}{advice}") from None
+        raise Unreadable(f"cannot list this model's layers: {explain(error)}") from None
 
 
-def _gemms(document: dict[str, Any], reading: Reading) -> Iterator[ParsedGemm | UntunableGemm]:
-    options, config = reading.options, ModelConfig.of(document)
-    model = Transformer(config, tp=options.tp, ep=options.ep, fused=options.fused)
-    layers = model.layers()
-    for tower in other_towers(document):
-        reading.note(f"only the language model is listed, not its {tower}")
-    if mixers := model.blocks_without_attention:
-        reading.note(f"{mixers} of its layers have another mixer in place of attention, which is not listed")
-    _note_routing(config, layers, reading)
-    quantization = quantization_of(config.quantization, config.expert_dtype)
-    variants = [each for layer in layers for each in _variants(layer, config, quantization, reading)]
-    _note_types(variants, quantization, reading)
-    for tokens in options.tokens or (1,):
-        for layer, copies, problem, is_substitute in variants:
-            rows = model.rows(layer, tokens)
-            if isinstance(problem, str):
-                sizes = Sizes(layer.out_features, rows, layer.in_features)
-                yield UntunableGemm(problem, copies, "layers", sizes, layer=layer.name)
-            else:
-                yield ParsedGemm(
-                    FORMAT,
-                    problem.with_n(rows),
-                    copies,
-                    "layers",
-                    is_substitute=is_substitute,
-                    layer=layer.name,
-                )
+def _gemms(document: Config, reading: Reading) -> Iterator[ParsedGemm | UntunableGemm]:
+    options, config, model = reading.options, language_model(document), read_model(document)
+    if not model.layers:
+        raise ValueError("; ".join(("it has no linear layers", *model.notes)))
+    for note in model.notes:
+        reading.note(note)
+    if not (is_of_diffusers(document) or states_width(config)):
+        reading.note("it states no hidden size, so the default of its family is taken")
+    _note_routing(model, reading)
+    _note_rows(model, reading)
+    quantization = quantization_of(config)
+    layers = [replace(layer, scheme=quantization.scheme_of(layer)) for layer in model.layers]
+    dtype = str(config.get("torch_dtype") or config.get("dtype") or "")
+    for tp in options.tp_sizes:
+        parallelism = Parallelism(tp, options.ep, as_engine=options.fused)
+        on_gpu = [typed(layer, dtype, reading) for layer in _on_one_gpu(layers, parallelism, reading)]
+        _note_types(on_gpu, quantization, reading)
+        for tokens in options.tokens or (1,):
+            for each in on_gpu:
+                rows = parallelism.rows(each.layer, _tokens_of(each.layer, tokens, model, options))
+                yield _gemm(each, rows, f" (tp {tp})" if len(options.tp_sizes) > 1 else "")
 
 
-def _note_routing(config: ModelConfig, layers: list[Layer], reading: Reading) -> None:
-    ep = reading.options.ep
-    if not any(layer.groups for layer in layers):
-        if ep > 1:
-            reading.note("--ep is not used, as it has no routed experts")
-        return
-    if not config.experts_per_token:
+def _on_one_gpu(layers: list[Layer], parallelism: Parallelism, reading: Reading) -> list[Layer]:
+    """With like layers of all blocks merged, under their short name."""
+    if unsure := [layer.path for layer in layers if parallelism.is_unsure_of(layer)]:
+        reading.note(
+            f"with --tp, an engine may split these otherwise: {listed(short_names(unsure).values())}"
+        )
+    parts = [parallelism.part_of(layer) for layer in layers]
+    if reading.options.fused:
+        parts = list(fuse(parts))
+    names = short_names(layer.path for layer in parts)
+    calls: Counter[Layer] = Counter()
+    for layer in parts:
+        calls[replace(layer, path=names[layer.path], calls=1, heads=None, planned_split=None)] += layer.calls
+    return [replace(layer, calls=count) for layer, count in calls.items()]
+
+
+def _gemm(typed_layer: TypedLayer, rows: int, name_suffix: str) -> ParsedGemm | UntunableGemm:
+    layer, problem, is_substitute = typed_layer
+    name = layer.path + name_suffix
+    if isinstance(problem, str):
+        sizes = Sizes(layer.out_features, rows, layer.in_features, layer.batch)
+        return UntunableGemm(problem, layer.calls, "layers", sizes, layer=name)
+    return ParsedGemm(
+        FORMAT, problem.with_n(rows), layer.calls, "layers", is_substitute=is_substitute, layer=name
+    )
+
+
+def _tokens_of(layer: Layer, tokens: int, model: Model, options: ReadOptions) -> int:
+    if layer.role == "per_sample":
+        return 1
+    most = _most_head_tokens(model, options) if layer.role == "head" else None
+    return min(tokens, most or tokens)
+
+
+def _most_head_tokens(model: Model, options: ReadOptions) -> int | None:
+    """An engine runs the head for one token a sequence. A step longer than it captures is a prefill."""
+    if options.head_tokens is None:
+        return max(GRAPH_TOKENS) if options.fused and model.generates else None
+    return None if options.head_tokens == "all" else options.head_tokens
+
+
+def _note_rows(model: Model, reading: Reading) -> None:
+    options, most_tokens = reading.options, max(reading.options.tokens, default=1)
+    if "trans" in options.model_fields_set:
+        reading.note("--trans is not used: a model's layers have the transposes of their weights")
+    per_sample = [layer.path for layer in model.layers if layer.role == "per_sample"]
+    if per_sample and most_tokens > 1:
+        reading.note(
+            f"these have a row for each sample, and are listed with one: {_named(per_sample, model)}"
+        )
+    if not any(layer.role == "head" for layer in model.layers):
+        if options.head_tokens:
+            reading.note("--head-tokens is not used, as it has no LM head")
+    elif options.head_tokens is None and model.generates and most_tokens > max(GRAPH_TOKENS):
+        reading.note(
+            f"the LM head is listed at no more than {max(GRAPH_TOKENS)} tokens, as engines run it for one "
+            "token a sequence; for training, add --head-tokens all"
+            if options.fused
+            else "the LM head is listed at all tokens, as in training; generating runs it for one token a "
+            "sequence, so for that give --head-tokens the batch size"
+        )
+
+
+def _named(paths: list[str], model: Model) -> str:
+    names = short_names(layer.path for layer in model.layers)
+    return listed(names[path] for path in paths)
+
+
+def _note_routing(model: Model, reading: Reading) -> None:
+    ep, experts = reading.options.ep, [layer for layer in model.layers if layer.groups]
+    if not all(layer.top_k for layer in experts):
         reading.note("it does not say how many experts a token takes, so 1 is assumed")
     if ep > 1:
         reading.note(
             "the experts have the rows that one GPU multiplies on average; a program that passes a longer "
             "buffer has another key, so record it with `gemmtune run --record`"
+            if experts
+            else "--ep is not used, as it has no routed experts"
         )
 
 
-def _is_stored_transposed(layer: Layer, config: ModelConfig) -> bool:
-    """Whether Transformers keeps the weight as input by output features."""
-    if layer.groups:
-        return config.model_type == "gpt_oss"
-    return config.model_type == "gpt2" and layer.name != "lm_head"
-
-
-def _forced_dtype(options: ReadOptions) -> str | None:
-    """The type of all layers, whatever the checkpoint has."""
-    is_for_cpu = options.target and options.target.backend == "cpu"
-    return options.default_dtype if options.dtype or is_for_cpu else None
-
-
-def _note_types(variants: list[_Variant], quantization: Quantization, reading: Reading) -> None:
-    forced = _forced_dtype(reading.options)
+def _note_types(layers: list[TypedLayer], quantization: Quantization, reading: Reading) -> None:
+    forced = forced_dtype(reading.options)
     if forced and not reading.options.dtype:
         reading.note("the layers are listed in f32, for the CPU; --dtype sets another type")
-    if any(isinstance(each.problem, str) for each in variants):
+    if any(isinstance(each.problem, str) for each in layers):
         reading.note("if an engine converts its weights back, --dtype lists those layers in that type")
-    if quantization.changes_layers and any(each.is_substitute for each in variants):
+    if quantization.changes_layers and any(each.is_substitute for each in layers):
         if forced:
             reading.note(f"it is quantised, so a gain holds only if it runs in {forced} instead")
         else:
             note_other_scales(reading)
-
-
-def _variants(
-    layer: Layer, config: ModelConfig, quantization: Quantization, reading: Reading
-) -> Iterator[_Variant]:
-    options, forced = reading.options, _forced_dtype(reading.options)
-    dtype = _model_dtype(config, forced, reading)
-    values = {"m": layer.out_features, "n": 1, "k": layer.in_features, "groups": layer.groups}
-    fields = {name: str(value) for name, value in (values | {"bias": layer.bias}).items()}
-    fields["trans"] = "NN" if not options.fused and _is_stored_transposed(layer, config) else "TN"
-    for count, scheme in quantization.schemes(layer, config.layers or 1):
-        own = _own_types(layer, scheme, dtype)
-        types = {"dtype": forced} if forced else own
-        if isinstance(types, str):
-            yield _Variant(layer, count, types)
-            continue
-        problem = with_asked_scales(build_problem(fields | types, reading), options)
-        _check_whole_blocks(layer, problem)
-        yield _Variant(
-            layer, count, problem, isinstance(own, str) or _differs(problem, fields | own, options)
-        )
-
-
-def _model_dtype(config: ModelConfig, forced: str | None, reading: Reading) -> str:
-    """That of plain layers. If the config names none, it may be the forced type, unless that has 8 bits."""
-    if config.dtype and config.dtype != "auto":
-        return config.dtype
-    if forced:
-        return forced if forced in _WIDE_TYPES else "bf16"
-    return reading.default_dtype()
-
-
-def _own_types(layer: Layer, scheme: Scheme | None, model_dtype: str) -> Fields | str:
-    """As the checkpoint has them. A text names a kind that cannot be tuned."""
-    if isinstance(scheme, EightBits):
-        return GROUPED_INT8 if layer.groups and scheme == INT8 else _eight_bit_types(scheme, model_dtype)
-    return scheme or {"dtype": model_dtype}
-
-
-def _differs(problem: Problem, own: Fields, options: ReadOptions) -> bool:
-    try:
-        # In a Reading of its own, since what is assumed about a type that is not listed needs no note.
-        return has_other_inputs(problem, build_problem(own, Reading(options)))
-    except ValueError:  # the checkpoint's type is none that a problem can have
-        return True
-
-
-def _check_whole_blocks(layer: Layer, problem: Problem) -> None:
-    """A block of scales cannot lie on two GPUs."""
-    if problem.has_block_scales and layer.is_input_split and layer.in_features % SCALE_BLOCK:
-        advice = "; --ep keeps the experts whole" if layer.groups else ""
-        raise ValueError(
-            f"--tp leaves each GPU {layer.in_features} input features of {layer.name}, "
-            f"which are not whole blocks of {SCALE_BLOCK} for its scales{advice}"
-        )
-
-
-def _eight_bit_types(scheme: EightBits, model_dtype: str) -> Fields:
-    types = {"a_type": scheme.weights, "b_type": scheme.inputs, "scales": scheme.scales}
-    # An int8 product stays int32 until a later kernel scales it and adds the bias.
-    return types | ({"bias": "no"} if scheme == INT8 else {"d_type": model_dtype})

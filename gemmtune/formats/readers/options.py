@@ -1,9 +1,10 @@
 """Options for reading: mostly values that an input may leave out, such as the type."""
 
 import re
+import reprlib
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator
 
 from gemmtune.formats.readers.scale_modes import parse_scales
 from gemmtune.model import DType, Target, Value, parse_dtype
@@ -11,7 +12,7 @@ from gemmtune.model.dtypes import is_generic_fp8
 from gemmtune.model.scales import ScaleMode
 from gemmtune.model.value import INT32_MAX
 
-MAX_TOKEN_COUNTS = 10_000
+MAX_TOKEN_COUNTS, MAX_TP_SIZES, MAX_GPUS = 10_000, 16, 65_536
 # The batch sizes for which vLLM and SGLang capture graphs.
 GRAPH_TOKENS = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
 # Users and PyTorch name tf32 as if it were a type.
@@ -41,6 +42,31 @@ def _token_range(item: str) -> range:
     return range(first, last + 1, step)
 
 
+def _parse_tp(given: object) -> object:
+    """One size stays a number, and several become an ascending tuple."""
+    items = given.replace(",", " ").split() if isinstance(given, str) else given
+    if not isinstance(items, list | tuple):
+        items = [items]
+    sizes = {_count(item, MAX_GPUS, "a number of GPUs; use 8 or 1,2,8") for item in items or [""]}
+    if len(sizes) > MAX_TP_SIZES:
+        raise ValueError(f"more than {MAX_TP_SIZES} sizes")
+    return sizes.pop() if len(sizes) == 1 else tuple(sorted(sizes))
+
+
+def _parse_head_tokens(given: object) -> object:
+    return "all" if _lower(given) == "all" else _count(given, INT32_MAX, "a token count, nor all")
+
+
+def _count(given: object, most: int, what: str) -> int:
+    try:
+        count = TypeAdapter(int).validate_python(given)
+    except ValueError:
+        raise ValueError(f"{reprlib.repr(given)} is not {what}") from None
+    if not 1 <= count <= most:
+        raise ValueError(f"must be from 1 to {most:,}")
+    return count
+
+
 def parse_type(spelling: object) -> TypeOption:
     """An element type, `tf32`, or an fp8 type whose encoding is still to be decided."""
     if is_generic_fp8(spelling):
@@ -68,8 +94,13 @@ class ReadOptions(Value):
     tokens: tuple[Annotated[int, Field(ge=1, le=INT32_MAX)], ...] = Field(
         default=(), description="Take each problem at these values of n. A model config's default is 1."
     )
-    tp: int = Field(default=1, ge=1, le=65_536, description="A model config's tensor-parallel size.")
-    ep: int = Field(default=1, ge=1, le=65_536, description="How many GPUs share a model's routed experts.")
+    head_tokens: Annotated[int | Literal["all"], BeforeValidator(_parse_head_tokens)] | None = Field(
+        default=None, description="The most tokens for a model's LM head. Default: 512 if fused, else all."
+    )
+    tp: Annotated[int | tuple[int, ...], BeforeValidator(_parse_tp)] = Field(
+        default=1, description="A model config's tensor-parallel size, or several."
+    )
+    ep: int = Field(default=1, ge=1, le=MAX_GPUS, description="How many GPUs share a model's routed experts.")
     fused: bool = Field(default=True, description="Join a model's Q, K, V, and its gate and up layers.")
     table: Annotated[Literal["blas", "aiter", "gradlib"], BeforeValidator(_lower)] | None = Field(
         default=None, description="Whose M and N a table has, where its columns do not show it."
@@ -85,6 +116,10 @@ class ReadOptions(Value):
     @property
     def default_dtype(self) -> TypeOption:
         return self.dtype or ("f32" if self.target and self.target.backend == "cpu" else "bf16")
+
+    @property
+    def tp_sizes(self) -> tuple[int, ...]:
+        return (self.tp,) if isinstance(self.tp, int) else self.tp
 
     @field_validator("tokens", mode="before")
     @classmethod

@@ -11,6 +11,8 @@ from gemmtune.formats.readers.content import read_content
 from gemmtune.formats.readers.counts import FileCounter, WorkloadCounter
 from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.limits import MAX_PROBLEMS, Limits
+from gemmtune.formats.readers.model_config import Config
+from gemmtune.formats.readers.models import locations
 from gemmtune.formats.readers.options import ReadOptions
 from gemmtune.formats.readers.parsed import ParsedGemm, Reading
 from gemmtune.formats.readers.text import ByteStream, read_text
@@ -29,7 +31,7 @@ def read_workload(
 ) -> Workload:
     """The problems in all the sources, merged. Raises Unreadable if there are none.
 
-    A `str` is a command-line argument: a shape, `-` for standard input, or a file's name.
+    A `str` is a command-line argument: a shape, `-` for standard input, a path or a model id.
     `max_bytes` applies to each source after unpacking.
     """
     return read_within(Limits(max_bytes=max_bytes, max_problems=max_problems), sources, options)
@@ -56,9 +58,12 @@ def read_within(limits: Limits, sources: Iterable[Source], options: ReadOptions 
 
 
 def _unused_options(options: ReadOptions, workload: Workload) -> Iterator[str]:
-    for name, gpus in (("tp", options.tp), ("ep", options.ep)):
-        if gpus > 1 and huggingface.FORMAT not in workload.formats:
-            yield f"--{name} is not used: it splits the layers of a model config, and there is none"
+    if huggingface.FORMAT not in workload.formats:
+        for name, gpus in (("tp", max(options.tp_sizes)), ("ep", options.ep)):
+            if gpus > 1:
+                yield f"--{name} is not used: it splits the layers of a model config, and there is none"
+        if options.head_tokens:
+            yield "--head-tokens is not used: it is for a model config, and there is none"
     if options.groups and all(demand.problem.groups != options.groups for demand in workload.demands):
         yield "--groups is not used: it is for shapes and plain lists that name no groups"
 
@@ -86,12 +91,28 @@ def _read_source(source: Source, counter: FileCounter, limits: Limits) -> None:
             raise Unreadable(explain(error)) from None
         return
     try:
-        with _open(source) as stream:
-            read_content(read_text(stream, limits), counter, limits)
+        if configs := _model_configs(source, counter.reading, limits):
+            for config in configs:
+                for place, quoted, parsed in huggingface.read_config(config, counter.reading):
+                    counter.add([parsed], place, quoted)
+        else:
+            with _open(source) as stream:
+                read_content(read_text(stream, limits), counter, limits)
     except FileNotFoundError:
         raise Unreadable("there is no such file, and it is not a shape such as 4096x128x4096") from None
     except OSError as error:
         raise Unreadable(error.strerror or str(error)) from None
+
+
+def _model_configs(source: Source, reading: Reading, limits: Limits) -> list[Config]:
+    """Those of a folder or a model id. A stream, as all uploads are, is never either."""
+    if source == "-" or not isinstance(source, str | Path):
+        return []
+    if Path(source).is_dir():
+        return locations.configs_in_folder(Path(source), reading, limits)
+    if isinstance(source, str) and locations.is_model_id(source):
+        return locations.configs_on_hub(source, reading, limits)
+    return []
 
 
 def _open(source: Source) -> AbstractContextManager[ByteStream]:
@@ -99,6 +120,4 @@ def _open(source: Source) -> AbstractContextManager[ByteStream]:
         return nullcontext(sys.stdin.buffer)
     if not isinstance(source, str | Path):
         return nullcontext(source)
-    path = Path(source)
-    model = path / "config.json"
-    return (model if path.is_dir() and model.is_file() else path).open("rb")
+    return Path(source).open("rb")

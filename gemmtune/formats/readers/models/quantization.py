@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gemmtune.formats.readers.layer_patterns import copies_named, plain_patterns
-from gemmtune.formats.readers.layers import Layer
-from gemmtune.formats.readers.quantization_schemes import (
+from gemmtune.formats.readers.model_config import QUANTIZATION_KEYS
+from gemmtune.formats.readers.models.layer_patterns import LayerPatterns
+from gemmtune.formats.readers.models.layers import Layer
+from gemmtune.formats.readers.models.quantization_schemes import (
     Scheme,
     as_object,
     scheme_named,
@@ -19,13 +20,12 @@ _EXCEPTION_LISTS = (
     *("modules_to_not_convert", "ignored_layers", "ignore", "exclude", "exclude_modules"),
     *("llm_int8_skip_modules", "skip_modules"),
 )
-_NEVER_QUANTISED = ("lm_head", "mlp.gate")
 _MAX_GROUPS = 16
 
 
 class _Rule(NamedTuple):
     scheme: Scheme | None  # None for the model's own type
-    patterns: tuple[str, ...]
+    patterns: LayerPatterns
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,35 +39,28 @@ class Quantization:
     def changes_layers(self) -> bool:
         return bool(self.usual) or any(rule.scheme for rule in self.rules)
 
-    def schemes(self, layer: Layer, blocks: int) -> Iterator[tuple[int, Scheme | None]]:
-        """How many of the layer's copies have each."""
-        left, usual = layer.count, None
-        if layer.name not in _NEVER_QUANTISED:
-            usual = self.usual
-            for scheme, patterns in self.rules:
-                if count := min(left, copies_named(patterns, layer, blocks)):
-                    left -= count
-                    yield count, scheme
-        if left:
-            yield left, usual
+    def scheme_of(self, layer: Layer) -> Scheme | None:
+        if layer.role == "head" or layer.is_router:
+            return None
+        return next((rule.scheme for rule in self.rules if rule.patterns.names(layer.path)), self.usual)
 
 
-def quantization_of(written: object, expert_dtype: str | None) -> Quantization:
-    """DeepSeek gives the routed experts' own type as `expert_dtype`, beside these settings or among them."""
-    settings = as_object(written)
+def quantization_of(config: dict[str, Any]) -> Quantization:
+    settings = as_object(next((config[key] for key in QUANTIZATION_KEYS if key in config), None))
     settings = as_object(settings.get("quantization")) or settings  # ModelOpt can nest it
     lists = (names for key in _EXCEPTION_LISTS if isinstance(names := settings.get(key), list))
-    exceptions = _Rule(None, plain_patterns(name for names in lists for name in names))
+    exceptions = _Rule(None, LayerPatterns(name for names in lists for name in names))
     named: dict[Scheme | None, list[object]] = {}
     usual = None
-    if "fp4" in (settings.get("expert_dtype"), expert_dtype):
-        named[scheme_named("mxfp4")] = ["mlp.experts"]
+    # DeepSeek gives the routed experts' own type beside these settings or among them.
+    if "fp4" in (settings.get("expert_dtype"), config.get("expert_dtype")):
+        named[scheme_named("mxfp4")] = ["experts"]
     for scheme, targets in _groups(settings):
         if "Linear" in targets:
             usual = usual or scheme
         elif scheme in named or len(named) < _MAX_GROUPS:
             named.setdefault(scheme, []).extend(targets)
-    rules = (_Rule(scheme, plain_patterns(targets)) for scheme, targets in named.items())
+    rules = (_Rule(scheme, LayerPatterns(targets)) for scheme, targets in named.items())
     return Quantization((exceptions, *rules), usual)
 
 

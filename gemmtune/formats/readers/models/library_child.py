@@ -1,0 +1,53 @@
+"""The process in which the libraries build models. It answers each config with a Model, or with why not."""
+
+import gc
+import os
+import sys
+from typing import Any
+
+from gemmtune.formats.readers.model_config import Config
+from gemmtune.formats.readers.models.layers import Model
+from gemmtune.tuner.child_process import connect_to_parent, requests_from
+
+_NETWORK_EVENTS = frozenset(("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"))
+_MAX_REASON_CHARS = 200
+
+
+def main() -> None:
+    parent = connect_to_parent()
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    # A config can name a backbone or a kernel on the hub, which the libraries would fetch and run.
+    sys.addaudithook(_refuse_network)
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    # Importing the libraries would otherwise spend a quarter of its time in collecting garbage.
+    gc.set_threshold(50_000)
+    for document in requests_from(parent):
+        parent.send(_answer(document))
+
+
+def _refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
+    if event in _NETWORK_EVENTS:
+        raise RuntimeError("it refers to something on the network")
+
+
+def _answer(document: Config) -> Model | str:
+    try:
+        from gemmtune.formats.readers.models import building, modules
+    except Exception as error:
+        return f"the extra `models` is installed, but cannot be imported ({_reason(error)})"
+    try:
+        return modules.describe(building.build(document))
+    except building.UnknownFamily as error:
+        return str(error)
+    except Exception as error:  # the libraries raise all kinds for a config that they dislike
+        return f"{building.library_of(document)} cannot build it ({_reason(error)})"
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:_MAX_REASON_CHARS]
+
+
+if __name__ == "__main__":
+    main()
