@@ -68,12 +68,26 @@ def tunableop_line(call: int) -> str:
     return f"GemmTunableOp_BFloat16_TN,tn_6144_{tokens(call)}_4096_ld_4096_4096_6144\n"
 
 
+def profiler_events(call: int) -> str:
+    """A product among other operators, as Kineto spaces them."""
+    event = (
+        '  {{\n    "ph": "X", "cat": "cpu_op", "name": "aten::{}", "pid": 7, "tid": 7,\n'
+        '    "ts": {}.125, "dur": 9.5,\n    "args": {{\n      "External id": {}, "Concrete Inputs": ["", ""], '
+        '"Input type": ["c10::BFloat16", "c10::BFloat16"], "Input Strides": [[4096, 1], [1, 4096]], '
+        '"Input Dims": [[{}, 4096], [4096, 6144]]\n    }}\n  }}'
+    )
+    names = ("mm", "add", "mul", "view", "empty", "t", "as_strided", "copy_")
+    events = (event.format(name, call * 100 + 10 * i, call, tokens(call)) for i, name in enumerate(names))
+    return (",\n" if call else '{"traceEvents": [\n') + ",\n".join(events)
+
+
 LOGS: dict[str, Callable[[int], str]] = {
     "hipBLASLt bench lines": bench_line,
     "the same, time-stamped among other output": stamped_bench_line,
     "cuBLASLt, changing times and pointers": cublaslt_lines,
     "rocBLAS trace, changing pointers": rocblas_trace_line,
     "TunableOp untuned rows": tunableop_line,
+    "PyTorch profiler trace": profiler_events,
 }
 
 
@@ -92,6 +106,8 @@ def write_log(path: Path, line_of: Callable[[int], str], size_bytes: int) -> int
             if written >= size_bytes:
                 break
             written += log.write(line_of(calls))
+        if line_of is profiler_events:
+            log.write("]}")
     return calls
 
 

@@ -84,6 +84,25 @@ def test_quotes_that_hide_no_cell_do_no_harm(note):
     assert problems("m,n,k,note,remark", f"96,8,64,{note}") == ["bf16 NN 96x8x64"]
 
 
+@pytest.mark.parametrize(
+    "label", ["Total", "TOTALS:", "Subtotal (attention)", "**Grand total**", "Sum", "Average"]
+)
+def test_a_row_that_sums_up_others_is_left_out(label):
+    workload = read("layer,m,n,k,trans", "sum_proj,96,8,64,TN", f"{label},192,16,128,")
+    assert (counts(workload), workload.skipped) == ({LAYER: 1}, ())
+    assert "sums up others" in workload.notes[-1]
+
+
+@pytest.mark.parametrize("row", ["Total,,,,", "192,16,128,,Total", ",,,,total"])
+def test_a_totals_label_may_be_in_any_column(row):
+    assert problems("m,n,k,trans,layer", "96,8,64,TN,half of the total", row) == [LAYER]
+
+
+def test_a_totals_row_without_a_label_is_pointed_out():
+    assert "4x6x8 is the sum" in read("m,n,k,dtype", "1,2,3,f16", "3,4,5,f16", "4,6,8,f16").notes[0]
+    assert read("m,n,k,dtype", "1,1,1,f16", "2,2,2,f16", "3,3,3,f16").notes == ()
+
+
 def test_a_misspelt_column_is_pointed_out():
     assert "not used: bacth" in read("m,n,k,bacth", "1,2,3,4").notes[0]
 
@@ -126,6 +145,8 @@ def test_deepbench_is_read_from_its_header_file():
         [{"m": 96, "n": 8, "k": 64}],
         [[96, 8, 64]],
         ["96x8x64"],
+        {"shapes": {"toy": [[96, 8, 64]]}, "grid": [4, 4, 4], "tiles": [[1, 2, 3]]},
+        {"toy": ["96x8x64"], "sampling": {"k": 5, "n": 1}},
         {"M": 96, "N": "8", "K": 64.0},
         {"items": [{"problem": {"m": 96, "n": 8, "k": 64}}], "next": None},
     ],
@@ -133,6 +154,29 @@ def test_deepbench_is_read_from_its_header_file():
 @pytest.mark.parametrize("indent", [None, 2])
 def test_json_lists_take_the_usual_forms(document, indent):
     assert problems(json.dumps(document, indent=indent), trans="TN") == [LAYER]
+
+
+@pytest.mark.parametrize(
+    ("document", "what"),
+    [
+        ({"axes_dims_rope": [16, 56, 56]}, "this JSON is not a model's"),
+        ({"palette": [[255, 1, 1]], "shapes": {"input": [3, 224, 224]}}, "this JSON is not"),
+        ([{"shape": [3, 224, 224]}, {"problem": "What is 2 + 2?"}], "this JSON is not"),
+        ({"tokenizer_class": "Toy", "bos_token": "<s>"}, "this is a tokenizer's config, not"),
+        ({"do_sample": True, "eos_token_id": [128, 129, 130]}, "this is a generation config, not"),
+        ({"name": "toy", "devDependencies": {}}, "this is an npm package.json, not"),
+    ],
+)
+def test_other_json_is_refused_by_name(tmp_path, document, what):
+    (path := tmp_path / "some.json").write_text(json.dumps(document, indent=2))
+    with pytest.raises(Unreadable, match=f"some.json: {what}"):
+        read_workload(path, "1x1x1")
+
+
+@pytest.mark.parametrize("text", ["[]", '{"items": [], "next": null}'])
+def test_an_empty_list_does_not_stop_other_sources(tmp_path, text):
+    (path := tmp_path / "empty.json").write_text(text)
+    assert len(read_workload(path, "1x1x1").demands) == 1
 
 
 def test_recorded_demand_and_listed_results_are_workloads():

@@ -15,7 +15,7 @@ from gemmtune.formats.readers.fields import (
     counted_if_unsupported,
     field_name,
 )
-from gemmtune.formats.readers.parsed import ParsedGemm, Reading
+from gemmtune.formats.readers.parsed import ParsedGemm, Reading, View
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import DType, Problem, Solution
 from gemmtune.model.coverage import BLOCK_SCALES, QUANTISED_WEIGHTS
@@ -36,7 +36,7 @@ TYPE_NAMES: dict[DType, str] = {
     "i32": "torch.int32",
 }
 
-_ONLY_AITER = {"gfx", "cunum", "scaleab", "kernelname", "kernelid", "qdtypew", "bpreshuffle"}
+_ONLY_AITER = {"gfx", "cunum", "scaleab", "kernelname", "kernelid", "qdtypew", "bpreshuffle", "wscaleblock"}
 _AITER_OR_GRADLIB = {
     "m",
     "n",
@@ -53,9 +53,12 @@ _AITER_OR_GRADLIB = {
 _GRADLIB_FP8 = {"m", "n", "k", "solidx", "soltimems"}
 _KNOWN = {"b", *_ONLY_AITER, *_AITER_OR_GRADLIB, *_GRADLIB_FP8}
 # Many tables show their kind only in a file's or kernel's name, with the bits of activations and weights.
-_BITS_IN_NAME = re.compile(r"(?<![a-z0-9])a(?:4|6|8|16)w(?:4|6|8)(?![0-9])")
+_BITS_IN_NAME = re.compile(r"(?<![a-z0-9])a(?:fp)?(?:4|6|8|16)_?w(?:fp)?(?:4|6|8)(?![0-9])")
 # Plain `blockscale` has f32 scales for 128x128 weights and 1x128 activations.
-_OTHER_BLOCKS_IN_NAME = re.compile(r"mxscale|mxfp|blockscale_group\d")
+_BLOCKS_IN_NAME = re.compile(r"block_?scale|a8w8_bs_")
+_OTHER_BLOCKS_IN_NAME = re.compile(r"mxscale|mxfp[68]|mx8|e8m0|per1x32|blockscale_group\d")
+# Beside `a8w8` or a type, this is the name of a model whose other layers are in fp4.
+_FP4_IN_NAME = re.compile(r"fp4|f4gemm")
 
 
 def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
@@ -77,21 +80,30 @@ def tools_with(columns: Collection[str]) -> tuple[Tool, ...]:
 
 def has_aiters_name(reading: Reading) -> bool:
     """Whether the file is named as only AITER names its tables, such as `a8w8_untuned_gemm.csv`."""
-    name = _file_name(reading)
-    return bool(_BITS_IN_NAME.search(name)) and "tuned" in name
+    name = reading.file_name
+    is_of_a_kind = _BITS_IN_NAME.search(name) or _OTHER_BLOCKS_IN_NAME.search(name)
+    return bool(is_of_a_kind) and ("tuned" in name or name.startswith("asm_"))
 
 
 def parse_problem(row: Mapping[str, str]) -> Problem:
     """The problem in a row of an AITER table, given by column name."""
-    return _gemm(by_bare_name(row), "aiter", Reading()).problem
+    return _gemm(by_bare_name(row), "aiter", Reading(), "").problem
 
 
-def read_row(row: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
+def read_row(
+    row: Mapping[str, str],
+    tool: Tool,
+    reading: Reading,
+    *,
+    table_name: str | None = None,
+    view: View = "calls",
+) -> ParsedGemm:
+    """`table_name` is in lower case. It is the file's, unless the row is quoted in a log."""
     cells = by_bare_name(row)
     listed = collect_fields(cells.items())
-    with counted_if_unsupported(listed | _sizes(cells, tool)):
-        gemm = _gemm(cells, tool, reading)
-    return replace(gemm, calls=calls_in(listed), winner=_winner(gemm.problem, cells))
+    with counted_if_unsupported(listed | _sizes(cells, tool), view):
+        gemm = _gemm(cells, tool, reading, reading.file_name if table_name is None else table_name)
+    return replace(gemm, calls=calls_in(listed), view=view, winner=_winner(gemm.problem, cells))
 
 
 def by_bare_name(row: Mapping[str, str]) -> dict[str, str]:
@@ -104,12 +116,12 @@ def _sizes(cells: Mapping[str, str], tool: Tool) -> dict[str, str]:
     return sizes if cells.get("b", "None") == "None" else sizes | {"batch": cells["b"]}
 
 
-def _gemm(cells: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
+def _gemm(cells: Mapping[str, str], tool: Tool, reading: Reading, table_name: str) -> ParsedGemm:
     if parse_bool("bpreshuffle", cells.get("bpreshuffle", "no")):
         raise Unsupported("a pre-shuffled weight")
-    names, asked = _telling_names(cells, reading), reading.options.dtype
+    names, asked = _telling_names(cells, table_name), reading.options.dtype
     kind = _untunable_kind(cells, names)
-    has_blocks = not kind and "blockscale" in names
+    has_blocks = not kind and _BLOCKS_IN_NAME.search(names) is not None
     if has_blocks and asked and (asked == "tf32" or not is_fp8(element_type(asked))):
         kind, has_blocks = "block scales", False
     if kind:
@@ -127,42 +139,42 @@ def _gemm(cells: Mapping[str, str], tool: Tool, reading: Reading) -> ParsedGemm:
     if has_blocks:
         fields |= {"dtype": cells.get("qdtypew") or asked or "f8_r", "scales": "block"}
     else:
-        fields["dtype"] = _input_type(cells, tool, reading)
+        fields["dtype"] = _input_type(cells, tool, reading, names)
         if "scaleab" in cells:
             fields["scale_a"] = fields["scale_b"] = str(parse_bool("scaleAB", cells["scaleab"]))
         elif "qdtypew" in cells and is_fp8(element_type(cells["qdtypew"])):
             fields["scale_a"] = fields["scale_b"] = "row"
+            if "a8w8" not in names and not cells.get("kernelname"):
+                reading.note("row scales are assumed; if this is a blockscale table, give --scales block")
     label = "AITER table" if tool == "aiter" else "gradlib table"
     return ParsedGemm(label, build_problem(fields, reading), is_substitute=bool(kind))
 
 
-def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading) -> str:
+def _input_type(cells: Mapping[str, str], tool: Tool, reading: Reading, names: str) -> str:
     if named := cells.get("dtype") or cells.get("qdtypew") or reading.options.dtype:
         return named
     if tool == "gradlib" and "solidx" in cells:
         reading.note("these are the columns of gradlib's fp8 tuner, so f8e4m3fnuz is assumed; see --dtype")
         return "f8e4m3fnuz"
-    if "a8w8" in _file_name(reading):
-        reading.note("the type is taken from `a8w8` in the file's name, without its scales; see --dtype")
+    if "a8w8" in names:
+        reading.note("`a8w8` with no type is read as int8 without scales; for fp8, give --dtype and --scales")
         return "i8"
     return reading.default_dtype()
 
 
-def _file_name(reading: Reading) -> str:
-    return (reading.options.file_name or reading.name).rpartition("/")[2].lower()
-
-
-def _telling_names(cells: Mapping[str, str], reading: Reading) -> str:
-    """The file's and the kernel's, except in the one table whose columns say all there is."""
-    return "" if "scaleab" in cells else f"{_file_name(reading)} {cells.get('kernelname', '').lower()}"
+def _telling_names(cells: Mapping[str, str], table_name: str) -> str:
+    """The table's and the kernel's, except in the one table whose columns say all there is."""
+    return "" if "scaleab" in cells else f"{table_name} {cells.get('kernelname', '').lower()}"
 
 
 def _untunable_kind(cells: Mapping[str, str], names: str) -> str | None:
     if (bits := _BITS_IN_NAME.search(names)) and bits[0] != "a8w8":
         return f"{QUANTISED_WEIGHTS} ({bits[0]})"
+    if _FP4_IN_NAME.search(names) and not (bits or cells.keys() & {"dtype", "qdtypew"}):
+        return f"{QUANTISED_WEIGHTS} (a4w4)"
     if _OTHER_BLOCKS_IN_NAME.search(names) or "wscaleblock" in cells:  # that column is for E8M0 scales
         return BLOCK_SCALES
-    if "blockscale" in names and not is_fp8(element_type(cells.get("qdtypew", "fp8"))):
+    if _BLOCKS_IN_NAME.search(names) and not is_fp8(element_type(cells.get("qdtypew", "fp8"))):
         return BLOCK_SCALES
     return None
 

@@ -22,10 +22,17 @@ from gemmtune.model import Matrix, Problem
 
 Library = Literal["hipBLASLt", "rocBLAS"]
 
+PROGRAMS = ("hipblaslt-bench", "rocblas-bench")
+# What a command says that the table under it may leave out: its function, types and epilogue.
+Settings = tuple[tuple[str, str], ...]
+
 _COMMAND = re.compile(r"(hipblaslt|rocblas)-bench(?:\.exe)?['\"]?(?=\s)")
 # A value may be a negative number, so only a dash before a letter starts a flag.
 _FLAG = re.compile(r"(?<!\S)(--?[A-Za-z][\w-]*)(?:(?:=|\s++)(?!--?[A-Za-z])(\S+))?")
-_SHELL = re.compile(r"[|;&<>#)]|\s\d>")
+# Where the shell, Markdown or a sentence goes on.
+_END = re.compile(r"[|;&<>#)`]|\s\d>|\*\*|[.,](?<=\w.)(?:\s+[A-Za-z]|$)")
+_ELLIPSIS = re.compile(r"\s(?:\.\.\.|\u2026)")
+_LOOSE_VARIABLE = re.compile(r"(?:^|\s(?!--?[A-Za-z])\S++)\s++(\$\S+)")
 _PAIR = re.compile(r"[\s'\"]*(\w+)['\"]?\s*:(.*)")
 _KERNEL_ARCH = re.compile(r"_ISA(\w{3,4}?)_")
 _ROCBLAS_GEMM = re.compile(r"(?:rocblas_)?([hsdcz]?)gemm(_strided)?(_batched)?(_ex)?(?:_64)?")
@@ -34,6 +41,17 @@ _DEFAULT_TYPES: dict[Library, str] = {"hipBLASLt": "f16_r", "rocBLAS": "f32_r"}
 _DEFAULT_FUNCTIONS: dict[Library, str] = {"hipBLASLt": "matmul", "rocBLAS": "gemv"}
 _LEADING = ("lda", "ldb", "ldc", "ldd")
 _STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
+_IN_EVERY_TABLE = {
+    *"mnk",
+    "batch",
+    "trans_a",
+    "trans_b",
+    "alpha",
+    "beta",
+    "solution_index",
+    *_LEADING,
+    *_STRIDES,
+}
 
 
 def read_commands(line: str, arch: str | None, reading: Reading) -> Iterator[Parsed]:
@@ -43,6 +61,18 @@ def read_commands(line: str, arch: str | None, reading: Reading) -> Iterator[Par
         raise ValueError("names a bench program, but is not a command")
     for program, arguments in zip(parts[::2], parts[1::2], strict=True):
         yield from parse_or_skip(partial(_read_command, program, arguments, arch, reading))
+
+
+def settings_of(line: str) -> Settings:
+    """Of the last command on a line, for the table that it prints. Empty if it names no problem."""
+    if "--api_method" in line:  # a logged one, from a version whose tables say it all
+        return ()
+    _, *parts = _COMMAND.split(line)
+    fields = collect_fields(_flags(parts[-1])) if parts else {}
+    if not fields.keys() & set("mnk"):
+        return ()
+    fields = {"function": _DEFAULT_FUNCTIONS[_library_named(parts[-2])], **fields}
+    return tuple(sorted(pair for pair in fields.items() if pair[0] not in _IN_EVERY_TABLE))
 
 
 def read_profile(line: str, arch: str | None, reading: Reading) -> ParsedGemm:
@@ -84,11 +114,17 @@ def bench_problem(fields: Fields, library: Library, reading: Reading) -> Problem
     return build_problem(defaults | _without_unset_strides(fields, library), reading)
 
 
+def _library_named(program: str) -> Library:
+    return "hipBLASLt" if program == "hipblaslt" else "rocBLAS"
+
+
+def _flags(arguments: str) -> list[tuple[str, str]]:
+    found = _FLAG.findall(_END.split(arguments, maxsplit=1)[0])
+    return [(flag, value.strip("'\"") if value else "true") for flag, value in found]
+
+
 def _read_command(program: str, arguments: str, arch: str | None, reading: Reading) -> list[ParsedGemm]:
-    flags = [
-        (flag, value.strip("'\"") if value else "true")
-        for flag, value in _FLAG.findall(_SHELL.split(arguments, maxsplit=1)[0])
-    ]
+    flags = _flags(arguments)
     fields = collect_fields(flags)
     if not fields:
         raise ValueError("a bench command that describes no problem; pass the file itself if it names one")
@@ -96,10 +132,26 @@ def _read_command(program: str, arguments: str, arch: str | None, reading: Readi
         raise ValueError("a bench command with several sizes, as when two lines run together")
     if _is_cut_short(flags[0][0], fields):
         raise ValueError("a logged command that is cut short before its types")
-    library: Library = "hipBLASLt" if program == "hipblaslt" else "rocBLAS"
+    _check_complete(arguments, fields, reading)
+    library = _library_named(program)
     with counted_if_unsupported(fields):
         problem = bench_problem({"arch": arch or "", **fields}, library, reading)
     return [ParsedGemm(f"{library} bench lines", problem)]
+
+
+def _check_complete(arguments: str, fields: Fields, reading: Reading) -> None:
+    """The program's defaults must not stand in for what a script or a writer left unsaid."""
+    if not any(mark in arguments for mark in ("$", "`", "...", "\u2026")):
+        return
+    own = _END.split(arguments, maxsplit=1)[0]
+    if _ELLIPSIS.search(own):
+        raise ValueError("a bench command that is abridged")
+    if "`" in arguments and not fields.keys() & set("mnk"):
+        raise ValueError("quotes some flags of a bench program, but no sizes")
+    if loose := _LOOSE_VARIABLE.search(own):
+        if not fields.keys() >= set("mnk"):
+            raise ValueError(f"{reprlib.repr(loose[1])} is not set in this file, and may hold sizes")
+        reading.note(f"{reprlib.repr(loose[1])} is not set in this file, so it is taken as empty")
 
 
 def _is_cut_short(first_flag: str, fields: Fields) -> bool:

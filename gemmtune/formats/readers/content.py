@@ -1,4 +1,4 @@
-"""Choosing a text's reader by its content: JSON, YAML or line by line."""
+"""Choosing a text's reader by its content: a profiler trace, other JSON, YAML or line by line."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from gemmtune.formats.readers import huggingface, lists, migraphx, suite
+from gemmtune.formats.readers import huggingface, lists, migraphx, other_json, profiler, suite
 from gemmtune.formats.readers.counts import FileCounter
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.limits import Limits
@@ -38,8 +38,11 @@ _YAML_SIZE = re.compile(r"\b[mM]: +[\d\[]")
 
 def read_content(pieces: Iterator[str], counter: FileCounter, limits: Limits) -> None:
     head = "".join(islice(pieces, _HEAD_CHARS // PIECE_CHARS))
-    pieces = chain([head], pieces)
+    rest, pieces = pieces, chain([head], pieces)
     head = _FENCE_OR_COMMENT.sub("", head)
+    if profiler.is_trace(head):
+        profiler.read_trace(head, rest, counter)
+        return
     if _is_json(head):
         text = _read_all(pieces, MAX_JSON_CHARS, "JSON")
         limits.check_json(text)
@@ -93,8 +96,10 @@ def _read_json(text: str, reading: Reading) -> Iterator[Located]:
             raise Unreadable(explain(error)) from None
     elif is_model_config(document):
         yield from huggingface.read_config(document, reading)
-    else:
+    elif lists.is_json_list(document):
         yield from lists.read_json(document, reading)
+    else:
+        raise Unreadable(other_json.refusal(document, reading.file_name))
 
 
 def _json_documents(text: str) -> Iterator[Any]:

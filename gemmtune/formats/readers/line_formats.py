@@ -3,16 +3,19 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from gemmtune.formats.readers import bench, lists, tables, traces, tunableop
-from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, parse_or_skip
+from gemmtune.formats.readers import aiter_log, bench, lists, shell, tables, traces, tunableop
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, parse_or_skip, skip_for
 from gemmtune.formats.readers.text import MAX_LINE_CHARS
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Problem, Solution
 
 _TOO_LONG = Skip("not understood", f"longer than {MAX_LINE_CHARS:,} characters")
-_MAX_COMMAND_CHARS = 16_384
+
+# In the shell, in cmd.exe and in PowerShell.
+_CONTINUATIONS = ("\\", " ^", " `")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 _BLANK = re.compile(r"sep=.|```\w*|[-=_.:,;|+\"'\s]*")
@@ -30,8 +33,13 @@ _BENCH_INFO = re.compile(
 )
 _LT_TAGS = ("[cublasLt]", "[HIPBLASLT]")
 _DEFAULT_ORIGIN = Origin("hipblaslt")
-_PROGRAMS = ("hipblaslt-bench", "rocblas-bench")
-_CALL_MARKERS = (*_PROGRAMS, *_LT_TAGS)
+_CALL_MARKERS = (*bench.PROGRAMS, *_LT_TAGS)
+
+
+class ShellLine(NamedTuple):
+    """A line that sets or uses a script's variables."""
+
+    text: str
 
 
 class Repeated(NamedTuple):
@@ -42,7 +50,7 @@ class Repeated(NamedTuple):
 
 
 # A Skip stands for every line that is skipped for that reason, so that such lines are not cached one by one.
-NormalizedLine = str | Repeated | Skip
+NormalizedLine = str | Repeated | ShellLine | Skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +59,9 @@ class Context:
 
     origin: Origin = _DEFAULT_ORIGIN
     header: tables.Header | None = None
-    unfinished: Repeated | None = None  # a command whose last line ended in a backslash
+    unfinished: Repeated | None = None  # a command that goes on in the next line
+    script: shell.Script | None = None
+    command: bench.Settings = ()  # the latest bench command's, for the table that it prints
     expects_winner: bool = False  # hipblaslt-bench has printed `Winner:`, and that row comes next
     winner_problem: Problem | None = None  # from that row; its solution index comes next
 
@@ -66,12 +76,19 @@ def normalize(line: str, context: Context) -> NormalizedLine:
     if "\x1b" in line or "\ufeff" in line or "\0" in line:
         line = _COLOUR.sub("", line).replace("\ufeff", "").replace("\0", "")
     text = line.strip()
-    if context.unfinished or lists.is_json_line(text):
+    if not text or context.unfinished or (text[0] == "{" and lists.is_json_line(text)):
         return text
-    if (start := _start_of_call(text, context)) >= 0:
+    start = _start_of_call(text, context)
+    # A shebang, a fence, a loop, or the path in `bench=./rocblas-bench`. A logger's prefix is no path.
+    may_begin_script = text[0] in "#`f" or (start > 0 and text[start - 1] not in " ]" and "=" in text)
+    if (context.script or may_begin_script or "$" in text) and shell.needs_shell(text, context.script):
+        return ShellLine(text)
+    if start >= 0:
         if text[0] == "#":
             return traces.OTHER_CALL
         call = text[start:]
+        if start and "`" in text and text.count("`", 0, start) % 2 and call.startswith(bench.PROGRAMS):
+            return f"`{call}"  # Markdown's inline code, which may be wrapped over several lines
         if call.startswith(_LT_TAGS):
             # Drop the process id between the tag and the level. Of other levels than Trace, keep the tag.
             tag, level = call[: call.index("]") + 1], call.find("[Trace]")
@@ -92,13 +109,22 @@ def interpret(normalized: NormalizedLine, context: Context, reading: Reading) ->
     """What a line holds, and the context for the next line."""
     if isinstance(normalized, Skip):
         return [normalized], context
-    line, times = normalized if isinstance(normalized, Repeated) else (normalized, 1)
-    text = line.strip()
+    line = normalized if isinstance(normalized, str) else normalized.text
+    text, times = line.strip(), normalized.times if isinstance(normalized, Repeated) else 1
+    is_shell = isinstance(normalized, ShellLine)
     if start := context.unfinished:
-        text, times = f"{start.text} {line}".strip(), start.times
+        # `>` begins the further lines of a command in a terminal, and of a quotation in Markdown.
+        text, times = f"{start.text} {line.removeprefix('> ')}".strip(), start.times
         context = replace(context, unfinished=None)
-    if text.endswith("\\") and len(text) < _MAX_COMMAND_CHARS and any(name in text for name in _PROGRAMS):
-        return [], replace(context, unfinished=Repeated(text[:-1], times))
+        is_shell = shell.needs_shell(text, context.script)
+    is_command = text.removeprefix("`").startswith(bench.PROGRAMS)
+    if (is_shell or is_command or start) and line and (so_far := _unfinished(text)):
+        return [], replace(context, unfinished=Repeated(so_far, times))
+    if is_shell or (start and not is_command):
+        return _read_shell(text, context, reading)
+    if is_command:
+        parsed, context = _read_commands([text], context, reading)
+        return [_times(each, times) for each in parsed], context
     if _BLANK.fullmatch(text):
         return [], context
     if _BENCH_INFO.match(text):
@@ -108,6 +134,31 @@ def interpret(normalized: NormalizedLine, context: Context, reading: Reading) ->
     if parse := _parser_of_call(text, context, reading):
         return [_times(parsed, times) for parsed in parse_or_skip(parse)], context
     return _read_tabular(line, context, reading)
+
+
+def _unfinished(text: str) -> str | None:
+    """The command so far, if the next line goes on with it."""
+    in_code = text.startswith("`")
+    if len(text) >= shell.MAX_COMMAND_CHARS or (in_code and "`" in text[1:]):
+        return None
+    return text[:-1] if text.endswith(_CONTINUATIONS) else text if in_code else None
+
+
+def _read_shell(text: str, context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
+    try:
+        commands, script = shell.run(text, context.script)
+    except ValueError as error:
+        return [skip_for(error)], context
+    if commands and script and script.has_values:
+        reading.note("shell variables are read from top to bottom, without following conditions or functions")
+    return _read_commands(commands, replace(context, script=script), reading)
+
+
+def _read_commands(commands: list[str], context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
+    parsed: list[Parsed] = []
+    for command in commands:
+        parsed += parse_or_skip(partial(bench.read_commands, command, context.origin.arch, reading))
+    return parsed, replace(context, command=bench.settings_of(commands[-1])) if commands else context
 
 
 def _start_of_call(text: str, context: Context) -> int:
@@ -122,7 +173,7 @@ def _start_of_call(text: str, context: Context) -> int:
     if "rocblas_" in text and (match := _ROCBLAS_TRACE.search(text)):
         is_row = context.header and text.count(",") + 1 == len(context.header.columns) and "0x" not in text
         return -1 if is_row else match.start()
-    return -1
+    return aiter_log.start_in(text) if "shape " in text or "using " in text else -1
 
 
 def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[], Iterable[Parsed]] | None:
@@ -131,8 +182,8 @@ def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[
         return lambda: lists.read_json_line(text, reading)
     if _start_of_call(text, context) != 0:
         return None
-    if text.startswith(_PROGRAMS):
-        return lambda: bench.read_commands(text, arch, reading)
+    if aiter_log.start_in(text) == 0:
+        return lambda: aiter_log.read_line(text, reading)
     if text.startswith(_LT_TAGS):
         return lambda: [traces.read_matmul(text, reading) if traces.is_matmul(text) else traces.OTHER_CALL]
     if text.startswith("{"):
@@ -158,7 +209,9 @@ def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[P
         return [traces.OTHER_CALL] * is_row, context
     if header is None or not is_row:
         return parse_or_skip(lambda: [lists.read_listed(line.strip(), reading)]), context
-    parsed = parse_or_skip(lambda: tables.read_gemms(line, header, context.origin, reading))
+    parsed = parse_or_skip(lambda: tables.read_gemms(line, header, context.origin, reading, context.command))
+    if not parsed:
+        return parsed, context
     if context.expects_winner and isinstance(gemm := parsed[0], ParsedGemm):
         return [replace(gemm, view="timings")], replace(
             context, expects_winner=False, winner_problem=gemm.problem

@@ -71,8 +71,9 @@ class LineReader:
         # `read` adds one for it too, hence the -1.
         cached = _CachedLine(number, line[: QUOTED_CHARS + 1], parsed, self._cache_for(context), repeats=-1)
         self._counter.add(parsed, number, cached.text)
-        cache.lines[key] = cached
-        chars = len(line) + (len(context.unfinished.text) if context.unfinished else 0)
+        # Where repeats are spelled alike, they are then found without being normalized.
+        cache.lines[key] = cache.lines[line] = cached
+        chars = 2 * len(line) + (len(context.unfinished.text) if context.unfinished else 0)
         gemms = sum(isinstance(item, ParsedGemm) for item in parsed)
         self._cached_bytes += _LINE_BYTES + chars + gemms * _GEMM_BYTES
         return cached
@@ -86,6 +87,7 @@ class LineReader:
             for cached in cache.lines.values():
                 if cached.repeats:
                     self._counter.add(cached.parsed, cached.number, cached.text, times=cached.repeats)
+                    cached.repeats = 0  # it may be here under two keys
             cache.lines.clear()
         self._caches.clear()
         self._cached_bytes = 0

@@ -40,6 +40,10 @@ _SHAPE = re.compile(
 _TUPLE = re.compile(r"make_tuple\( *(\d+), *(\d+), *(\d+), *(true|false), *(true|false) *\)")
 _NUMBERS = re.compile(r"\d+[,;\t] *\d+[,;\t] *\d+")
 _GEMM_MEMBER = re.compile(r'"(?:(?:size_?)?m|untunable)" *:', re.IGNORECASE)
+_LIST_NAME = re.compile(
+    r"shapes|problems|gemms|matmuls|mnk|workloads?|(?:gemm|matmul|matrix|problem|mnk)_?(?:shape|size)s?",
+    re.IGNORECASE,
+)
 _SIZES = ("m", "n", "k")
 _MAX_NESTING = 4
 
@@ -117,20 +121,44 @@ def read_json(value: object, reading: Reading) -> Iterator[Located]:
             yield f"item {number}", reprlib.repr(item) if isinstance(parsed, Skip) else "", parsed
 
 
-def _items(value: object, depth: int) -> Iterator[object]:
+def is_json_list(document: object) -> bool:
+    """Whether it holds any GEMM, or is an empty list or page of them."""
+    is_empty = (document.get("items") if isinstance(document, dict) else document) == []
+    return is_empty or any(_is_gemm(item, takes_numbers=True) for item in _items(document, _MAX_NESTING))
+
+
+def _items(value: object, depth: int, *, is_listing: bool | None = None) -> Iterator[object]:
+    """`is_listing` is whether an enclosing member is named for GEMMs, and None outside any object.
+
+    Under any other member, three numbers could be anything, so only what is plainly a GEMM counts.
+    """
     if depth and isinstance(value, list) and not _are_sizes(value):
         for item in value:
-            yield from _items(item, depth - 1)
+            yield from _items(item, depth - 1, is_listing=is_listing)
     elif depth and isinstance(value, dict) and (members := _nested(value)):
-        yield from (item for member in members for item in _items(member, depth - 1))
-    else:
+        for name, member in members.items():
+            is_named = bool(is_listing or _LIST_NAME.fullmatch(name))
+            if name.lower() == "mnk" or not (isinstance(member, list) and _are_sizes(member)):
+                yield from _items(member, depth - 1, is_listing=is_named)
+    elif is_listing is not False or _is_gemm(value, takes_numbers=False):
         yield value
 
 
-def _nested(value: dict[str, Any]) -> list[object]:
-    if "problem" in value or any(field_name(name) in _SIZES for name in value):
-        return []
-    return [member for member in value.values() if isinstance(member, list | dict)]
+def _nested(value: dict[str, Any]) -> dict[str, object]:
+    if _is_gemm(value, takes_numbers=False):
+        return {}
+    return {name: member for name, member in value.items() if isinstance(member, list | dict)}
+
+
+def _is_gemm(item: object, *, takes_numbers: bool) -> bool:
+    """Whether it is meant as one, even if it lacks something."""
+    if isinstance(item, dict):
+        names = set(map(field_name, item))
+        has_sizes = "m" in names and not names.isdisjoint(("n", "k", "function"))
+        return has_sizes or "untunable" in item or isinstance(item.get("problem"), dict)
+    if isinstance(item, list):
+        return takes_numbers and len(item) == len(_SIZES) and _are_sizes(item)
+    return isinstance(item, str) and is_shape(item)
 
 
 def _are_sizes(value: list[Any]) -> bool:

@@ -99,6 +99,11 @@ class Reading:
         if len(self.notes) < _MAX_NOTES:
             self.notes[assumption] = None
 
+    @property
+    def file_name(self) -> str:
+        """Without its folder, in lower case."""
+        return (self.options.file_name or self.name).rpartition("/")[2].lower()
+
     def default_dtype(self) -> str:
         if self.options.dtype is None:
             self.note(f"no type is given, so {self.options.default_dtype} is assumed; --dtype sets another")

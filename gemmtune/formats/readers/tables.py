@@ -2,14 +2,16 @@
 
 import csv
 import re
+import reprlib
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gemmtune.formats.readers import aiter, aiter_moe
-from gemmtune.formats.readers.bench import bench_problem, library_of
+from gemmtune.formats.readers import aiter, aiter_moe, totals
+from gemmtune.formats.readers.bench import Settings, bench_problem, library_of
 from gemmtune.formats.readers.cells import parse_int
 from gemmtune.formats.readers.errors import Unreadable
 from gemmtune.formats.readers.fields import (
+    Fields,
     bare_name,
     build_problem,
     calls_in,
@@ -31,7 +33,7 @@ _MAX_HEADER_CHARS = 8192
 _K_COLUMN = re.compile(
     r"""[kK](?:(?<![^\s,;|"':#].)|(?<=[sS]ize.)|(?<=[sS]ize_.)|(?<=(?i:top).))(?![^\s,;|"'])"""
 )
-_KERNEL_NUMBER = re.compile(r"\[(\d+)\]:")
+_KERNEL_NUMBER = re.compile(r"\[(\d+)\](?::|(?=trans))")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,14 +79,22 @@ def split_row(line: str, delimiter: str) -> list[str]:
         return [line]
 
 
-def read_gemms(line: str, header: Header, origin: Origin, reading: Reading) -> list[Parsed]:
-    """What a row of any table holds."""
+def read_gemms(
+    line: str, header: Header, origin: Origin, reading: Reading, command: Settings
+) -> list[Parsed]:
+    """What a row of any table holds. `command` is the latest bench command above it."""
+    cells = dict(zip(header.columns, split_row(line, header.delimiter), strict=False))
+    if label := totals.summary_label(cells):
+        reading.note(f"the row {reprlib.repr(label)} sums up others, and is left out")
+        return []
     if header.kind == "aiter_moe":
         return aiter_moe.read_row(_by_column(line, header), reading)
-    return [read_row(line, header, origin, reading)]
+    return [read_row(line, header, origin, reading, command)]
 
 
-def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> ParsedGemm:
+def read_row(
+    line: str, header: Header, origin: Origin, reading: Reading, command: Settings = ()
+) -> ParsedGemm:
     """In a table with the columns m, n and k."""
     row = _by_column(line, header)
     if header.kind in ("aiter", "gradlib"):
@@ -96,6 +106,7 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
         with counted_if_unsupported(fields):
             return ParsedGemm("table in BLAS terms", listed_problem(fields, reading), calls_in(fields))
     view: View = "timings" if header.kind == "hipblaslt" and header.is_later_kernel else "table"
+    fields = _completed(fields, header, command, reading)
     with counted_if_unsupported(fields, view):
         if "function" in fields:
             problem = bench_problem(fields, library_of(fields), reading)
@@ -109,6 +120,17 @@ def read_row(line: str, header: Header, origin: Origin, reading: Reading) -> Par
             origin = replace(origin, compute_units=parse_int("CUs", fields["compute_units"]))
         winner = Winner(problem, Solution(index=index), replace(origin, arch=fields["arch"] or None))
     return ParsedGemm("hipBLASLt results", problem, view=view, winner=winner)
+
+
+def _completed(row: Fields, header: Header, command: Settings, reading: Reading) -> Fields:
+    """Unless it is asked to, rocblas-bench prints no types, and an older hipblaslt-bench only D's."""
+    timings = f"{library_of(dict(command)).lower()}gflops"
+    if command and timings in map(bare_name, header.columns) and "dtype" not in row:
+        return dict(command) | row
+    if "d_type" in row and not row.keys() & {"dtype", "a_type"}:
+        reading.note("its table has only the output's type, which is taken for the inputs too")
+        return {"dtype": reading.options.dtype or row["d_type"], **row}
+    return row
 
 
 def _by_column(line: str, header: Header) -> dict[str, str]:
