@@ -91,7 +91,7 @@ def _print_coverage(subject: str, coverage: Coverage, limit: int | None) -> None
     common = ", ".join(f"{count:,} in {kind}" for kind, count in kinds.most_common(3))
     others = len(near) - sum(count for _, count in kinds.most_common(3))
     say_wrapped(
-        f"Near misses: {counted(len(near), 'problem')} would be served but for a small difference "
+        f"Near misses: {counted(len(near), 'problem')} would be served but for one or two differences "
         f"({common}{f', {others:,} in other ways' if others else ''})."
     )
     rows = [

@@ -7,6 +7,13 @@ from gemmtune.model.roofline import precision
 from gemmtune.planning.plan import Coverage, Duration, Plan, Work
 from gemmtune.units import counted, figure, ratio, rough_duration, share
 
+_NEXT = {
+    "this_machine": "Next:",
+    "another_machine": "Next, on the application's GPU and in its environment:",
+    "workers": "Next, for the service's workers:",
+    "absent_workers": "Next, start `gemmtune worker` on that GPU, which has no live worker, and then:",
+}
+
 
 def work_lines(plan: Plan) -> Iterator[str]:
     """What is cached, what would be tuned, and what cannot be."""
@@ -21,8 +28,8 @@ def work_lines(plan: Plan) -> Iterator[str]:
         )
     if plan.needs_triton.problems:
         yield (
-            f"No device has Triton, without which {_part(plan.needs_triton, plan)}, may find no kernel. "
-            "Install gemmtune with its `triton` extra."
+            f"Without the provider triton, {_part(plan.needs_triton, plan)}, may find no kernel. It comes "
+            "with gemmtune's `triton` extra."
         )
     for each in plan.left_out:
         size = "of unknown size" if each.flops is None else f"with {_share(each.flops, plan)}"
@@ -64,7 +71,8 @@ def gain_lines(plan: Plan) -> Iterator[str]:
         yield f"So far: no gain is claimed for {part}, as nothing else that computes them was timed."
     else:
         yield f"So far: {ratio(measured.speedup)} as fast, weighted by time, for {part}."
-        if measured.without_baseline or any(each.problem.may_lack_lt_kernel for each in plan.problems):
+        with_result = (each for each in plan.problems if each.state in ("cached", "again"))
+        if any(each.problem.may_lack_lt_kernel for each in with_result):
             yield WHAT_GAINS_ARE_OVER
     if measured.speedup_over_pytorch:
         over_pytorch, raced = ratio(measured.speedup_over_pytorch), _part(measured.raced_with_pytorch, plan)
@@ -79,7 +87,7 @@ def gain_lines(plan: Plan) -> Iterator[str]:
         yield (
             f"Roofline: they run at {measured.roofline_share:.0%} of the best speeds among this target's "
             f"{roofline.results:,} results ({', '.join(peaks)}, {figure(roofline.tb_per_s * 1000)} GB/s). "
-            "Those are not the hardware's limits."
+            "The hardware's limits may be far higher."
         )
     yield from plan.caveats
 
@@ -93,8 +101,10 @@ def verdict(plan: Plan) -> str:
         return f"Not measured yet; {_share(plan.to_tune.flops, plan)} can be tuned.{cost}"
     covered = _share(measured.work.flops, plan)
     if plan.verdict == "partial":
-        so_far = ratio(measured.decisive_speedup)
+        so_far = ratio(measured.decisive_speedup) if measured.speedup else "no measured gain"
         return f"So far {so_far} on {covered}; the rest is not measured.{cost}"
+    if measured.speedup is None:
+        return f"Unknown: it is tuned, but there was no baseline on {covered}. `gemmtune bench` can tell."
     if plan.verdict == "no_gain":
         return f"No: what would run anyway is within 1% of the best that was found, on {covered}."
     return f"Yes: {ratio(measured.decisive_speedup)} on {covered}. A whole program gains less."
@@ -119,10 +129,7 @@ def next_steps(plan: Plan, tuning_command: str) -> Iterator[tuple[str, str]]:
     if plan.traffic and 2 * plan.traffic.covered.flops < plan.traffic.total.flops:
         yield "Next: tune the traffic's own file, as this tuning would serve under half of its FLOPs.", ""
     elif plan.to_tune.problems:
-        yield (
-            "Next:" if plan.target else "Next, on the application's GPU and in its environment:",
-            tuning_command,
-        )
+        yield _NEXT[plan.runs_on], tuning_command
         if shortcut := plan.duration.shortcut:
             first = _part(shortcut.work, plan)
             yield f"Adding --total-budget {shortcut.total_budget_s} tunes about the first {first}.", ""

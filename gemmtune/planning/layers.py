@@ -34,7 +34,7 @@ def _named_parts(workload: Workload, demands: Sequence[Demand]) -> Iterator[tupl
     for layer in workload.layers:
         if isinstance(layer.work, Demand):
             own = layer.work.problem
-            # An option such as --epilogue changes a layer's problem after it was named, but never its sizes.
+            # --scales changes a layer's problem after it was named, but never its sizes.
             if key := own.key if own.key in by_key else by_sizes.get(_sizes(own)):
                 named_calls[key][layer.name] += layer.work.calls
     for key, demand in by_key.items():

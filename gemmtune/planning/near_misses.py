@@ -25,7 +25,13 @@ _ASPECTS = {
     "bias_type": "bias type",
     "pointer_array": "batch mode",
 }
-_WHEN_ABSENT = {"leading dimension": "packed", "batch stride": "packed", "epilogue": "none", "batch": "1"}
+_WHEN_ABSENT = {
+    "leading dimension": "packed",
+    "batch stride": "packed",
+    "epilogue": "none",
+    "batch": "1",
+    "groups": "none",
+}
 
 
 class NearMisses:

@@ -11,6 +11,8 @@ from gemmtune.model.workload import weight
 State = Literal["cached", "again", "new", "untunable"]
 # `partial` means that some problems have a result and others have none.
 Verdict = Literal["untunable", "unmeasured", "partial", "gain", "no_gain"]
+# Who would do the tuning.
+RunsOn = Literal["this_machine", "another_machine", "workers", "absent_workers"]
 
 
 class Work(Value):
@@ -95,7 +97,7 @@ class Uncovered(Value):
 
 
 class Coverage(Value):
-    """How many of an application's calls find a result. `missed` has the most important first."""
+    """How many of an application's calls find a result. `missed` has the most FLOPs first."""
 
     total: Work  # what no Problem describes is in its calls and FLOPs only
     unsized_calls: int
@@ -123,11 +125,12 @@ class Plan(Value):
     verdict: Verdict
     target: Target | None
     store: str | None
+    runs_on: RunsOn
     cached: Work
     to_tune: Work
     scaled_or_grouped: Work  # of those, the kinds for which libraries have had the weakest kernels
     duration: Duration
-    needs_triton: Work  # may find no kernel, as no device has Triton
+    needs_triton: Work  # may find no kernel, as Triton would not race
     left_out: tuple[LeftOut, ...]
     measured: Measured | None
     roofline: Roofline | None

@@ -12,12 +12,12 @@ from gemmtune.model.coverage import flops_of
 from gemmtune.model.providers import holds_providers
 from gemmtune.model.queries import split_by_storable, why_unstorable
 from gemmtune.model.schedule import Effort, Schedule, by_importance
-from gemmtune.model.solution import LT
+from gemmtune.model.solution import LT, TRITON
 from gemmtune.model.workload import weight
 from gemmtune.planning.duration import Search, SearchTimes, duration_of, play_through
 from gemmtune.planning.layers import layers_of
 from gemmtune.planning.measured import Measurements
-from gemmtune.planning.plan import LeftOut, Measured, Plan, PlannedProblem, State, Verdict, Work
+from gemmtune.planning.plan import LeftOut, Measured, Plan, PlannedProblem, RunsOn, State, Verdict, Work
 from gemmtune.planning.situation import Situation
 from gemmtune.planning.traffic import coverage_of, lender_in
 from gemmtune.tuner.devices import Device, open_library
@@ -30,7 +30,8 @@ def make_plan(workload: Workload, situation: Situation, effort: Effort, traffic:
     """`traffic` is what an application really runs, where that may differ from `workload`."""
     effort = _feasible(effort, situation)
     demands = by_importance(each for each in workload.demands if not each.problem.is_empty)
-    refused = {why: some for why, some in _refusals(demands, situation) if some}
+    without_result = [each for each in demands if each.problem.key not in situation.results]
+    refused = {why: some for why, some in _refusals(without_result, situation, effort) if some}
     refused_keys = {each.problem.key for some in refused.values() for each in some}
     tunable = [each for each in demands if each.problem.key not in refused_keys]
 
@@ -50,13 +51,16 @@ def make_plan(workload: Workload, situation: Situation, effort: Effort, traffic:
         verdict=_verdict(tunable, measured),
         target=situation.target,
         store=situation.store.location if situation.store else None,
+        runs_on=_runs_on(situation),
         cached=Work.of(demand for demand, _ in schedule.cached),
         to_tune=Work.of(search.demand for search in searches),
         scaled_or_grouped=Work.of(
             each.demand for each in searches if _is_scaled_or_grouped(each.demand.problem)
         ),
         duration=duration_of(searches, times, devices, effort.total_budget_s),
-        needs_triton=Work.of(each.demand for each in searches if _needs_triton(each, situation, effort)),
+        needs_triton=Work.of(
+            each.demand for each in searches if _misses_triton(each.demand.problem, situation, effort)
+        ),
         left_out=tuple(_left_out(workload, refused)),
         measured=measured,
         roofline=measurements.roofline,
@@ -76,7 +80,15 @@ def _feasible(effort: Effort, situation: Situation) -> Effort:
     return replace(effort, settings=effort.settings.with_providers((LT,)), quick_sweeps=quick_sweeps)
 
 
-def _refusals(demands: Sequence[Demand], situation: Situation) -> Iterator[tuple[str, list[Demand]]]:
+def _runs_on(situation: Situation) -> RunsOn:
+    if situation.uses_workers:
+        return "workers" if situation.devices else "absent_workers"
+    return "this_machine" if situation.devices else "another_machine"
+
+
+def _refusals(
+    demands: Sequence[Demand], situation: Situation, effort: Effort
+) -> Iterator[tuple[str, list[Demand]]]:
     """What is known to fail without trying it, by reason."""
     # An older database is no obstacle, as `tune` upgrades it.
     if situation.store and situation.is_service:
@@ -84,6 +96,14 @@ def _refusals(demands: Sequence[Demand], situation: Situation) -> Iterator[tuple
         yield why_unstorable(situation.store), too_new
     if situation.target and situation.target.backend == "cpu":
         yield "the CPU has only f32 and f64, without scales or pointer arrays", list(_beyond_cpu(demands))
+        return
+    # cuBLASLt has kernels for block scales at some sizes, so those are still tried.
+    is_amd = situation.target is not None and situation.target.backend == "hipblaslt"
+    only_generated = (each for each in demands if is_amd or each.problem.groups)
+    yield (
+        "they need the provider triton, which is not installed or not among --providers",
+        [each for each in only_generated if _misses_triton(each.problem, situation, effort)],
+    )
 
 
 def _beyond_cpu(demands: Sequence[Demand]) -> Iterator[Demand]:
@@ -130,8 +150,13 @@ def _is_scaled_or_grouped(problem: Problem) -> bool:
     return bool(problem.groups) or problem.scale_a not in ("none", "scalar")
 
 
-def _needs_triton(search: Search, situation: Situation, effort: Effort) -> bool:
-    lacking = [each.lacks_triton_for(search.demand.problem, effort.settings) for each in situation.devices]
+def _misses_triton(problem: Problem, situation: Situation, effort: Effort) -> bool:
+    """Whether the problem may need a generated kernel, and none would race."""
+    if situation.target and situation.target.backend == "cpu":
+        return False
+    if not effort.settings.wants(TRITON):
+        return problem.may_lack_lt_kernel
+    lacking = [each.lacks_triton_for(problem, effort.settings) for each in situation.devices]
     return bool(lacking) and all(lacking)
 
 

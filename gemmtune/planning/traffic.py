@@ -7,7 +7,6 @@ from gemmtune.client.result_index import ResultIndex
 from gemmtune.formats.readers import Workload
 from gemmtune.model import Problem, Settings
 from gemmtune.model.coverage import flops_of
-from gemmtune.model.schedule import by_importance
 from gemmtune.planning.near_misses import NearMisses
 from gemmtune.planning.plan import Coverage, Uncovered, Work
 from gemmtune.planning.situation import Situation
@@ -19,8 +18,10 @@ Lender = Callable[[Problem], int | None]
 def coverage_of(workload: Workload, served: Iterable[Problem], lender: Lender) -> Coverage:
     by_key = {problem.key: problem for problem in served}
     near_misses = NearMisses(by_key.values())
-    demands = by_importance(each for each in workload.demands if not each.problem.is_empty)
-    missed = [each for each in demands if each.problem.key not in by_key]
+    demands = [each for each in workload.demands if not each.problem.is_empty]
+    missed = sorted(
+        (each for each in demands if each.problem.key not in by_key), key=lambda each: -flops_of([each])
+    )
     uncovered = [
         Uncovered(
             problem=each.problem,

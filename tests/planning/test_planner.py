@@ -1,5 +1,6 @@
 """Plans for made-up results, whose figures can be worked out by hand."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -12,7 +13,7 @@ from gemmtune.model.providers import DeviceProviders
 from gemmtune.model.schedule import Effort
 from gemmtune.planning.planner import make_plan
 from gemmtune.planning.situation import Situation
-from tests.factories import LAYER, MI300X, TRITON_BUILD, make_result
+from tests.factories import H100, LAYER, MI300X, TRITON_BUILD, make_result
 
 USUAL = Effort(Settings(), quick_sweeps=True)
 PLAIN_DEVICE = DeviceProviders()
@@ -23,8 +24,8 @@ def workload_of(*problems, **more):
     return Workload(tuple(Demand(problem=problem) for problem in problems), **more)
 
 
-def plan_for(workload, *results, effort=USUAL, devices=(), traffic=None):
-    situation = Situation(None, MI300X, devices, {each.problem.key: each for each in results})
+def plan_for(workload, *results, effort=USUAL, devices=(), traffic=None, target=MI300X):
+    situation = Situation(None, target, devices, {each.problem.key: each for each in results})
     return make_plan(workload, situation, effort, traffic)
 
 
@@ -118,11 +119,23 @@ def test_layers_that_share_a_problem_divide_its_calls_and_keep_their_names_under
     assert plan.to_tune.problems == 1
 
 
-def test_a_grouped_problem_is_flagged_only_if_no_device_has_triton():
-    lacking, having = DeviceProviders(refusals={"triton": "missing"}), DeviceProviders(builds=(TRITON_BUILD,))
-    workload = workload_of(LAYER, LAYER.replace(groups=8))
-    assert plan_for(workload, devices=[lacking]).needs_triton.problems == 1
-    assert plan_for(workload, devices=[lacking, having]).needs_triton.problems == 0
+LACKING, HAVING = DeviceProviders(refusals={"triton": "missing"}), DeviceProviders(builds=(TRITON_BUILD,))
+
+
+@pytest.mark.parametrize(
+    ("options", "states", "may_fail"),
+    [
+        ({"devices": [LACKING, HAVING]}, {"new": 3}, 0),
+        ({"devices": [LACKING]}, {"new": 1, "untunable": 2}, 0),
+        ({"effort": Effort(Settings(providers="lt"))}, {"new": 1, "untunable": 2}, 0),
+        ({"devices": [LACKING], "target": H100}, {"new": 2, "untunable": 1}, 1),
+    ],
+)
+def test_groups_and_block_scales_depend_on_triton(options, states, may_fail):
+    blocks = Problem.linear(128, 4096, 6144, "f8e4m3", scale_a="block2d", scale_b="block")
+    plan = plan_for(workload_of(LAYER, LAYER.replace(groups=8), blocks), **options)
+    assert Counter(each.state for each in plan.problems) == states
+    assert plan.needs_triton.problems == may_fail
 
 
 def test_traffic_is_served_by_what_is_stored_and_by_what_would_be_tuned():
