@@ -96,6 +96,11 @@ def test_scales_that_do_not_fit_are_refused(lines, why):
         read(*lines, scales="block")
 
 
+def test_a_pair_of_scales_that_does_not_fit_is_refused_in_the_options_words():
+    with pytest.raises(Unreadable, match="A's scales must be block or block2d too"):
+        read("8x8x8", dtype="e4m3", scales="row,block")
+
+
 @pytest.mark.parametrize("command", ["tune --device cpu --db", "jobs submit --wait --server"])
 def test_a_gains_summary_names_the_share_of_substitutes(cli, tuning_server, tmp_path, command):
     config = {**DENSE, "torch_dtype": "float32", "quantization_config": MXFP4_MLP}

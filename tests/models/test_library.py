@@ -6,11 +6,17 @@ import socket
 from collections import Counter
 
 import pytest
+from fastapi.testclient import TestClient
 
+from gemmtune.cache import Database
 from gemmtune.formats.readers import TooLarge, Unreadable, read_workload
 from gemmtune.formats.readers.models import library
 from gemmtune.formats.readers.models.choice import READER_VARIABLE
 from gemmtune.formats.readers.models.families import FAMILIES
+from gemmtune.model import Demand
+from gemmtune.service import heavy_child
+from gemmtune.service.app import create_app
+from gemmtune.service.settings import ServiceSettings
 from tests.formats.test_model_configs import model
 from tests.models.configs import BASE, FLUX, LLAMA, TOWER, layers, notes
 
@@ -209,11 +215,29 @@ def test_a_backbone_on_the_hub_is_not_fetched(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.getsockname()[1]}")
         library._builder.close()
-        with pytest.raises(Unreadable, match="Transformers .* cannot build it"):
+        with pytest.raises(Unreadable, match=r"Transformers .* cannot build it .*Offline"):
             model({"model_type": "upernet", "backbone": "some/backbone", "use_timm_backbone": False})
         hub.setblocking(False)
         with pytest.raises(BlockingIOError):
             hub.accept()
+
+
+def upload(tmp_path, config, query="", **settings):
+    heavy_child._close_idle()  # those of other tests have the built-in reader in their environment
+    with Database(tmp_path / "results.db") as database:
+        app = create_app(database, ServiceSettings(**settings))
+        with TestClient(app, base_url="http://localhost") as http:
+            return http.post(f"/v1/shapes?{query}", content=json.dumps(config))
+
+
+def test_the_service_reads_an_upload_as_the_command_line_does(tmp_path):
+    shapes = upload(tmp_path, FLUX, "tp=1,2&tokens=64").json()
+    assert tuple(map(Demand.model_validate, shapes["demands"])) == model(FLUX, tp="1,2", tokens=64).demands
+
+
+def test_the_services_limit_on_memory_counts_the_build(tmp_path):
+    answer = upload(tmp_path, LLAMA, max_work_bytes=200 << 20)
+    assert (answer.status_code, "200 MiB of memory" in answer.text) == (413, True)
 
 
 @pytest.mark.parametrize(("limit", "why"), [("MAX_BUILD_BYTES", "needs more"), ("MAX_BUILD_S", "longer")])

@@ -198,7 +198,7 @@ class WorkloadOptions:
             fields["d_type"] = resolve_type(out_dtype, None, Reading(self.inputs.for_reading(target)))
         demands = override_fields(workload.demands, fields)
         # --batch multiplies the work, and that must not shrink the share that cannot be tuned.
-        growth = Fraction(flops_of(demands), flops_of(workload.demands) or 1) or 1
+        growth = Fraction(flops_of(demands), flops_of(workload.demands) or 1) or Fraction(1)
         untunable = (_grown(each, growth) for each in workload.untunable)
         layers = (replace(each, work=_changed(each.work, fields, growth)) for each in workload.layers)
         return replace(workload, demands=tuple(demands), untunable=tuple(untunable), layers=tuple(layers))

@@ -40,7 +40,8 @@ def _gemms(document: Config, reading: Reading) -> Iterator[ParsedGemm | Untunabl
         raise ValueError("; ".join(("it has no linear layers", *model.notes)))
     for note in model.notes:
         reading.note(note)
-    if not (is_of_diffusers(document) or states_width(config)):
+    has_parts = any(isinstance(part, dict) and states_width(part) for part in config.values())
+    if model.generates and not (states_width(config) or has_parts):
         reading.note("it states no hidden size, so the default of its family is taken")
     _note_routing(model, reading)
     _note_rows(model, reading)

@@ -8,7 +8,7 @@ from gemmtune.formats.readers.errors import TooLarge
 Config = dict[str, Any]
 
 QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
-WIDTH_KEYS = ("hidden_size", "n_embd", "d_model", "n_embed", "dim", "embed_dim")
+WIDTH_KEYS = ("hidden_size", "n_embd", "d_model", "n_embed", "dim", "embed_dim", "emb_dim")
 TOP_K_KEYS = (
     *("num_experts_per_tok", "num_experts_per_token", "experts_per_token"),
     *("moe_k", "moe_topk", "moe_top_k", "top_k_experts", "num_selected_experts"),

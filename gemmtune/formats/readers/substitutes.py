@@ -14,7 +14,8 @@ def with_asked_scales(problem: Problem, options: ReadOptions) -> Problem:
     try:
         return problem.replace(scale_a=options.scales[0], scale_b=options.scales[1])
     except ValueError as error:
-        raise Unreadable(f"--scales does not fit {problem}: {explain(error)}") from None
+        why = explain(error).replace("scale_a:", "A's scales").replace("scale_b:", "B's scales")
+        raise Unreadable(f"--scales does not fit {problem}: {why}") from None
 
 
 def has_other_inputs(read: Problem, own: Problem) -> bool:

@@ -3,6 +3,7 @@
 The class is always one of the library's own models. A name in the config only chooses among those.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _TASKS = (
     *("_FOR_IMAGE_TEXT_TO_TEXT", "_FOR_SEQ_TO_SEQ_CAUSAL_LM", "_FOR_SPEECH_SEQ_2_SEQ"),
     *("_FOR_MASKED_LM", "_FOR_CAUSAL_LM", ""),
 )
+_CLASS_NAME = re.compile(r"[a-z]?[A-Z]\w*", re.ASCII)
 
 
 class UnknownFamily(Exception):
@@ -71,7 +73,7 @@ def _of_diffusers(config: Config) -> Built:
     import diffusers
 
     name = str(config["_class_name"])
-    found = getattr(diffusers.models, name, None) if name[:1].isupper() else None
+    found = getattr(diffusers.models, name, None) if _CLASS_NAME.fullmatch(name) else None
     if not _is_subclass(found, diffusers.ModelMixin):
         raise UnknownFamily(f"{library_of(config)} has no model {name[:60]!r}")
     with torch.device("meta"):
@@ -103,7 +105,9 @@ def _model_class(config_class: type, named: list[str], usual: list[str]) -> Any:
     package = import_module(config_class.__module__.rpartition(".")[0])
     for name in (*named, *usual):
         found = (
-            getattr(transformers if name in usual else package, name, None) if name[:1].isupper() else None
+            getattr(transformers if name in usual else package, name, None)
+            if _CLASS_NAME.fullmatch(name)
+            else None
         )
         if _is_subclass(found, transformers.PreTrainedModel):
             return found
@@ -153,6 +157,8 @@ def _is_subclass(found: object, base: type) -> bool:
 
 
 def _cleaned(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() == {"__float__"}:  # how Transformers saves infinity
+        return float(value["__float__"])
     if isinstance(value, dict):
         return {key: _cleaned(item) for key, item in value.items() if key not in _DROPPED_KEYS}
     return [_cleaned(item) for item in value] if isinstance(value, list) else value

@@ -11,7 +11,7 @@ from gemmtune.formats.readers.models.names import listed
 from gemmtune.formats.readers.models.sizes import ModelSizes
 
 # Keys of designs for which a guess would be wrong in most layers.
-_OTHER_DESIGNS = ("block_configs", "o_lora_rank", "attn_config", "ffn_config")
+_OTHER_DESIGNS = ("block_configs", "o_lora_rank", "attn_config", "ffn_config", "state_size")
 _TOWER = re.compile(r"(vision|visual|audio|speech)\w*_config|encoder")
 _GENERATES = re.compile("CausalLM|LMHead|Generation|Decoder")
 _HAS_NOTHING_ELSE = re.compile("(ForCausalLM|LMHeadModel|ForConditionalGeneration|Model)$")

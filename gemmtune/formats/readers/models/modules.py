@@ -13,7 +13,9 @@ from gemmtune.formats.readers.models.weights import Modules, find_layers, is_con
 # Parts that do not see the language model's tokens. Blocks for multi-token prediction run only to speculate.
 _TOWER = re.compile(r".*?(vision|visual|image|video|audio|speech_|projector|connector|\bmtp)[^.]*")
 # Diffusion models turn a sample's time step and class into factors for each block.
-_CONDITIONING = re.compile(r"norm|time|\bt_embed|_mod\b|modulation|ada_?ln|guidance|(class|add)_embed", re.I)
+_CONDITIONING = re.compile(
+    r"norm|time|pooled|\bt_(embed|block)|_mod\b|modulation|ada_?ln|guidance|(class|add)_embed", re.I
+)
 _POOLED = re.compile(r"\b(pooler|pre_classifier|visual_projection|text_projection|seq_relationship)\b")
 _LOOP_KEY = re.compile(r"_cycles$|(^|_)(loops|loop_steps|ut_steps|recurrences?)$")
 _NOTABLE_CONVOLUTIONS = 0.02  # of the weights

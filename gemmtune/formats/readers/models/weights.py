@@ -23,7 +23,9 @@ _ROUTER_CLASS = re.compile("Router|Gate$|Gating")
 _ONE_EXPERT = re.compile(r"(.*\.experts)\.(?:expert_)?(\d+)(\..+)")
 # Parameters with two or more dimensions that are looked up or added, and not multiplied.
 _NOT_MULTIPLIED = re.compile(
-    r"bias|emb|pos|token|quer|latents|table|scale|norm|conv|A_log|\bD$|_ape$|codebook|gamma|sinks", re.I
+    r"bias|emb|pos|token|quer|latents|table|scale|norm|conv|A_log|\bD$|_ape$|codebook|gamma|sinks|original"
+    r"|modulation",
+    re.I,
 )
 
 
@@ -33,12 +35,13 @@ def find_layers(modules: Modules) -> tuple[list[Layer], list[str]]:
     for path, module in modules.items():
         if isinstance(module, nn.Embedding | nn.EmbeddingBag) or is_convolution(module):
             continue
+        leaf = path.rpartition(".")[2]
         for name, weight in module.named_parameters(recurse=False):
             if weight.dim() < 2 or not weight.numel():
                 continue
             if layer := _layer(path, name, modules):
                 layers.append(layer)
-            elif sorted(weight.shape)[-2] > 1 and not _NOT_MULTIPLIED.search(f"{path[-20:]}.{name}"):
+            elif sorted(weight.shape)[-2] > 1 and not _NOT_MULTIPLIED.search(f"{leaf}.{name}"):
                 unknown.append(f"{path}.{name}".lstrip("."))
     return list(_with_experts_joined(layers, modules)), unknown
 
