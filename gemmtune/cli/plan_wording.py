@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gemmtune.evidence import WHAT_GAINS_ARE_OVER
+from gemmtune.model.result import CUT_SHORT
 from gemmtune.model.roofline import precision
 from gemmtune.planning.plan import Coverage, Duration, Plan, Work
 from gemmtune.units import counted, figure, ratio, rough_duration, share
@@ -89,6 +90,8 @@ def gain_lines(plan: Plan) -> Iterator[str]:
             f"{roofline.results:,} results ({', '.join(peaks)}, {figure(roofline.tb_per_s * 1000)} GB/s). "
             "The hardware's limits may be far higher."
         )
+    if measured.cut_short:
+        yield f"{CUT_SHORT} for {counted(measured.cut_short, 'problem')}. A larger --budget may find more."
     yield from plan.caveats
 
 
@@ -129,7 +132,8 @@ def next_steps(plan: Plan, tuning_command: str) -> Iterator[tuple[str, str]]:
     if plan.traffic and 2 * plan.traffic.covered.flops < plan.traffic.total.flops:
         yield "Next: tune the traffic's own file, as this tuning would serve under half of its FLOPs.", ""
     elif plan.to_tune.problems:
-        yield _NEXT[plan.runs_on], tuning_command
+        is_any_cpu = _is_for_cpu(plan) and plan.runs_on == "another_machine"
+        yield "Next:" if is_any_cpu else _NEXT[plan.runs_on], tuning_command
         if shortcut := plan.duration.shortcut:
             first = _part(shortcut.work, plan)
             yield f"Adding --total-budget {shortcut.total_budget_s} tunes about the first {first}.", ""

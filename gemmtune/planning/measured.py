@@ -33,6 +33,7 @@ class Measurements:
             work=Work.of(each.demand for each in solved),
             speedup=gain(solved) if without_baseline < len(solved) else None,
             without_baseline=without_baseline,
+            cut_short=sum(each.result.was_cut_short for each in solved),
             raced_with_pytorch=Work.of(each.demand for each in solved if each.result.pytorch),
             speedup_over_pytorch=gain_over_pytorch(solved),
             roofline_share=self._roofline_share(solved),

@@ -38,6 +38,7 @@ class Measured(Value):
     work: Work
     speedup: float | None  # None if no result has a baseline
     without_baseline: int  # problems, which count as no gain
+    cut_short: int  # problems whose budget was too small
     raced_with_pytorch: Work
     speedup_over_pytorch: float | None
     roofline_share: float | None  # None if the target has too few results to tell

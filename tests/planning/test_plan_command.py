@@ -16,6 +16,7 @@ from gemmtune.cache.location import make_engine, parse_location
 from gemmtune.cli import main
 from gemmtune.client.api import Api
 from gemmtune.model import Problem, Worker
+from gemmtune.model.result import CUT_SHORT
 from tests.factories import H100, LAYER, MI300X, make_result
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +69,7 @@ def test_a_database_of_format_1_is_read_and_left_as_it_is(cli, tmp_path):
 
 def test_a_log_shows_its_coverage_and_near_misses(cli, database_url):
     with Database(database_url) as db:
-        db.results.add(make_result())
+        db.results.add(make_result(notes=(CUT_SHORT,)))
         db.results.add(make_result(LAYER.with_n(1), H100))
     log = "m,n,k,trans,calls\n6144,128,4096,TN,1\n6144,128,4096,NN,3\n"
 
@@ -77,6 +78,7 @@ def test_a_log_shows_its_coverage_and_near_misses(cli, database_url):
     assert "The cache serves 1 of 2 problems: 25.0% of the calls and 25.0% of the FLOPs." in said
     assert "bf16 NN 6144x128x4096 75.0% transposes TN" in said
     assert "So far 1.25x on 25.0% of the FLOPs; the rest is not measured." in said
+    assert "The budget cut the search short for 1 problem." in said
 
 
 def test_traffic_is_read_as_it_is_and_set_against_the_model(cli, tmp_path):
