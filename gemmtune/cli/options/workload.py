@@ -103,7 +103,8 @@ class InputOptions:
             "sequence; all with --unfused.",
         ),
     ] = None
-    tp: Annotated[str, _option("tp", "GPUS", "A model's tensor-parallel size, or several: 1,2,8.")] = "1"
+    # Text, so that it can be a list. Its default stays the number that release 0.1 declares.
+    tp: Annotated[str, _option("tp", "GPUS", "A model's tensor-parallel size, or several: 1,2,8.")] = 1  # type: ignore[assignment]
     ep: Annotated[
         int,
         _option(
