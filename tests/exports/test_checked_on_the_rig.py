@@ -47,7 +47,9 @@ def export(call, folder, name, *options, **variables):
         "--db",
         folder / "results.db",
     )
-    [report] = call(run_with, variables, *command, *options).expecting(0).objects
+    outcome = call(run_with, variables, *command, *options)
+    [report] = outcome.objects
+    outcome.expecting(0 if report["rows"] else 1)
     assert report["confirmed"]
     return SimpleNamespace(**report, text=(folder / name).read_text())
 
