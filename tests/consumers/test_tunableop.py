@@ -48,9 +48,9 @@ class Application:
         command = [self.program, *" ".join(arguments).split()]
         return subprocess.check_output(command, env=env, cwd=self.folder, text=True, timeout=300)
 
-    def _gemmtune(self, *arguments, **settings):
+    def _gemmtune(self, *arguments, status=0, **settings):
         env = self.rig.env(GEMMTUNE_DB=self.folder / "results.db", **settings)
-        return run_gemmtune(*arguments, "--json", env=env, cwd=self.folder).objects
+        return run_gemmtune(*arguments, "--json", status=status, env=env, cwd=self.folder).objects
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_the_export_writes_no_row_that_would_be_skipped(application, need_bytes)
     stream_k = f"{need_bytes}@"
     [result] = application.tune([LAYER], stream_k=stream_k)
     assert not result["is_default"]
-    report = application.export(stream_k=stream_k)
+    report = application.export(status=1, stream_k=stream_k)
     assert [omission["reason"] for omission in report["left_out"]] == ["workspace"]
     outputs, _ = application.run([LAYER], stream_k=stream_k)
     assert outputs == ["default"]
