@@ -164,6 +164,11 @@ def test_a_family_that_the_library_lacks_is_guessed():
     assert re.search("lacks the family .* layers are guessed", notes({**BASE, "model_type": "unheard_of"}))
 
 
+def test_a_model_with_no_blocks_is_refused():
+    with pytest.raises(Unreadable, match="no blocks"):
+        model({**LLAMA, "num_hidden_layers": 0})
+
+
 def test_a_class_of_the_library_is_enough():
     assert model({**LLAMA, "model_type": "rebranded"}) == model(LLAMA)
 

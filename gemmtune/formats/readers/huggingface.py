@@ -36,8 +36,8 @@ def read_config(document: Config, reading: Reading) -> Iterator[Located]:
 
 def _gemms(document: Config, reading: Reading) -> Iterator[ParsedGemm | UntunableGemm]:
     options, config, model = reading.options, language_model(document), read_model(document)
-    if not model.layers:
-        raise ValueError("; ".join(("it has no linear layers", *model.notes)))
+    if all(layer.role == "head" for layer in model.layers):
+        raise ValueError("; ".join(("it has no blocks with linear layers", *model.notes)))
     for note in model.notes:
         reading.note(note)
     has_parts = any(isinstance(part, dict) and states_width(part) for part in config.values())
