@@ -79,7 +79,7 @@ def _why_empty(workload: Workload) -> str:
     shown = replace(workload, untunable=()) if workload.skipped_lines("not supported") else workload
     reasons = [line.strip() for line in shown.report(examples=2)]
     if not (workload.skipped_lines("not supported") or workload.untunable):
-        reasons.append("gemmtune reads GEMM logs, tuning tables, model configs, and lists headed m,n,k")
+        reasons.append("gemmtune reads GEMM logs, traces, tables, model configs, and lists headed m,n,k")
     return " ".join(line if line.endswith((":", ".")) else f"{line}." for line in reasons)
 
 
