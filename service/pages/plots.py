@@ -7,8 +7,9 @@ from itertools import pairwise
 
 from gemmtune.evidence import baseline_name, claimed_speedup, gain, has_baseline, lt_role, role
 from gemmtune.model import Problem, Result, StoredResult
+from gemmtune.model.roofline import Roofline, precision, speed_tflops
 from gemmtune.service.pages.axes import Axis, Tick, linear_axis, log_axis
-from gemmtune.units import counted, figure, tflops
+from gemmtune.units import counted, figure
 
 _MOST_FINALISTS = 12
 _MOST_SAMPLES = 60
@@ -66,22 +67,23 @@ def roofline(shown: Sequence[StoredResult]) -> Plot:
     """One or more results of one target, under ceilings that are the best of these same results."""
     by_precision: dict[str, list[StoredResult]] = defaultdict(list)
     for result in shown:
-        by_precision[_precision(result.problem)].append(result)
+        by_precision[precision(result.problem)].append(result)
     points = {result.id: (_intensity(result.problem), speed_tflops(result)) for result in shown}
     x = log_axis("Arithmetic intensity (FLOP/byte, log)", (point[0] for point in points.values()))
     y = log_axis("Tuned speed (TFLOP/s, log)", (point[1] for point in points.values()))
-    best_tb_per_s = max(speed / flop_per_byte for flop_per_byte, speed in points.values())
+    ceilings = Roofline.of(shown)
+    best_tb_per_s = ceilings.tb_per_s
     top = max(speed for _, speed in points.values())
     left = max(x.low, y.low / best_tb_per_s)
     lines = [Line((left, left * best_tb_per_s), (top / best_tb_per_s, top), "plain dashed")]
     dots: list[Dot] = []
     legend: list[Key] = []
-    for number, (precision, group) in enumerate(sorted(by_precision.items())):
+    for number, (name, group) in enumerate(sorted(by_precision.items())):
         look = f"series-{number}"  # the style sheet has a colour for every type
-        peak = max(map(speed_tflops, group))
+        peak = ceilings.tflops_by_precision[name]
         lines.append(Line((max(x.low, peak / best_tb_per_s), peak), (x.high, peak), f"{look} dashed"))
         dots += [_result_dot(result, points[result.id], look) for result in group]
-        legend.append(Key(f"{precision}, best measured {figure(peak)} TFLOP/s", look))
+        legend.append(Key(f"{name}, best measured {figure(peak)} TFLOP/s", look))
     legend.append(Key(f"best measured {figure(best_tb_per_s * 1000)} GB/s", "plain dashed", is_line=True))
     if not all(result.beats_default for result in shown):
         legend.append(Key(_hollow_label(shown), "plain hollow"))
@@ -186,10 +188,6 @@ def layers(results: Sequence[StoredResult]) -> list[list[StoredResult]]:
     return sorted(by_family.values(), key=len, reverse=True)
 
 
-def speed_tflops(result: Result) -> float:
-    return tflops(result.problem.flops, result.winner.time_us)
-
-
 def layer_name(family: str) -> str:
     """A family without its key version, with `n` where the token count goes."""
     return family.partition(" ")[2].replace("x*x", " x n x ")
@@ -211,10 +209,6 @@ def _hollow_label(results: Sequence[Result]) -> str:
 def _intensity(problem: Problem) -> float:
     """FLOP for each byte that must cross the memory bus."""
     return problem.flops / problem.traffic_bytes
-
-
-def _precision(problem: Problem) -> str:
-    return "tf32" if problem.compute_type == "tf32" else problem.a_type
 
 
 def _result_dot(result: StoredResult, at: Point, look: str) -> Dot:
