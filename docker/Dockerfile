@@ -1,8 +1,8 @@
 # Three images, all built from the repository's root:
 #
-#   docker build -f docker/Dockerfile --target service -t gemmtune/service:0.1.0 .
-#   docker build -f docker/Dockerfile --target rocm -t gemmtune/rocm:0.1.0 --build-arg ROCM_IMAGE=your/app .
-#   docker build -f docker/Dockerfile --target cuda -t gemmtune/cuda:0.1.0 --build-arg CUDA_IMAGE=your/app .
+#   docker build -f docker/Dockerfile --target service -t gemmtune/service:0.2.0 .
+#   docker build -f docker/Dockerfile --target rocm -t gemmtune/rocm:0.2.0 --build-arg ROCM_IMAGE=your/app .
+#   docker build -f docker/Dockerfile --target cuda -t gemmtune/cuda:0.2.0 --build-arg CUDA_IMAGE=your/app .
 #
 # A result holds for one build of the GPU library, so a worker's base must be your application's image.
 # It needs Python with pip, installed where any user can read it. Before 3.11, a second Python is added.

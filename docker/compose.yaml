@@ -27,7 +27,7 @@ services:
       retries: 30
 
   service:
-    image: gemmtune/service:0.1.0
+    image: gemmtune/service:0.2.0
     build:
       context: ..
       dockerfile: docker/Dockerfile
@@ -49,7 +49,7 @@ services:
   rocm:
     <<: *worker
     profiles: [rocm]
-    image: gemmtune/rocm:0.1.0
+    image: gemmtune/rocm:0.2.0
     build:
       context: ..
       dockerfile: docker/Dockerfile
@@ -62,7 +62,7 @@ services:
   cuda:
     <<: *worker
     profiles: [cuda]
-    image: gemmtune/cuda:0.1.0
+    image: gemmtune/cuda:0.2.0
     build:
       context: ..
       dockerfile: docker/Dockerfile

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from gemmtune.client import Client
     from gemmtune.model import Problem, Result, Solution, Target
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Client", "GemmtuneError", "Problem", "Result", "Solution", "Target"]
 
 # So that `gemmtune --help` pays for neither pydantic nor NumPy.

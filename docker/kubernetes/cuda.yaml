@@ -24,7 +24,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: gemmtune/cuda:0.1.0
+          image: gemmtune/cuda:0.2.0
           env:
             - {name: GEMMTUNE_SERVER, value: "http://gemmtune:8000"}
             - name: GEMMTUNE_TOKEN

@@ -25,7 +25,7 @@ spec:
         supplementalGroups: [44, 110]  # the nodes' video and render groups: stat -c %g /dev/kfd
       containers:
         - name: worker
-          image: gemmtune/rocm:0.1.0
+          image: gemmtune/rocm:0.2.0
           env:
             - {name: GEMMTUNE_SERVER, value: "http://gemmtune:8000"}
             - name: GEMMTUNE_TOKEN

@@ -21,7 +21,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: service
-          image: gemmtune/service:0.1.0
+          image: gemmtune/service:0.2.0
           env:
             - name: GEMMTUNE_DB
               valueFrom:
