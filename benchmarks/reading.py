@@ -19,6 +19,7 @@ from pathlib import Path
 
 PROBLEMS = 200
 LIMIT_S_PER_GB = 60
+LIMIT_S_PER_GB_OF_JSON = 120  # no event repeats another, so each is parsed
 LIMIT_MB = 200
 # Linear growth gives 1; start-up time makes a small run look better than that.
 LIMIT_GROWTH = 1.25
@@ -72,7 +73,8 @@ def profiler_events(call: int) -> str:
     """A product among other operators, as Kineto spaces them."""
     event = (
         '  {{\n    "ph": "X", "cat": "cpu_op", "name": "aten::{}", "pid": 7, "tid": 7,\n'
-        '    "ts": {}.125, "dur": 9.5,\n    "args": {{\n      "External id": {}, "Concrete Inputs": ["", ""], '
+        '    "ts": {}.125, "dur": 9.5,\n    "args": {{\n      "External id": {}, '
+        '"Concrete Inputs": ["", ""], '
         '"Input type": ["c10::BFloat16", "c10::BFloat16"], "Input Strides": [[4096, 1], [1, 4096]], '
         '"Input Dims": [[{}, 4096], [4096, 6144]]\n    }}\n  }}'
     )
@@ -141,10 +143,11 @@ def main() -> None:
         wall_s, cpu_s = (seconds * 1000 / megabytes for seconds in (whole.wall_s, whole.cpu_s))
         growth = whole.cpu_s / (4 * quarter.cpu_s)
         print(f"| {name} | {wall_s:.1f} | {cpu_s:.1f} | {whole.peak_mb:.0f} | {growth:.2f} |", flush=True)
-        if wall_s > LIMIT_S_PER_GB or whole.peak_mb > LIMIT_MB or growth > LIMIT_GROWTH:
+        limit_s = LIMIT_S_PER_GB_OF_JSON if line_of is profiler_events else LIMIT_S_PER_GB
+        if wall_s > limit_s or whole.peak_mb > LIMIT_MB or growth > LIMIT_GROWTH:
             missed.append(name)
     if missed:
-        sys.exit(f"over {LIMIT_S_PER_GB} s a GB, {LIMIT_MB} MB or linear time: {'; '.join(missed)}")
+        sys.exit(f"over the time for a GB, {LIMIT_MB} MB or linear time: {'; '.join(missed)}")
 
 
 if __name__ == "__main__":

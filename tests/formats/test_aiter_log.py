@@ -25,6 +25,7 @@ def miss(table, values=SHAPE):
         ("using torch solution:0 for M=8 N=96 K=64 dtype=torch.float16 bias=True, scaleAB=False", BIASED),
         ("using soltype=0, solidx=0 for m=8 n=96 k=64 dtype=torch.float16 bias=True", BIASED),
         (miss("/c/bf16_tuned_gemm.csv"), LAYER),
+        (miss("/c/bf16_tuned_gemm.csv").replace(" ", "\xa0"), LAYER),
         (miss("/c/a8w8_blockscale_tuned_gemm.csv"), "f8e4m3 TN 96x8x64 scales=block2d,block"),
         (
             miss("/c/a8w8_tuned_gemm.csv", f"{SHAPE}, q_dtype_w:torch.float8_e4m3fnuz"),

@@ -64,7 +64,7 @@ def by_recipe(of_a, of_b):
         trace(layer()).encode(),
         gzip.compress(trace(layer(), note="ran hipblaslt-bench -m 4").encode()),
         json.dumps([layer()], indent=1).replace("\n", "\r\n").encode("utf-16"),
-        trace(None, 3, {"name": 4}, {**layer(), "ts": "0"}, layer(cat="python_function"), layer()).encode(),
+        trace(None, 3, {"name": 4}, layer(cat="python_function"), layer(ts=None)).encode(),
     ],
     ids=range(4),
 )

@@ -73,8 +73,8 @@ def normalize(line: str, context: Context) -> NormalizedLine:
     """
     if len(line) > MAX_LINE_CHARS:
         return _TOO_LONG
-    if "\x1b" in line or "\ufeff" in line or "\0" in line:
-        line = _COLOUR.sub("", line).replace("\ufeff", "").replace("\0", "")
+    if "\x1b" in line or "\ufeff" in line or "\0" in line or "\xa0" in line:
+        line = _COLOUR.sub("", line).replace("\ufeff", "").replace("\0", "").replace("\xa0", " ")
     text = line.strip()
     if not text or context.unfinished or (text[0] == "{" and lists.is_json_line(text)):
         return text

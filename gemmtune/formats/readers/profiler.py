@@ -109,10 +109,10 @@ class _Events:
                     "profile without graphs, or use gemmtune run --record"
                 )
             return None
-        start_us, duration_us = event.get("ts", 0), event.get("dur", 0)
-        if event.get("ph", "X") != "X" or not (_is_time(start_us) and _is_time(duration_us)):
+        if event.get("ph", "X") != "X":
             return None
-        thread, end_us = f"{event.get('pid')} {event.get('tid')}"[:100], start_us + duration_us
+        thread, start_us = f"{event.get('pid')} {event.get('tid')}"[:100], _time_us(event.get("ts"))
+        end_us = start_us + _time_us(event.get("dur"))
         if "Input Strides" not in details:
             self._clues.see(name, thread, start_us, end_us, details)
         if name in LEVELS:
@@ -143,8 +143,8 @@ class _Events:
             self._reading.note("its kernels show that TF32 was allowed, so f32 products are read as TF32")
 
 
-def _is_time(value: object) -> bool:
-    return isinstance(value, int | Decimal) and -(2**64) < value < 2**64
+def _time_us(value: object) -> Decimal | int:
+    return value if isinstance(value, int | Decimal) and 0 < value < 2**64 else 0
 
 
 def _link(details: dict[str, Any]) -> str:
