@@ -32,7 +32,7 @@ is_checked = unindexed(problems.c.verified) == true()
 # Written as in the index `results_withdrawn`: a query with a parameter here could not use it.
 is_withdrawn = results.c.standing != literal_column("'active'")
 is_current = results.c.seq == problems.c.result_seq
-# A family's words say what kind of problem it is.
+# `Problem.groups` and `Problem.may_lack_lt_kernel` have no column, so they are read from `Problem.family`.
 is_grouped = problems.c.family.contains(" groups=")
 may_lack_lt_kernel = is_grouped | problems.c.family.contains(" scales=block")
 is_queued = exists().where(tasks.c.problem_id == problems.c.id)
