@@ -1,6 +1,5 @@
 """The little SQL that SQLite and PostgreSQL spell differently, and the limits that both have."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -11,11 +10,12 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.expression import FunctionElement
 
+from gemmtune.model.value import UNSTORABLE
+
 T = TypeVar("T")
 
 MAX_TEXT_CHARS = 4000
 _CHUNK = 1000
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def chunks(items: Iterable[T]) -> Iterator[list[T]]:
@@ -35,7 +35,7 @@ class UserText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value[:MAX_TEXT_CHARS])
+        return value and UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", value[:MAX_TEXT_CHARS])
 
 
 class _Now(FunctionElement[int]):
