@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from gemmtune.client import dlpack
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import ITEM_BYTES, DType, parse_dtype
+from gemmtune.model.dtypes import UnsupportedType
+from gemmtune.model.matrix import packed_strides
 
 _TYPE_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex", "b": "bool"}
 _RESULT_TYPE_NAMES = {
@@ -66,8 +68,10 @@ def describe(name: str, array: Any, stream: int) -> Operand:
     try:
         operand = _describe(array, stream)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
-        advice = "must be an array of int32" if name == "offsets" else error
-        raise BadOperand(f"{name}: {advice}") from error
+        if name == "offsets" and isinstance(error, UnsupportedType | TypeError):
+            # The usual advice lists every element type, and offsets can have only one.
+            raise BadOperand("offsets: must be an array of int32") from error
+        raise BadOperand(f"{name}: {error}") from error
     if operand.size and any(s < 0 for n, s in zip(operand.shape, operand.strides, strict=True) if n > 1):
         raise BadOperand(f"{name}: has a negative stride; make it contiguous")
     return operand
@@ -118,10 +122,6 @@ def quick_allocator(
     guards = sys.modules["torch"]._C._dynamo.guards
     allocate = guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu
     return partial(allocate, tuple(shape), strides or packed_strides(shape), dtype)
-
-
-def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _array_package(kind: type) -> Any:

@@ -65,6 +65,10 @@ def fp8_mismatch(dtypes: Iterable[DType], arch: str) -> str | None:
     return None
 
 
+class UnsupportedType(ValueError):
+    """An element type that no GEMM takes, such as int64."""
+
+
 def parse_dtype(spelling: object, *, fnuz: bool = False) -> DType:
     """The type that a name, or a NumPy or PyTorch dtype, stands for. `fnuz` is for generic fp8 spellings."""
     dtype = _parse(str(getattr(spelling, "__name__", spelling)))
@@ -83,7 +87,8 @@ def _parse(spelling: str) -> DType:
     if bare in ("tf32", "xf32"):
         raise ValueError("tf32 is a way to compute: use the type f32 with compute_type tf32")
     kind = "unsigned" if _UNSIGNED.fullmatch(bare) else "complex" if _COMPLEX.fullmatch(bare) else "unknown"
-    raise ValueError(f"{kind} type {spelling[:40]!r} is not supported; use one of {', '.join(_SPELLINGS)}")
+    advice = f"use one of {', '.join(_SPELLINGS)}"
+    raise UnsupportedType(f"{kind} type {spelling[:40]!r} is not supported; {advice}")
 
 
 def _parse_compute_type(spelling: Any) -> str:

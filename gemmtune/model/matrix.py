@@ -1,5 +1,6 @@
 """How one operand lies in memory, and how row-major tensors map onto that."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,10 @@ def _broadcast(a: Sequence[int], b: Sequence[int]) -> list[int]:
     if any(left != right and 1 not in (left, right) for left, right in pairs):
         raise ValueError(f"b: its batch shape {tuple(b)} does not broadcast with a's {tuple(a)}")
     return [right if left == 1 else left for left, right in pairs]
+
+
+def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _orientation(name: str, shape: Sequence[int], strides: Sequence[int]) -> tuple[str, int]:

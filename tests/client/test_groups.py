@@ -87,6 +87,7 @@ X, OFFSETS = random(16, 12), ends(5, 9, 16)
     [
         (lambda c: c.linear(X, WEIGHTS, offsets=OFFSETS.astype("f4")), "offsets: holds f32, but must be i32"),
         (lambda c: c.linear(X, WEIGHTS, offsets=OFFSETS.astype("i8")), "offsets: must be an array of int32"),
+        (lambda c: c.linear(X, WEIGHTS, offsets=OFFSETS.astype(">i4")), "offsets: big-endian"),
         (lambda c: c.linear(X, WEIGHTS, offsets=ends(0, 5, 9, 16)), "offsets: must be 3 contiguous"),
         (lambda c: c.linear(X, WEIGHTS, offsets=OFFSETS.repeat(2)[::2]), "offsets: must be 3 contiguous"),
         (lambda c: c.linear(X, WEIGHTS[:0], offsets=ends()), "at least one group"),

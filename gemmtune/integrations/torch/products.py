@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import torch
 
 from gemmtune.client.arguments import alignment_fields
-from gemmtune.client.operands import packed_strides
 from gemmtune.client.shapes import Shape
 from gemmtune.integrations.torch import grouped, scales
 from gemmtune.integrations.torch.calls import MISFIT, Arithmetic, Layout, NoProblem
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES
 from gemmtune.model import Problem, explain
+from gemmtune.model.matrix import packed_strides
 from gemmtune.model.problem import epilogue_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
