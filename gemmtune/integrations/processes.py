@@ -75,9 +75,9 @@ def run_command(
             )
         except OSError as error:
             raise NotRunnable(command[0], error) from error
-        # Until no signal is left, since one that came with the command's end would otherwise stop us.
+        # After the command has ended, take the signals that are still pending, or they would stop us.
         while (
-            info := signal.sigtimedwait(awaited, _POLL_S * (process.poll() is None))
+            info := signal.sigtimedwait(awaited, _POLL_S if process.poll() is None else 0)
         ) or process.poll() is None:
             if info and info.si_signo != signal.SIGCHLD:
                 last_signal = info.si_signo

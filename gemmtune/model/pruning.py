@@ -49,10 +49,11 @@ class PrunedTarget(Value):
     is_removed: bool = Field(default=False, description="Whether the target itself goes.")
 
     def losses(self) -> list[str]:
+        noun = "labels" if len(self.labels) > 1 else "label"
         parts = [
             self.current and counted(self.current, "current result"),
             self.earlier and counted(self.earlier, "earlier result"),
-            self.labels and f"the label{'s' * (len(self.labels) > 1)} {', '.join(map(repr, self.labels))}",
+            self.labels and f"the {noun} {', '.join(map(repr, self.labels))}",
             self.open_jobs and counted(self.open_jobs, "open job"),
             self.is_removed and "the target itself",
         ]

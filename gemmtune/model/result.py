@@ -14,7 +14,7 @@ from gemmtune.model.value import BigCount, Count, Label, Text, Value, optional, 
 
 # Times that vary by more than this suggest that the device is shared.
 NOISY_SPREAD = 0.05
-# How the note begins that says so.
+# How a result's note begins if the search ran out of time.
 CUT_SHORT = "The budget cut the search short"
 # What PyTorch allows cuBLASLt for a linear layer with a bias, and for fp8.
 SMALL_WORKSPACE_BYTES = 1 << 20
@@ -189,8 +189,11 @@ class Result(Value):
     @property
     def offered(self) -> tuple[Solution, ...]:
         """Every solution that a client may run from this result."""
-        choices = (*self.alternatives, *filter(None, [self.best]))
-        return (*[self.solution] * self.has_lt_kernel, *(choice.solution for choice in choices))
+        solutions = [self.solution] if self.has_lt_kernel else []
+        solutions += [choice.solution for choice in self.alternatives]
+        if self.best:
+            solutions.append(self.best.solution)
+        return tuple(solutions)
 
     @property
     def has_lt_kernel(self) -> bool:
