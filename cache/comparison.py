@@ -30,7 +30,7 @@ _either_has_no_kernel = exists().where(
     results.c.seq.in_([problems.c.result_seq, _OTHER.c.result_seq]),
     results.c.brief.contains(f'"solution":{NO_LT_KERNEL.model_dump_json()}', autoescape=True),
 )
-# Only the bodies that can say so are searched.
+# Searching a result's JSON is slow, so it is done only for the kinds of problem that may have no Lt kernel.
 _LACKS_LT_KERNEL = case((may_lack_lt_kernel, _either_has_no_kernel), else_=false())
 
 

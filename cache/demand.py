@@ -141,7 +141,7 @@ class DemandLog:
         """Without the new problems that would take the table past its limit."""
         known = find_problems(connection, target_id, list(missed))
         new = [key for key in missed if key not in known]
-        # The first count is far quicker, and seldom leaves a doubt.
+        # Counting all untuned problems is far quicker, and usually shows that there is room.
         if new and count_rows(connection, problems, ~is_tuned) + len(new) > self._max_wanted:
             room = max(self._max_wanted - count_rows(connection, problems, _IS_ONLY_WANTED), 0)
             left_out = set(new[room:])

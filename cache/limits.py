@@ -11,7 +11,7 @@ MAX_UNTUNED_PROBLEMS = 1_000_000
 MAX_GUESSES = 1_000_000
 MAX_LABELS = 1000
 MAX_LABELLED = 10_000_000  # pairs of a label and a problem
-# Past these two, those that were heard from longest ago are forgotten.
+# Beyond these limits, the workers and clients that were heard from longest ago are forgotten.
 MAX_WORKERS = 20_000
 MAX_CLIENTS = 50_000
 # Of a result without its evidence, which every client of its target is sent. The usual size is 1 to 4 KiB.

@@ -3,7 +3,7 @@
 from gemmtune.errors import Untunable
 from gemmtune.model import Problem, Target
 
-# Operations a second. No device is slower than the first pair; no core or CU is faster than the second.
+# Operations a second: of the slowest whole device, and of the fastest single core or CU.
 _SLOWEST_CPU_FLOPS, _SLOWEST_GPU_FLOPS = 1e9, 1e11
 _FASTEST_CORE_FLOPS, _FASTEST_CU_FLOPS = 2e11, 1e14
 _LAUNCHES_PER_CALL = 100  # far more than any call makes, since a candidate may be much slower than the best

@@ -13,8 +13,8 @@ from gemmtune.model import ITEM_BYTES, Problem, Solution
 from gemmtune.tuner.candidates import Candidates, Samples
 from gemmtune.tuner.race import CONFIRMING_ROUNDS, FEWEST_DECISIVE_ROUNDS
 
-# On an H100 a gain has been seen to shrink by up to 5%. One of up to twice that is raced again, if there is
-# time. If there is none, only a gain over the first figure is claimed.
+# On an H100 a gain has been seen to shrink by up to 5%. So a gain of up to 10% is raced again under load.
+# If there is no time for that, only a gain of over 5% is claimed.
 _MOST_SHRINKAGE, _SMALL_GAIN = 1.05, 1.10
 # Arithmetic per byte moved at which the power limit can matter: about a third of where an H100 or an MI300X
 # becomes compute-bound. Tensor cores do narrow types some ten times as fast as wide ones.

@@ -37,7 +37,7 @@ def fetch_changes(
         return snapshot
     if not held.parts:
         raise http.foreign_answer("the snapshot does not match its digest")
-    # A summary is short, and can miss a change.
+    # The summary has only a few characters of each part's digest, so it can miss a change. Fetch all parts.
     return fetch_changes(http, target_id, Snapshot(), evidence, withdrawn_on)
 
 

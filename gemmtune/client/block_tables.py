@@ -7,7 +7,7 @@ from gemmtune.model import Matrix
 from gemmtune.model.scales import ScaleMode, scale_table
 
 # Of the activations and the weight. These are the pairs that cuBLASLt has.
-# One token's table fits either mode, and gets the same as more tokens would from this order.
+# One token's table fits either mode. In this order, it gets the mode that more tokens would get.
 BLOCK_PAIRS: tuple[tuple[ScaleMode, ScaleMode], ...] = (
     ("block", "block2d"),
     ("block", "block"),

@@ -60,7 +60,8 @@ class Dispatcher:
         if stream is not None and not capturing:
             self.contexts.ensure_spare()
         elif had_spare and not self.contexts.has_spare:
-            # A capture took the spare. Make callers bind again: the next outside a capture opens another.
+            # A capture took the spare context. Make callers bind again, since a bind outside a capture
+            # opens a new spare.
             self.refresher.invalidate_prepared()
         return context
 

@@ -97,7 +97,7 @@ class StreamContexts:
         self.target = self.providers.lt.target
         self.workspace_bytes = Settings(workspace_bytes=workspace_bytes).workspace_on(self.target)
         self._contexts: dict[_Key, StreamContext] = {}
-        # Those of finished threads, oldest first. Whoever pops one has it, so no lock is needed.
+        # The contexts of finished threads, oldest first. Popping one is atomic, so no lock is needed.
         self._unowned: dict[_Key, StreamContext] = {}
         self._threads = threading.local()
         self._spares: list[StreamContext] = []

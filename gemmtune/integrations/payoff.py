@@ -50,7 +50,7 @@ class Period:
         behind = min(1.0, self.calls_behind / self.calls)
         # A GPU that is mostly idle catches up by itself, so a gain in a short busy stretch is lost again.
         if behind >= 0.5 and self.gain_us:
-            # Just after a synchronisation no probe can find the GPU behind, hence the eighth.
+            # An eighth of the calls cost nothing: just after a synchronisation no probe finds the GPU behind.
             net_us = behind * self.gain_us - max(0.0, 1 - behind - 1 / 8) * self.cost_us
         else:
             net_us = self.gain_us * (self.kernels_us >= _LONG_KERNEL_US * self.calls) - self.cost_us

@@ -30,7 +30,8 @@ Model = TypeVar("Model", bound=BaseModel)
 Json = str | bytes | dict[str, Any]
 
 _NEED_EVERY_FIELD = (Problem, Solution, Config)
-# What says which kernel runs where the Lt library has none, and what its speed-up is over.
+# A result without an Lt kernel keeps these even if its reader did not declare them: they are all that says
+# which kernel runs, and what its speed-up is over.
 _WITHOUT_LT_KERNEL = frozenset({"Result.best", "Solution.provider", "Result.pytorch"})
 _NO_LT_KERNEL_DATA = NO_LT_KERNEL.model_dump(mode="json")
 

@@ -7,7 +7,7 @@ from more_itertools import map_reduce
 
 from gemmtune.model.workload import Demand, weight
 
-# Kinds that several inputs name, and that add up over them.
+# Kinds of untunable product that several inputs report. They share a spelling, so that their counts add up.
 BLOCK_SCALES = "block scales of another size, type or layout"
 GROUPED = "grouped products of another form"
 GROUPED_INT8 = "grouped int8 products"

@@ -3,7 +3,8 @@
 from gemmtune.errors import Untunable
 
 MAX_ATTEMPTS = 5
-# How a worker's reason begins if it found no kernel and has no Triton. That is no attempt and no failure.
+# How a worker's reason begins if it found no kernel and has no Triton. The queue then counts no attempt,
+# and keeps the task for a worker that has Triton.
 WAITS_FOR_TRITON = "it waits for a worker that has the provider triton"
 _FIRST_REST_S = 1.0
 _LONGEST_REST_S = 20.0

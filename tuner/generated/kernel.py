@@ -135,7 +135,7 @@ class GeneratedKernel:
     ) -> None:
         if workspace_bytes < self.solution.workspace_bytes:
             raise LibraryError(f"it needs {self.solution.workspace_bytes:,} bytes of workspace")
-        # Counters that another kernel wrote over cost a moment to put right. That is rare at the far end.
+        # The counters lie at the workspace's end, where other kernels seldom write. A repair takes time.
         counters = (workspace + workspace_bytes - self._counters_bytes) & _ALL_BITS & -_COUNTER_BYTES
         _PER_LAUNCH.pack_into(self._arguments, 0, a, b, c, d, workspace, counters, next(_TICKETS) & _ALL_BITS)
         if self._maps:

@@ -16,7 +16,7 @@ _RECIPES: dict[tuple[int, ...], ScaleMode] = {(number,): mode for mode, number i
 
 # Takes an operator's arguments. Raises NoProblem.
 Reader = Callable[..., Call]
-# Finding one takes a third of the time of making it, and every call needs one.
+# Every call needs an Arithmetic, and looking one up takes a third of the time of making it.
 _arithmetic = lru_cache(maxsize=256)(Arithmetic)
 
 

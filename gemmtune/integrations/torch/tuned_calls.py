@@ -101,7 +101,7 @@ def _launch(route: Route, product: Product, call: Call, addresses: Addresses, ou
         out, d = call[OUT], addresses[OUT]
     else:
         d = (out := route.new_output()).data_ptr()
-    # A copy needs a name, or it would be freed before the launch.
+    # Keep each copy in a variable, or it would be freed before the launch.
     if product.packs[0]:
         a = (_kept_a := call[A].contiguous()).data_ptr()
     if product.packs[1]:
