@@ -91,6 +91,17 @@ def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def lies_by_rows(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """A dimension of size 1 may have any stride, so that stride is ignored."""
+    (rows, cols), (row_step, col_step) = shape[-2:], strides[-2:]
+    return (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols)
+
+
+def lies_by_columns(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    rows, (row_step, col_step) = shape[-2], strides[-2:]
+    return (row_step == 1 or rows == 1) and col_step >= rows
+
+
 def _orientation(name: str, shape: Sequence[int], strides: Sequence[int]) -> tuple[str, int]:
     (rows, cols), (row_step, col_step) = shape[-2:], strides[-2:]
     steps = [step for size, step in ((rows, row_step), (cols, col_step)) if size > 1]
@@ -98,10 +109,9 @@ def _orientation(name: str, shape: Sequence[int], strides: Sequence[int]) -> tup
         raise ValueError(f"{name}: a matrix dimension is broadcast (stride 0); make it contiguous")
     if any(step < 0 for step in steps):
         raise ValueError(f"{name}: has a negative stride; make it contiguous")
-    # A dimension of size 1 may have any stride, so that stride is ignored.
-    if (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols):
+    if lies_by_rows(shape, strides):
         return "N", row_step if rows > 1 else cols
-    if (row_step == 1 or rows == 1) and col_step >= rows:
+    if lies_by_columns(shape, strides):
         return "T", col_step
     why = "its rows and columns overlap" if 1 in steps else "neither matrix dimension has unit stride"
     raise ValueError(f"{name}: {why} (strides {row_step}, {col_step}); make it contiguous")

@@ -1,11 +1,11 @@
 """An operator's arguments in a profiler trace, with what older versions of PyTorch leave out filled in."""
 
-import math
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from gemmtune.formats.readers.parsed import Reading
+from gemmtune.model.matrix import packed_strides
 
 Shape = tuple[int, ...]
 
@@ -34,10 +34,6 @@ class Argument(NamedTuple):
     @property
     def is_tensor(self) -> bool:
         return self.type not in _NOT_TENSORS
-
-
-def packed_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def shown_shapes(details: dict[str, Any]) -> list[Shape]:

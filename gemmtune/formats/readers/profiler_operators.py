@@ -9,10 +9,11 @@ from typing import Any
 from gemmtune.formats.readers.cells import parse_float
 from gemmtune.formats.readers.errors import Unsupported
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, UntunableGemm, skip_for
-from gemmtune.formats.readers.profiler_arguments import Argument, packed_strides, shown_shapes
-from gemmtune.model import ITEM_BYTES, Problem, parse_dtype
-from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
-from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES, epilogue_of
+from gemmtune.formats.readers.profiler_arguments import Argument, shown_shapes
+from gemmtune.model import ITEM_BYTES, Problem, parse_dtype, pytorch_rules
+from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS
+from gemmtune.model.matrix import lies_by_rows, packed_strides
+from gemmtune.model.problem import epilogue_of
 from gemmtune.model.scales import PYTORCH_RECIPES, SCALE_BLOCK, ScaleMode
 
 FORMAT = "PyTorch profiler trace"
@@ -30,21 +31,7 @@ LEVELS = {
     )
     for name in names.split()
 }
-_UNTUNABLE = {
-    f"aten::{name}": kind
-    for kind, names in {
-        "matrix-vector products": "addmv addmv_",
-        QUANTISED_WEIGHTS: "_weight_int4pack_mm _weight_int4pack_mm_for_cpu _weight_int8pack_mm "
-        "_mixed_dtypes_linear",
-        SPARSE: "_cslt_sparse_mm _sparse_semi_structured_mm _sparse_semi_structured_addmm",
-        "products of two sparse tensors": "_sparse_sparse_matmul",
-        "fused attention": "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
-        "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
-        "convolutions": "convolution",
-        "fused recurrent layers": "_cudnn_rnn miopen_rnn mkldnn_rnn_layer",
-    }.items()
-    for name in names.split()
-}
+_UNTUNABLE = {f"aten::{name}": kind for name, kind in pytorch_rules.UNTUNABLE_OPERATORS.items()}
 # Other libraries' operators, such as `_C::cutlass_scaled_mm` and `aiter::gemm_a8w8`.
 _CUSTOM_PRODUCT = re.compile(
     r"(?!aten::)\w{1,40}::(?=\w{1,80}$)\w*?"
@@ -96,7 +83,7 @@ def read_call(name: str, given: Arguments, *, is_rocm: bool) -> Parsed:
         _check_factors(a, b)
         return ParsedGemm(FORMAT, read(a, b, rest))
     except Unsupported as error:
-        return UntunableGemm(str(error), flops=_flops(a, b))
+        return UntunableGemm(str(error), flops=pytorch_rules.product_flops(a.shape, b.shape, a.type))
     except ValueError as error:
         return skip_for(error)
 
@@ -107,7 +94,7 @@ def _check_factors(a: Argument, b: Argument) -> None:
     if any(len(x.strides) != len(x.shape) for x in (a, b)):
         raise Unsupported("products of sparse or nested tensors")
     if 0 in (*a.shape, *b.shape):
-        raise Unsupported("empty products")
+        raise Unsupported(pytorch_rules.EMPTY)
 
 
 def _dense(operator: str, addend: Argument, a: Argument, b: Argument, rest: Arguments) -> Problem:
@@ -122,10 +109,10 @@ def _dense(operator: str, addend: Argument, a: Argument, b: Argument, rest: Argu
         return _problem(a, b, out, {"d_type": _output_type(rest[0], out, a.type)})
     beta, alpha, extra = (*scalars, "", "", "")[:3]
     if operator != "_addmm_activation" and len(scalars) > 2:
-        raise Unsupported("addmm and baddbmm with `out_dtype`")
+        raise Unsupported(pytorch_rules.ADDING_WITH_OUT_DTYPE)
     fields: Fields = {"alpha": parse_float("alpha", alpha or 1), "beta": parse_float("beta", beta or 1)}
     if not fields["alpha"]:
-        raise Unsupported("products with an alpha of 0")
+        raise Unsupported(pytorch_rules.ZERO_ALPHA)
     has_bias = _is_row(addend, b.shape[-1]) and fields["beta"] == 1 and not (is_batched or is_in_place)
     fields |= {"beta": 0} if has_bias else {"in_place": True}
     activation = ("gelu" if extra == "True" else "relu") if operator == "_addmm_activation" else None
@@ -142,7 +129,7 @@ def _scaled(operator: str, a: Argument, b: Argument, rest: Arguments) -> Problem
         else:  # before PyTorch 2.5
             bias, out_dtype, scale_a, scale_b, scale_result = rest[:5]
         if scale_result.is_tensor:
-            raise Unsupported("fp8 with a scale for the output")
+            raise Unsupported(pytorch_rules.SCALED_OUTPUT)
         modes, out = _modes_by_shape(a, b, scale_a, scale_b), rest[6]
     fields: Fields = {
         "d_type": _output_type(out_dtype, out, a.type),
@@ -170,14 +157,13 @@ def _grouped(operator: str, is_rocm: bool, a: Argument, b: Argument, rest: Argum
     if not offsets.is_tensor or (len(a.shape), len(b.shape)) != (2, 3):
         raise Unsupported(GROUPED)
     if any(x.is_tensor for x in extras) or set(fields.values()) - {"row"}:
-        raise Unsupported("grouped products with unusual arguments")
+        raise Unsupported(pytorch_rules.UNUSUAL_GROUPS)
     if a.strides[0] == 1 and a.strides[1] >= a.shape[0]:
-        raise Unsupported("grouped products whose rows are not contiguous")
+        raise Unsupported(pytorch_rules.STRIDED_GROUPS)
     dtype = _output_type(out_dtype, _NONE, "bfloat16" if fields else a.type)
-    # Except in ROCm's builds, PyTorch pads the rows of the output.
-    multiple = 1 if is_rocm else KERNEL_ALIGNMENT_BYTES // ITEM_BYTES[parse_dtype(dtype)]
     groups, _, columns = b.shape
-    out = Argument(dtype, (a.shape[0], columns), (columns + -columns % multiple, 1))
+    strides = pytorch_rules.grouped_output_strides(columns, ITEM_BYTES[parse_dtype(dtype)], is_rocm=is_rocm)
+    out = Argument(dtype, (a.shape[0], columns), strides)
     one_weight = b._replace(shape=b.shape[1:], strides=b.strides[1:])
     return _problem(
         a, one_weight, out, fields | {"d_type": dtype, "groups": groups, "stride_a": b.strides[0]}
@@ -187,9 +173,9 @@ def _grouped(operator: str, is_rocm: bool, a: Argument, b: Argument, rest: Argum
 def _problem(a: Argument, b: Argument, out: Argument, fields: Fields) -> Problem:
     if out.is_tensor:
         if out.shape != (*a.shape[:-1], b.shape[-1]) or len(out.strides) != len(out.shape):
-            raise Unsupported("an `out` that has yet to get the result's size")
-        if _as_run(out) is not out or (out.strides[-1] != 1 and out.shape[-1] > 1):
-            raise Unsupported("an `out` that is not row-major")
+            raise Unsupported(pytorch_rules.UNSIZED_OUT)
+        if not lies_by_rows(out.shape, out.strides):
+            raise Unsupported(pytorch_rules.STRIDED_OUT)
     a, b = _as_run(a), _as_run(b)
     return Problem.from_strides(
         a.shape,
@@ -204,11 +190,9 @@ def _problem(a: Argument, b: Argument, out: Argument, fields: Fields) -> Problem
 
 
 def _as_run(x: Argument) -> Argument:
-    """PyTorch makes a packed copy of a matrix that BLAS cannot address."""
-    (rows, cols), (row_step, col_step) = x.shape[-2:], x.strides[-2:]
-    by_rows = (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols)
-    by_columns = (row_step == 1 or rows == 1) and col_step >= rows
-    return x if by_rows or by_columns else x._replace(strides=packed_strides(x.shape))
+    return (
+        x if pytorch_rules.is_addressable(x.shape, x.strides) else x._replace(strides=packed_strides(x.shape))
+    )
 
 
 def _check_types(operator: str, a: Argument, b: Argument, are_tunable: bool) -> None:
@@ -228,11 +212,8 @@ def _output_type(out_dtype: Argument, out: Argument, default: str) -> str:
 
 
 def _is_row(addend: Argument, columns: int) -> bool:
-    """Whether every row of it is the same contiguous one, which the library can add as a bias."""
-    if addend.shape[-1:] != (columns,) or len(addend.strides) != len(addend.shape):
-        return False
-    leading = zip(addend.shape[:-1], addend.strides, strict=False)
-    return all(size == 1 or not step for size, step in leading) and 1 in (addend.strides[-1], columns)
+    fits = addend.shape[-1:] == (columns,) and len(addend.strides) == len(addend.shape)
+    return fits and pytorch_rules.is_vector(addend.shape, addend.strides)
 
 
 def _modes_by_shape(
@@ -263,13 +244,6 @@ def _named_modes(rest: Arguments) -> tuple[ScaleMode, ScaleMode]:
     if not (of_a and of_b) or any(swizzles.value.strip("[0, ]") for swizzles in (rest[2], rest[5])):
         raise Unsupported(BLOCK_SCALES)
     return of_a, of_b
-
-
-def _flops(a: Argument, b: Argument) -> int:
-    """Also of a grouped product: the groups of one factor divide an axis of the other."""
-    terms_per_element = 2 if "_x2" in a.type else 1  # fp4 comes in pairs
-    batch = a.shape[0] if len(a.shape) == len(b.shape) == 3 else 1
-    return 2 * batch * math.prod(a.shape[-2:]) * terms_per_element * b.shape[-1]
 
 
 def _flops_of_untunable(name: str, shapes: list[tuple[int, ...]]) -> int | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gemmtune.client.shapes import Shape
+from gemmtune.model import pytorch_rules
 from gemmtune.model.problem import KERNEL_ALIGNMENT_BYTES
 from gemmtune.model.scales import ScaleMode
 
@@ -40,11 +41,7 @@ class Layout(NamedTuple):
 
     @property
     def is_vector(self) -> bool:
-        """Whether every row is the same contiguous one."""
-        rows_repeat = all(
-            size == 1 or not step for size, step in zip(self.shape[:-1], self.strides, strict=False)
-        )
-        return bool(self.shape) and rows_repeat and (self.strides[-1] == 1 or self.shape[-1] == 1)
+        return pytorch_rules.is_vector(self.shape, self.strides)
 
 
 class Arithmetic(NamedTuple):
@@ -67,9 +64,4 @@ A, B, ADDEND, OUT, SCALE_A, SCALE_B, OFFSETS = range(1, 8)
 
 
 def flops_of_factors(a: Tensor, b: Tensor) -> int | None:
-    """Of `a @ b`, also as a grouped product: the groups of one factor divide an axis of the other."""
-    if not {a.dim(), b.dim()} <= {2, 3}:
-        return None
-    terms_per_element = 2 if "_x2" in str(a.dtype) else 1  # fp4 comes in pairs
-    batch = a.shape[0] if a.dim() == b.dim() == 3 else 1
-    return 2 * batch * a.shape[-2] * a.shape[-1] * terms_per_element * b.shape[-1]
+    return pytorch_rules.product_flops(a.shape, b.shape, str(a.dtype))

@@ -7,8 +7,8 @@ import torch
 from gemmtune.client.shapes import Shape
 from gemmtune.integrations.torch.calls import Layout, NoProblem
 from gemmtune.integrations.torch.scales import require_f32
+from gemmtune.model import pytorch_rules
 
-_STRIDE_MULTIPLE_BYTES = 16
 _MAX_GROUPS = 1023  # of its own kernels for NVIDIA GPUs, which are for bf16 and fp8
 _FP8_SIZE_MULTIPLE = 16
 
@@ -21,7 +21,7 @@ def fields_of(
     if offsets.dtype is not torch.int32 or offsets.shape != (groups,) or not offsets.is_vector:
         raise NoProblem("grouped products whose offsets are not one contiguous int32 for each group")
     if _is_column_major(a):
-        raise NoProblem("grouped products whose rows are not contiguous")
+        raise NoProblem(pytorch_rules.STRIDED_GROUPS)
     has_own_kernel = a.device.type == "cuda" and not torch.version.hip
     if groups > _MAX_GROUPS and has_own_kernel and dtype is torch.bfloat16:
         raise NoProblem(f"grouped products of more than {_MAX_GROUPS} groups")
@@ -38,9 +38,7 @@ def fields_of(
 
 
 def output_strides(shape: Shape, dtype: torch.dtype) -> Shape:
-    """Except in ROCm's builds, PyTorch pads the rows. Compiled code relies on that."""
-    multiple = 1 if torch.version.hip else _STRIDE_MULTIPLE_BYTES // dtype.itemsize
-    return shape[1] + -shape[1] % multiple, 1
+    return pytorch_rules.grouped_output_strides(shape[1], dtype.itemsize, is_rocm=bool(torch.version.hip))
 
 
 def _is_column_major(x: Layout) -> bool:
@@ -48,7 +46,8 @@ def _is_column_major(x: Layout) -> bool:
     (rows, cols), (row_step, col_step) = x.shape[-2:], x.strides[-2:]
     by_columns, by_rows = row_step == 1 and col_step >= rows, col_step == 1 and row_step >= cols
     step_bytes = (col_step if by_columns else row_step) * x.dtype.itemsize
-    is_aligned = not (step_bytes % _STRIDE_MULTIPLE_BYTES or (x.offset_bytes and x.device.type != "cpu"))
+    excess_bytes = step_bytes % pytorch_rules.GROUPED_STRIDE_MULTIPLE_BYTES
+    is_aligned = not (excess_bytes or (x.offset_bytes and x.device.type != "cpu"))
     if not ((by_columns or by_rows) and is_aligned):
         raise NoProblem("grouped products with operands that are not aligned")
     return by_columns

@@ -9,8 +9,8 @@ from gemmtune.client.shapes import Shape
 from gemmtune.integrations.torch import grouped, scales
 from gemmtune.integrations.torch.calls import MISFIT, Arithmetic, Layout, NoProblem
 from gemmtune.integrations.torch.settings import COMPUTE_TYPES
-from gemmtune.model import Problem, explain
-from gemmtune.model.matrix import packed_strides
+from gemmtune.model import Problem, explain, pytorch_rules
+from gemmtune.model.matrix import lies_by_rows, packed_strides
 from gemmtune.model.problem import epilogue_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -48,7 +48,7 @@ def describe(
     if not fits or any(x and x.device != a.device for x in (b, addend, out, scale_a, scale_b, offsets)):
         raise NoProblem(MISFIT)
     if 0 in (*a.shape, *b.shape):
-        raise NoProblem("empty products")
+        raise NoProblem(pytorch_rules.EMPTY)
     shape, dtype = (*a.shape[:-1], b.shape[-1]), _output_type(arithmetic, a, b)
     fields: dict[str, Any] = {"b_type": a.dtype, "d_type": dtype, "alpha": arithmetic.alpha}
     if a.device.type == "cuda" and a.dtype in COMPUTE_TYPES:
@@ -99,7 +99,7 @@ def _problem(
     a: Layout, b: Layout, bias: Layout | None, out: Layout | None, fields: dict[str, Any]
 ) -> Problem:
     if not fields["alpha"]:
-        raise NoProblem("products with an alpha of 0")
+        raise NoProblem(pytorch_rules.ZERO_ALPHA)
     largest = torch.finfo(torch.float64 if a.dtype is torch.float64 else torch.float32).max
     if max(abs(fields["alpha"]), abs(fields.get("beta", 0))) > largest:
         raise NoProblem("products whose alpha or beta overflows")
@@ -131,9 +131,9 @@ def _output_type(arithmetic: Arithmetic, a: Layout, b: Layout) -> torch.dtype:
 
 def _check_output(out: Layout, shape: Shape, dtype: torch.dtype) -> None:
     if (tuple(out.shape), out.dtype) != (shape, dtype):
-        raise NoProblem("an `out` that has yet to get the result's size")
-    if _as_run(out) is not out or (out.strides[-1] != 1 and shape[-1] > 1):
-        raise NoProblem("an `out` that is not row-major")
+        raise NoProblem(pytorch_rules.UNSIZED_OUT)
+    if not lies_by_rows(out.shape, out.strides):
+        raise NoProblem(pytorch_rules.STRIDED_OUT)
 
 
 def _is_bias(arithmetic: Arithmetic, addend: Layout, shape: Shape, dtype: torch.dtype) -> bool:
@@ -150,11 +150,10 @@ def _is_bias(arithmetic: Arithmetic, addend: Layout, shape: Shape, dtype: torch.
 
 
 def _as_run(x: Layout) -> Layout:
-    """The layout that BLAS gets. PyTorch makes a packed copy of a matrix that BLAS cannot address."""
-    (rows, cols), (row_step, col_step) = x.shape[-2:], x.strides[-2:]
-    by_rows = (col_step == 1 or cols == 1) and (rows == 1 or row_step >= cols)
-    by_columns = (row_step == 1 or rows == 1) and col_step >= rows
-    return x if by_rows or by_columns else x._replace(strides=packed_strides(x.shape), offset_bytes=0)
+    """The layout that BLAS gets."""
+    if pytorch_rules.is_addressable(x.shape, x.strides):
+        return x
+    return x._replace(strides=packed_strides(x.shape), offset_bytes=0)
 
 
 def _check_rules_of_gpu_operators(

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from gemmtune.integrations.torch.calls import Arithmetic, Call, NoProblem, flops_of_factors
-from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS, SPARSE
+from gemmtune.model import pytorch_rules
+from gemmtune.model.coverage import BLOCK_SCALES, GROUPED, QUANTISED_WEIGHTS
 from gemmtune.model.scales import PYTORCH_RECIPES, ScaleMode
 
 _RECIPES: dict[tuple[int, ...], ScaleMode] = {(number,): mode for mode, number in PYTORCH_RECIPES.items()}
@@ -45,7 +46,7 @@ def _adding(
     out: Tensor | None = None,
 ) -> Call:
     if out_dtype is not None:
-        raise NoProblem("addmm and baddbmm with `out_dtype`", flops_of_factors(a, b))
+        raise NoProblem(pytorch_rules.ADDING_WITH_OUT_DTYPE, flops_of_factors(a, b))
     return _arithmetic(operator, alpha, beta, activation, None, out is addend), a, b, addend, out
 
 
@@ -71,7 +72,7 @@ def _scaled(
     scales: tuple[ScaleMode, ScaleMode] | None = None,
 ) -> Call:
     if scale_result is not None:
-        raise NoProblem("fp8 with a scale for the output", flops_of_factors(a, b))
+        raise NoProblem(pytorch_rules.SCALED_OUTPUT, flops_of_factors(a, b))
     dtype = out.dtype if out is not None and out_dtype is None else out_dtype
     arithmetic = _arithmetic("scaled_mm", out_dtype=dtype, scales=scales, fast_accum=use_fast_accum)
     return arithmetic, a, b, bias, out, scale_a, scale_b
@@ -166,7 +167,7 @@ def _require_rows_by_weights(a: Tensor, b: Tensor, offsets: Tensor | None, *, ha
     if offsets is None or a.dim() != 2 or b.dim() != 3:
         raise NoProblem(GROUPED, flops_of_factors(a, b))
     if has_extras:
-        raise NoProblem("grouped products with unusual arguments", flops_of_factors(a, b))
+        raise NoProblem(pytorch_rules.UNUSUAL_GROUPS, flops_of_factors(a, b))
 
 
 def _untunable(kind: str, /, *args: Any, **kwargs: Any) -> Call:
@@ -174,7 +175,7 @@ def _untunable(kind: str, /, *args: Any, **kwargs: Any) -> Call:
 
 
 def _matrix_by_vector(addend: Tensor, matrix: Tensor, *args: Any, **kwargs: Any) -> Call:
-    raise NoProblem("matrix-vector products", 2 * matrix.numel())
+    raise NoProblem(pytorch_rules.MATRIX_VECTOR, 2 * matrix.numel())
 
 
 def _quantized(outputs_of: Callable[..., int], x: Tensor, *args: Any, **kwargs: Any) -> Call:
@@ -199,7 +200,7 @@ TUNABLE: dict[str, Reader] = {
     "_scaled_mm_v2": _scaled_by_recipe,
     **GROUPED_READERS,
 }
-# Products with kernels of their own, which are only counted. Of attention and convolutions, the forward pass.
+# Products with kernels of their own are only counted. These show their FLOPs.
 _OF_KNOWN_SIZE: dict[str, Reader] = {
     **dict.fromkeys(("addmv", "addmv_"), _matrix_by_vector),
     # A packed weight's shape depends on the device. Its scales show how many outputs there are.
@@ -212,19 +213,10 @@ _OF_KNOWN_SIZE: dict[str, Reader] = {
         partial(_quantized, lambda weight, scales: scales.numel()),
     ),
 }
-_OF_UNKNOWN_SIZE = {
-    SPARSE: "_cslt_sparse_mm _sparse_semi_structured_mm _sparse_semi_structured_addmm",
-    "products of two sparse tensors": "_sparse_sparse_matmul",
-    "fused attention": "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
-    "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
-    "convolutions": "convolution",
-    "fused recurrent layers": "_cudnn_rnn miopen_rnn mkldnn_rnn_layer",
+READERS: dict[str, Reader] = TUNABLE | {
+    name: _OF_KNOWN_SIZE.get(name) or partial(_untunable, kind)
+    for name, kind in pytorch_rules.UNTUNABLE_OPERATORS.items()
 }
-READERS: dict[str, Reader] = (
-    TUNABLE
-    | _OF_KNOWN_SIZE
-    | {name: partial(_untunable, kind) for kind, names in _OF_UNKNOWN_SIZE.items() for name in names.split()}
-)
 
 
 def overloads_of(name: str) -> Iterator[Any]:
