@@ -85,7 +85,7 @@ def test_quotes_that_hide_no_cell_do_no_harm(note):
 
 
 @pytest.mark.parametrize(
-    "label", ["Total", "TOTALS:", "Subtotal (attention)", "**Grand total**", "Sum", "Average"]
+    "label", ["Total", "TOTALS:", "Subtotal (attention)", "**Grand total**", "sum", "Average"]
 )
 def test_a_row_that_sums_up_others_is_left_out(label):
     workload = read("layer,m,n,k,trans", "sum_proj,96,8,64,TN", f"{label},192,16,128,")
@@ -96,6 +96,39 @@ def test_a_row_that_sums_up_others_is_left_out(label):
 @pytest.mark.parametrize("row", ["Total,,,,", "192,16,128,,Total", ",,,,total"])
 def test_a_totals_label_may_be_in_any_column(row):
     assert problems("m,n,k,trans,layer", "96,8,64,TN,half of the total", row) == [LAYER]
+
+
+UP, DOWN = "up,384,8,128,TN,20", "down,128,8,384,TN,20"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "total,512,16,512,TN,40",
+        "Total,512,8,512,TN,1",
+        "TOTAL_ALL,512,16,512,TN,1",
+        "Yhteensä,512,16,512,TN,40",
+        ",512,16,512,,",
+        "mean,256,8,256,TN,20",
+        "max,384,8,384,TN,20",
+        "mean,256.5,8,256,TN,20",
+    ],
+)
+def test_a_summary_is_known_by_its_sizes(row):
+    assert problems("layer,m,n,k,trans,calls", UP, DOWN, row) == ["bf16 TN 384x8x128", "bf16 TN 128x8x384"]
+
+
+def test_subtotals_do_not_count_towards_the_total():
+    rows = (UP, DOWN, ",512,16,512,,", "q,1,2,3,TN,1", "o,4,5,7,TN,1", ",5,7,10,,", ",517,23,522,,")
+    assert len(problems("layer,m,n,k,trans,calls", *rows)) == 4
+
+
+@pytest.mark.parametrize("name", ["total", "sum", "mean", "Max", "model.total.proj"])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_layer_may_be_named_like_a_summary(name, place):
+    rows = [UP, DOWN]
+    rows.insert(place, f"{name},640,8,512,TN,20" if name.islower() else f"{name},64,8,64,TN,20")
+    assert len(problems("layer,m,n,k,trans,calls", *rows)) == 3
 
 
 def test_a_totals_row_without_a_label_is_pointed_out():
@@ -147,6 +180,11 @@ def test_deepbench_is_read_from_its_header_file():
         ["96x8x64"],
         {"shapes": {"toy": [[96, 8, 64]]}, "grid": [4, 4, 4], "tiles": [[1, 2, 3]]},
         {"toy": ["96x8x64"], "sampling": {"k": 5, "n": 1}},
+        {"llama": [[96, 8, 64]]},
+        {"llama": {"decode": [[96, 8, 64]]}, "tp": 2},
+        {"up": [96, 8, 64], "model": "toy"},
+        {"shapes": {"up": [96, 8, 64]}, "tp": 2},
+        [{"name": "up", "shape": [96, 8, 64]}],
         {"M": 96, "N": "8", "K": 64.0},
         {"items": [{"problem": {"m": 96, "n": 8, "k": 64}}], "next": None},
     ],
@@ -160,6 +198,11 @@ def test_json_lists_take_the_usual_forms(document, indent):
     ("document", "what"),
     [
         ({"axes_dims_rope": [16, 56, 56]}, "this JSON is not a model's"),
+        ({"sections": [16, 56, 56]}, "this JSON is not"),
+        ({"image_mean": [123, 117, 104]}, "this JSON is not"),
+        ({"widths": [128, 256, 512], "dropout": 0.1}, "this JSON is not"),
+        ({"windows": [[2, 7, 7]], "depth": 4}, "this JSON is not"),
+        ({"points": [[0.5, 100, 100]]}, "this JSON is not"),
         ({"palette": [[255, 1, 1]], "shapes": {"input": [3, 224, 224]}}, "this JSON is not"),
         ([{"shape": [3, 224, 224]}, {"problem": "What is 2 + 2?"}], "this JSON is not"),
         ({"tokenizer_class": "Toy", "bos_token": "<s>"}, "this is a tokenizer's config, not"),
@@ -171,6 +214,11 @@ def test_other_json_is_refused_by_name(tmp_path, document, what):
     (path := tmp_path / "some.json").write_text(json.dumps(document, indent=2))
     with pytest.raises(Unreadable, match=f"some.json: {what}"):
         read_workload(path, "1x1x1")
+
+
+def test_a_faulty_item_beside_a_gemm_is_reported():
+    (skipped,) = read(json.dumps({"toy": [{"m": 1, "n": 2, "k": 3}, {"n": 2, "k": 3}]})).skipped
+    assert skipped.why == "has no m"
 
 
 @pytest.mark.parametrize("text", ["[]", '{"items": [], "next": null}'])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from gemmtune.formats.readers import huggingface, lists, migraphx, other_json, profiler, suite
+from gemmtune.formats.readers import huggingface, json_lists, migraphx, other_json, profiler, suite
 from gemmtune.formats.readers.counts import FileCounter
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.formats.readers.limits import Limits
@@ -96,8 +96,8 @@ def _read_json(text: str, reading: Reading) -> Iterator[Located]:
             raise Unreadable(explain(error)) from None
     elif is_model_config(document):
         yield from huggingface.read_config(document, reading)
-    elif lists.is_json_list(document):
-        yield from lists.read_json(document, reading)
+    elif json_lists.is_json_list(document):
+        yield from json_lists.read_json(document, reading)
     else:
         raise Unreadable(other_json.refusal(document, reading.file_name))
 

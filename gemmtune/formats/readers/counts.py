@@ -9,7 +9,6 @@ from fractions import Fraction
 from gemmtune.formats.readers.errors import TooLarge
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, UntunableGemm, View, skip_for
 from gemmtune.formats.readers.substitutes import has_other_inputs, note_other_scales, with_asked_scales
-from gemmtune.formats.readers.totals import ends_in_a_total
 from gemmtune.formats.readers.untunable import UntunableCounter
 from gemmtune.formats.readers.workload import NamedLayer, Skipped, Winner, Workload
 from gemmtune.model import Demand, Problem
@@ -114,11 +113,6 @@ class FileCounter:
     def close(self) -> None:
         if not self._calls:
             self.reading.note("it holds no GEMM that can be tuned")
-        listed = [calls.problem for calls in self._calls.values() if "calls" in calls.by_view]
-        if ends_in_a_total(listed):
-            self.reading.note(
-                f"{listed[-1]} is the sum of the sizes above it; if it is a totals row, name it Total"
-            )
         to_expand = sum("layers" not in calls.by_view for calls in self._calls.values())
         self._total.check_limit(to_expand * len(self.reading.options.tokens))
         for calls in map(self._with_asked_scales, self._distinct_calls()):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from gemmtune.formats.readers import aiter_log, bench, lists, shell, tables, traces, tunableop
+from gemmtune.formats.readers import aiter_log, bench, json_lists, lists, shell, tables, traces, tunableop
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, parse_or_skip, skip_for
 from gemmtune.formats.readers.text import MAX_LINE_CHARS
 from gemmtune.formats.readers.workload import Origin, Winner
@@ -76,7 +76,7 @@ def normalize(line: str, context: Context) -> NormalizedLine:
     if "\x1b" in line or "\ufeff" in line or "\0" in line or "\xa0" in line:
         line = _COLOUR.sub("", line).replace("\ufeff", "").replace("\0", "").replace("\xa0", " ")
     text = line.strip()
-    if not text or context.unfinished or (text[0] == "{" and lists.is_json_line(text)):
+    if not text or context.unfinished or (text[0] == "{" and json_lists.is_json_line(text)):
         return text
     start = _start_of_call(text, context)
     # A shebang, a fence, a loop, or the path in `bench=./rocblas-bench`. A logger's prefix is no path.
@@ -178,8 +178,8 @@ def _start_of_call(text: str, context: Context) -> int:
 
 def _parser_of_call(text: str, context: Context, reading: Reading) -> Callable[[], Iterable[Parsed]] | None:
     arch = context.origin.arch
-    if lists.is_json_line(text):
-        return lambda: lists.read_json_line(text, reading)
+    if json_lists.is_json_line(text):
+        return lambda: json_lists.read_json_line(text, reading)
     if _start_of_call(text, context) != 0:
         return None
     if aiter_log.start_in(text) == 0:

@@ -12,6 +12,7 @@ from gemmtune.formats.readers.counts import EXAMPLES_PER_REASON, QUOTED_CHARS, F
 from gemmtune.formats.readers.line_formats import Context, NormalizedLine, interpret, normalize
 from gemmtune.formats.readers.lists import UNKNOWN
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm
+from gemmtune.formats.readers.totals import SummaryFilter
 
 _CACHE_LIMIT_BYTES = 32 << 20
 # Rough sizes, enough to keep memory flat when no line ever repeats.
@@ -41,6 +42,7 @@ class _Cache:
 class LineReader:
     def __init__(self, counter: FileCounter) -> None:
         self._counter = counter
+        self._summaries = SummaryFilter(counter.reading)
         self._caches: dict[Context, _Cache] = {}
         self._cached_bytes = 0
         self._unknown_examples = 0
@@ -67,6 +69,7 @@ class LineReader:
             self._flush()
             cache = self._cache_for(cache.context)
         parsed, context = interpret(normalized, cache.context, self._counter.reading)
+        parsed = self._summaries.apply(parsed)
         # Count the first occurrence now, so that problems keep the file's order and a limit stops us early.
         # `read` adds one for it too, hence the -1.
         cached = _CachedLine(number, line[: QUOTED_CHARS + 1], parsed, self._cache_for(context), repeats=-1)

@@ -18,6 +18,13 @@ View = Literal["calls", "profile", "trace", "table", "timings", "layers"]
 _MAX_NOTES = 50
 
 
+class RowLook(NamedTuple):
+    """What may mark a table's row as a summary of others."""
+
+    label: str  # a cell such as `Total`, or empty
+    has_gaps: bool
+
+
 @dataclass(frozen=True, slots=True)
 class ParsedGemm:
     """The GEMM in one line or item of a file. `rows_per_token` is top-k, where the file gives it.
@@ -33,6 +40,7 @@ class ParsedGemm:
     rows_per_token: int | None = None
     is_substitute: bool = False
     layer: str = ""  # its name in a model
+    look: RowLook | None = None  # of its row, in a table that a person may have added to
 
 
 class Sizes(NamedTuple):

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import reprlib
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -84,8 +83,15 @@ def read_gemms(
 ) -> list[Parsed]:
     """What a row of any table holds. `command` is the latest bench command above it."""
     cells = dict(zip(header.columns, split_row(line, header.delimiter), strict=False))
-    if label := totals.summary_label(cells):
-        reading.note(f"the row {reprlib.repr(label)} sums up others, and is left out")
+    look = totals.look_of(cells, header.columns)
+    if header.kind in ("blas", "aiter", "gradlib"):
+        try:
+            return [replace(read_row(line, header, origin, reading), look=look)]
+        except ValueError:
+            if not look.label:
+                raise
+    if look.label:
+        totals.note_left_out(look.label, reading)
         return []
     if header.kind == "aiter_moe":
         return aiter_moe.read_row(_by_column(line, header), reading)
