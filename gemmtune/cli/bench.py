@@ -55,11 +55,8 @@ def bench(
         runs = CommandBench(command, options.variables(outcomes), outcomes, pattern)
         measured = _measure(runs, warm_ups, pairs, unit)
         counts = runs.last_counts()
-    speedup = speedup_of(measured, higher_is_better=higher_is_better)
+    speedup = speedup_of(measured, higher_is_better=higher_is_better).given_tuned_calls(counts.stats.tuned)
     print_run_summary(counts)
-    if not counts.stats.tuned:
-        advice = "; `gemmtune run --record` and `gemmtune tune` come first" if counts.stats.misses else ""
-        warn(f"no call ran a tuned kernel{advice}")
     if as_json:
         print_json(speedup, tuned_calls=counts.stats.tuned)
         return
@@ -70,6 +67,12 @@ def bench(
     )
     say(f"{name}: {median(speedup.untuned):,.5g}{unit} untuned, {median(speedup.tuned):,.5g}{unit} tuned.")
     say(speedup.verdict(), "bold")
+    if counts.stats.misses:
+        say("Some products are not tuned yet: `gemmtune run --record FILE`, then `gemmtune tune FILE`.")
+    elif speedup.outcome == "nothing_tuned" and counts.stats.kept_default:
+        say("Tuning found nothing faster than the default, so this command is best run as it is.")
+    if speedup.outcome == "slower" and not metric:
+        say("Wall time includes loading gemmtune. For a short program, compare a figure with --metric.")
 
 
 def _measure(runs: CommandBench, warm_ups: int, pairs: int, unit: str) -> list[Pair]:
@@ -77,6 +80,9 @@ def _measure(runs: CommandBench, warm_ups: int, pairs: int, unit: str) -> list[P
     try:
         for _ in range(warm_ups):
             note(f"warm-up: {runs.measure(True):,.5g}{unit}")
+        if warm_ups and not runs.last_counts().stats.tuned:
+            # It goes on, as a service may tune the misses meanwhile.
+            warn("no call of the warm-up ran a tuned kernel; Ctrl-C stops the measurement")
         for untuned, tuned in measure_pairs(runs.measure, pairs, Random()):
             measured.append((untuned, tuned))
             note(f"pair {len(measured)} of {pairs}: {untuned:,.5g}{unit} untuned, {tuned:,.5g}{unit} tuned")

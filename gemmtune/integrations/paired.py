@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations_with_replacement
 from random import Random
 from statistics import NormalDist, median
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -24,11 +24,20 @@ class Speedup(Value):
 
     ratio: float = Field(description="Above 1 where tuning helps.")
     interval: tuple[float, float] | None = Field(description="At 95%. None with too few pairs.")
-    outcome: Literal["faster", "slower", "noise"]
+    outcome: Literal["faster", "slower", "noise", "nothing_tuned"]
     untuned: tuple[float, ...]
     tuned: tuple[float, ...]
 
+    def given_tuned_calls(self, tuned_calls: int) -> Self:
+        """With none, both ways ran the same kernels, so no difference between them is due to tuning."""
+        return self if tuned_calls else self.model_copy(update={"outcome": "nothing_tuned"})
+
     def verdict(self) -> str:
+        if self.outcome == "nothing_tuned":
+            return (
+                "Nothing to compare: no call ran a tuned kernel. "
+                f"The ratio of {self.ratio:.3f}x is only noise and gemmtune's own cost."
+            )
         if self.interval is None:
             return f"{self.ratio:.3f}x, which may be noise: it takes {FEWEST_DECISIVE_PAIRS} pairs to tell."
         low, high = self.interval

@@ -1,14 +1,20 @@
 """`gemmtune bench`, on commands that tell by a variable which way they are run."""
 
+import json
 import signal
 
 import pytest
 
+from gemmtune.client.stats import KEPT_DEFAULT, MISS, TUNED
+from gemmtune.integrations.command_bench import CommandBench
 from tests.support.waiting import started
 
 
-def printing(untuned, tuned):
-    return ("--", "sh", "-c", f'if [ "$GEMMTUNE_RUN" = 1 ]; then {tuned}; else {untuned}; fi')
+def printing(untuned, tuned, outcome=TUNED):
+    """The tuned run also counts a call with that outcome, as a PyTorch process would."""
+    line = json.dumps({"pid": 1, "outcome": outcome, "calls": 1})
+    count = f"echo '{line}' >>$GEMMTUNE_OUTCOMES_FILE" if outcome else "true"
+    return ("--", "sh", "-c", f'if [ "$GEMMTUNE_RUN" = 1 ]; then {count}; {tuned}; else {untuned}; fi')
 
 
 def test_the_last_figure_is_compared_and_each_way_goes_first_as_often(cli, tmp_path):
@@ -22,7 +28,7 @@ def test_the_last_figure_is_compared_and_each_way_goes_first_as_often(cli, tmp_p
         "Median figure (higher is better): 1,000 untuned, 1,250 tuned.",
         "Faster with tuning: 1.250x (95% interval 1.250 to 1.250, 6 pairs).",
     ]
-    assert "no call ran a tuned kernel\n" in done.stderr
+    assert "Warning" not in done.stderr
     order = log.read_text()
     assert sorted(order[at : at + 2] for at in range(1, len(order), 2)) == ["tu"] * 3 + ["ut"] * 3
 
@@ -35,6 +41,33 @@ def test_a_figure_is_a_time_unless_said_otherwise(cli, tuned, pairs, outcome):
     (line,) = cli("bench", "--metric", r"\d+", "--pairs", pairs, "--json", *command).objects
     assert (line["outcome"], line["ratio"]) == (outcome, pytest.approx(2 / tuned))
     assert (line["interval"] is None) == (pairs < 6)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "tuned", "advice"),
+    [(MISS, 4, "`gemmtune tune FILE`"), (KEPT_DEFAULT, 1, "best run as it is"), (None, 4, "own cost")],
+)
+def test_no_difference_is_put_down_to_tuning_if_no_tuned_kernel_ran(cli, outcome, tuned, advice):
+    arguments = ("--metric", r"\d+", "--pairs", 6, *printing("echo 2", f"echo {tuned}", outcome))
+    done = cli("bench", *arguments)
+    lines = done.stdout.splitlines()
+    assert lines[1].startswith("Nothing to compare: no call ran a tuned kernel.")
+    assert advice in lines[-1]
+    assert done.stderr.index("no call of the warm-up ran") < done.stderr.index("pair 1 of")
+    assert cli("bench", "--json", *arguments).objects[0]["outcome"] == "nothing_tuned"
+
+
+def test_a_loss_in_wall_time_is_explained_by_the_start(cli, monkeypatch):
+    really_measure = CommandBench.measure
+
+    def slower_when_tuned(runs, is_tuned):
+        really_measure(runs, is_tuned)
+        return 2 if is_tuned else 1
+
+    monkeypatch.setattr(CommandBench, "measure", slower_when_tuned)
+    said = cli("bench", *printing("true", "true")).stdout
+    assert "Slower with tuning" in said
+    assert "Wall time includes loading gemmtune" in said
 
 
 def test_without_a_metric_the_wall_time_counts(cli):

@@ -127,7 +127,8 @@ def test_a_service_hears_the_misses_of_a_process_that_had_no_time_to_tell(progra
 def test_bench_says_what_comes_first_when_every_call_missed(cli, program, db):
     only_when_tuned = ("sh", "-c", '[ "$GEMMTUNE_RUN" != 1 ] || "$@"', "sh", *program("multiply(8)"))
     done = cli("bench", "--db", db, "--pairs", 1, "--warm-up", 0, "--", *only_when_tuned)
-    assert "no call ran a tuned kernel; `gemmtune run --record` and `gemmtune tune` come first" in done.stderr
+    assert "Nothing to compare" in done.stdout
+    assert "`gemmtune run --record FILE`, then `gemmtune tune FILE`" in done.stdout
 
 
 @pytest.mark.parametrize("by_command", [True, False])

@@ -71,7 +71,7 @@ def compare(
             before = clients.stats().tuned
             actual = _outputs(step)
             tuned_calls = clients.stats().tuned - before
-        speedup = _race(step, pairs, graph)
+        speedup = _race(step, pairs, graph).given_tuned_calls(tuned_calls)
     return Comparison(
         **dict(speedup),
         tuned_calls=tuned_calls,
