@@ -27,7 +27,7 @@ def doctor(
     The exit status is 1 if something that is present does not work.
     """
     store_kind = "server" if store_options.chosen_server else "database"
-    diagnosis = diagnose(partial(store_options.open, create=True), store_kind, timeout_s)
+    diagnosis = diagnose(partial(store_options.open, create=True, upgrade=False), store_kind, timeout_s)
     if as_json:
         for finding in diagnosis.findings:
             print_json(finding)

@@ -10,6 +10,7 @@ from importlib import metadata
 from gemmtune import __version__, network_disks
 from gemmtune.errors import GemmtuneError
 from gemmtune.model import Target, TargetSummary
+from gemmtune.model.features import FEATURES
 from gemmtune.model.store import Store
 from gemmtune.model.target import nearest_target
 from gemmtune.tuner.devices import GPU_KINDS
@@ -83,6 +84,9 @@ def _check_models_extra() -> Finding:
 def _check_store(open_store: OpenStore, store_kind: str, here: Sequence[Target]) -> Iterator[Finding]:
     try:
         with open_store() as store:
+            if store_kind == "database" and store.features != FEATURES:
+                yield _older_database(store.location)
+                return
             summaries = [summary for summary in store.targets.summaries() if summary.results]
             total = counted(sum(summary.results for summary in summaries), "result")
             yield _check_location(store_kind, store.location, f"{store.location}, with {total}")
@@ -92,6 +96,15 @@ def _check_store(open_store: OpenStore, store_kind: str, here: Sequence[Target])
     gpus = [target for target in here if target.backend != "cpu"]
     for target in gpus or here:
         yield _check_results(target, summaries)
+
+
+def _older_database(location: str) -> Finding:
+    return Finding(
+        check="database",
+        status="warning",
+        detail=f"{location} has an older release's format, and was left as it is",
+        advice="back it up: most commands convert it, and the older release then cannot open it",
+    )
 
 
 def _check_location(store_kind: str, location: str, detail: str) -> Finding:

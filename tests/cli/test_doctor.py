@@ -1,3 +1,7 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
 from gemmtune.cache import Database
@@ -59,6 +63,16 @@ def test_a_damaged_database_fails_the_check(cli, tmp_path, one_mi300x):
         by_check(cli("doctor", "--json", "--db", tmp_path / "results.db", status=1))["database"]["status"]
         == "failed"
     )
+
+
+def test_an_older_releases_database_is_named_and_not_converted(cli, tmp_path, one_mi300x):
+    path = tmp_path / "old.db"
+    with closing(sqlite3.connect(path)) as old:
+        old.executescript((Path(__file__).parents[1] / "cache/formats/1.sql").read_text())
+        before = list(old.iterdump())
+        found = by_check(cli("doctor", "--json", "--db", path))["database"]
+        assert (found["status"], "older release's format" in found["detail"]) == ("warning", True)
+        assert list(old.iterdump()) == before
 
 
 def test_results_of_an_older_library_suggest_a_retune(cli, one_mi300x):

@@ -49,8 +49,8 @@ class StoreOptions:
             )
         return self.server if server_typed else None
 
-    def open(self, *, create: bool = False) -> closing[Store]:
-        """Unless `create`, an SQLite file that the user named must exist."""
+    def open(self, *, create: bool = False, upgrade: bool = True) -> closing[Store]:
+        """Unless `create`, an SQLite file that the user named must exist. `upgrade` is `Database`'s."""
         # Each is imported here, so that a command loads httpx or SQLAlchemy but never both.
         if url := self.chosen_server:
             from gemmtune.client.api import Api
@@ -66,7 +66,7 @@ class StoreOptions:
             raise GemmtuneError(
                 f"there is no database at {location.database}; check the name, or run `gemmtune tune`"
             )
-        return closing(Database(self.db))
+        return closing(Database(self.db, upgrade=upgrade))
 
     def open_unchanged(self) -> AbstractContextManager[Store | None]:
         """For only looking: a database is neither created nor upgraded. None if there is none yet."""
