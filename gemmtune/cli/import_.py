@@ -48,7 +48,10 @@ def import_(
                 continue
             say(f"{imported.summary()} from {name}.")
             if imported.guesses_in_file and not imported.results_in_file:
-                note("Guesses are never served. Give the same file to `gemmtune tune` to measure them.")
+                note(
+                    "Guesses are never served. Give the same file to `gemmtune tune` to measure them, "
+                    "with --force if its problems are tuned already."
+                )
 
 
 @contextmanager
