@@ -19,7 +19,7 @@ QUICK_PROCESSES := tests/support/quick_processes.pth
 SITE_PACKAGES = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 
 .PHONY: run test lint rig test-tunableop hardware-report dev
-.PHONY: rig-sid rig-experimental rig-mi300x rig-migraphx rig-tunableop
+.PHONY: rig-sid rig-experimental rig-mi300x rig-mi300x-sid rig-migraphx rig-tunableop
 .PHONY: test-rocblas rig-rocblas-sid rig-rocblas-experimental
 
 run: $(VENV)/.base  ## Tune the example workload. With no GPU, also plan a model for one
@@ -54,6 +54,9 @@ rig-sid rig-experimental: rig-%:
 
 rig-mi300x: rig-experimental
 	tests/rig/mi300x.sh .rig/mi300x .rig/experimental
+
+rig-mi300x-sid: rig-sid
+	tests/rig/mi300x.sh .rig/mi300x-sid .rig/sid
 
 rig-migraphx: rig-sid
 	tests/consumers/build_migraphx.sh .rig/migraphx .rig/sid
