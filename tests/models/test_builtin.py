@@ -119,3 +119,34 @@ def test_reading_imports_none_of_the_extra():
         "assert sys.modules.keys().isdisjoint(['torch', 'transformers', 'diffusers', 'huggingface_hub'])"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_sizes_that_are_repeated_for_each_block_are_taken_once():
+    once = {"num_experts": 6, "moe_topk": 3, "moe_intermediate_size": 80, "num_shared_expert": 1}
+    found = layers(UNKNOWN | {key: [value] * 4 for key, value in once.items()})
+    assert found == layers(UNKNOWN | once)
+    assert found["mlp.shared_experts.down_proj 192x1x80"] == 4
+
+
+def test_mixers_that_are_left_out_are_said_to_be_in_no_share():
+    config = {**BASE, "model_type": "nemotron_h", "hybrid_override_pattern": "M*M-"}
+    assert "is in no share of the FLOPs; install gemmtune with its `models` extra" in notes(config)
+
+
+@pytest.mark.parametrize(
+    ("base", "others"),
+    [
+        ({}, "mlp.down_proj 192x1x448"),
+        (
+            {"quant_method": "fp8", "weight_block_size": [128, 128]},
+            "mlp.down_proj f8e4m3 TN 192x1x448 scales=block2d,block",
+        ),
+    ],
+)
+def test_a_checkpoint_of_mixed_precision_gives_each_named_layer_its_own_type(base, others):
+    named = {"model.layers.0.self_attn.o_proj": "FP8", "model.layers.1.mlp.down_proj": "NVFP4"}
+    quantised = {path: {"quant_algo": name} for path, name in (named | {"lm_head": "NVFP4"}).items()}
+    settings = {**base, "quant_algo": "MIXED_PRECISION", "quantized_layers": quantised}
+    found = layers({**LLAMA, "quantization_config": settings})
+    assert found["self_attn.o_proj f8e4m3 TN 192x1x192"] == found["mlp.down_proj NVFP4 products"] == 1
+    assert (found[others], found["lm_head NVFP4 products"]) == (3, 1)

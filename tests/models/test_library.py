@@ -173,6 +173,52 @@ def test_a_class_of_the_library_is_enough():
     assert model({**LLAMA, "model_type": "rebranded"}) == model(LLAMA)
 
 
+def test_a_size_that_the_library_ignores_is_not_replaced_by_its_default():
+    config = {"model_type": "phi", "n_embd": 192, "n_head": 8, "n_layer": 3, "vocab_size": 1000}
+    assert layers(config)["self_attn.qkv_proj 576x1x192 bias"] == 3
+    assert re.search("ignores its n_embd.* layers are guessed", notes(config))
+
+
+def test_a_class_that_the_library_respelled_is_no_guess():
+    assert not notes({**LLAMA, "architectures": ["LLaMAForCausalLM"]})
+
+
+def test_experts_that_are_stacked_in_one_matrix_are_grouped():
+    experts = {"ffn_hidden_size": 96, "moe_num_experts": 5, "moe_top_k": 2}
+    config = {"model_type": "dbrx", "d_model": 64, "n_heads": 4, "n_layers": 3, "ffn_config": experts}
+    found = layers(config | {"attn_config": {"rope_theta": 10_000.0}})
+    assert found["ffn.experts.gate_up_proj 192x2x64 groups=5"] == 3
+    assert found["ffn.experts.w2 64x2x96 groups=5"] == 3
+
+
+def test_the_cross_attention_of_a_lone_decoder_is_mentioned():
+    assert "runs only with another input" in notes({"model_type": "trocr", "decoder_layers": 1})
+
+
+def test_the_weights_that_score_keys_are_not_quantised():
+    settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    config = config_of("deepseek_v3", {"model_type": "deepseek_v32", "quantization_config": settings})
+    assert layers(config)["self_attn.indexer.weights_proj 64x1x192"] == 4
+
+
+def test_granites_shared_mlp_is_split():
+    config = {**BASE, **EXPERTS, "model_type": "granitemoeshared", "shared_intermediate_size": 112}
+    found = layers(config, tp=2)
+    assert found["shared_mlp.input_linear 112x1x192"] == found["shared_mlp.output_linear 192x1x56"] == 4
+
+
+def test_a_prompts_projection_among_the_time_steps_layers_sees_all_tokens():
+    config = {"_class_name": "MochiTransformer3DModel", "num_layers": 1}
+    assert "time_embed.caption_proj 1536x9x4096 bias" in layers(config, tokens=9)
+
+
+def test_the_thinker_stands_for_a_model_that_also_speaks():
+    thinker = {"model_type": "qwen2_5_omni_thinker", "text_config": BASE}
+    thinker |= {"vision_config": {"depth": 1}, "audio_config": {"encoder_layers": 1}}
+    config = {"model_type": "qwen2_5_omni", "architectures": ["Qwen2_5OmniModel"], "thinker_config": thinker}
+    assert layers(config)["self_attn.qkv_proj 288x1x192 bias"] == 4
+
+
 def test_exceptions_are_matched_against_the_real_names():
     settings = {
         "quant_method": "nvfp4",

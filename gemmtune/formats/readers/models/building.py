@@ -12,7 +12,13 @@ from typing import Any
 
 import torch
 
-from gemmtune.formats.readers.model_config import QUANTIZATION_KEYS, Config, is_of_diffusers, language_model
+from gemmtune.formats.readers.model_config import (
+    QUANTIZATION_KEYS,
+    WIDTH_KEYS,
+    Config,
+    is_of_diffusers,
+    language_model,
+)
 
 # These name code to load, or say how to run a model and not what it is.
 _DROPPED_KEYS = frozenset(
@@ -30,8 +36,8 @@ _TASKS = (
 _CLASS_NAME = re.compile(r"[a-z]?[A-Z]\w*", re.ASCII)
 
 
-class UnknownFamily(Exception):
-    """The library has no class for the config."""
+class Unsupported(Exception):
+    """The library has no class for the config, or none that reads its sizes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,21 +53,29 @@ def library_of(document: Config) -> str:
 
 
 def build(document: Config) -> Built:
-    if is_of_diffusers(document):
-        return _of_diffusers(_cleaned(document))
+    built = _of_diffusers(_cleaned(document)) if is_of_diffusers(document) else _whole_or_inner(document)
+    # A library takes its default for a size that the config spells otherwise, and does not complain.
+    config = language_model(document)
+    widths = {config[key]: key for key in WIDTH_KEYS if type(config.get(key)) is int}
+    if widths and all(widths.keys().isdisjoint(weight.shape) for weight in built.module.parameters()):
+        raise Unsupported(f"{library_of(document)} ignores its {min(widths.values())}")
+    return built
+
+
+def _whole_or_inner(document: Config) -> Built:
     try:
         return _of_transformers(document)
     except Exception:
         # A tower may be of a family that the library lacks, or need a further package.
-        inner = language_model(document)
-        if inner.get("model_type") != document.get("model_type"):
-            with suppress(Exception):
-                return _language_model_alone(inner, document)
+        for inner in (document.get("thinker_config"), language_model(document)):
+            if isinstance(inner, dict) and inner.get("model_type") != document.get("model_type"):
+                with suppress(Exception):
+                    return _language_model_alone(inner, document)
         raise
 
 
 def _language_model_alone(inner: Config, document: Config) -> Built:
-    if inner.get("architectures") == document.get("architectures"):
+    if inner.get("architectures") == document.get("architectures"):  # inherited from the whole model
         inner = {key: value for key, value in inner.items() if key != "architectures"}
     built = _of_transformers(inner)
     name = type(built.module).__name__
@@ -75,7 +89,7 @@ def _of_diffusers(config: Config) -> Built:
     name = str(config["_class_name"])
     found = getattr(diffusers.models, name, None) if _CLASS_NAME.fullmatch(name) else None
     if not _is_subclass(found, diffusers.ModelMixin):
-        raise UnknownFamily(f"{library_of(config)} has no model {name[:60]!r}")
+        raise Unsupported(f"{library_of(config)} has no model {name[:60]!r}")
     with torch.device("meta"):
         return Built(getattr(diffusers.models, name).from_config(config), is_of_diffusers=True)
 
@@ -90,7 +104,7 @@ def _of_transformers(document: Config) -> Built:
     config = transformers.CONFIG_MAPPING[family].from_dict(settings)
     found = _model_class(type(config), names, list(_usual_classes(family)))
     if found is None:
-        raise UnknownFamily(f"{library_of(document)} has no model for the family {family!r}")
+        raise Unsupported(f"{library_of(document)} has no model for the family {family!r}")
     if found.config_class is type(config.get_text_config()):
         config = config.get_text_config()
     with torch.device("meta"):
@@ -103,25 +117,26 @@ def _model_class(config_class: type, named: list[str], usual: list[str]) -> Any:
     import transformers
 
     package = import_module(config_class.__module__.rpartition(".")[0])
-    for name in (*named, *usual):
-        found = (
-            getattr(transformers if name in usual else package, name, None)
-            if _CLASS_NAME.fullmatch(name)
-            else None
-        )
+    for name in filter(_CLASS_NAME.fullmatch, (*named, *usual)):
+        found = getattr(transformers if name in usual else package, name, None)
         if _is_subclass(found, transformers.PreTrainedModel):
             return found
     return None
 
 
 def _notes_on_class(document: Config, names: list[str], built: str) -> Iterator[str]:
-    if names and built not in names:
+    if names and _letters(built) not in map(_letters, names):
         yield (
             f"its layers are guessed, and may be wrong, as {library_of(document)} has no {names[0][:60]}; "
             f"they are those of {built}"
         )
     elif "auto_map" in document:
         yield f"its own code is not run; the layers are those of {built} in {library_of(document)}"
+
+
+def _letters(class_name: str) -> str:
+    """A library often respells a class that it adopts: `MPTModel` becomes `MptModel`."""
+    return class_name.replace("_", "").lower()
 
 
 def _family(document: Config, class_names: list[str]) -> str:
@@ -135,7 +150,7 @@ def _family(document: Config, class_names: list[str]) -> str:
         for name in _classes_for(task).values():
             if isinstance(name, str) and name in class_names:
                 return str(getattr(transformers, name).config_class.model_type)
-    raise UnknownFamily(
+    raise Unsupported(
         f"{library_of(document)} lacks the family {stated[:40]!r}" if stated else "it has no model_type"
     )
 

@@ -18,7 +18,7 @@ _HAS_NOTHING_ELSE = re.compile("(ForCausalLM|LMHeadModel|ForConditionalGeneratio
 
 
 def read_builtin(document: Config, advice: str) -> Model:
-    """`advice` ends the warning about a guess. Raises ValueError if not even that can be made."""
+    """`advice` ends each warning. Raises ValueError if not even that can be made."""
     config = language_model(document)
     name = _family_name(config, document)
     if is_of_diffusers(document):
@@ -39,7 +39,10 @@ def read_builtin(document: Config, advice: str) -> Model:
     ]:
         notes.append(f"only the language model is listed, not its {listed(towers)}")
     if mixers := transformer.other_mixers:
-        notes.append(f"{mixers} of its layers have another mixer in place of attention, which is not listed")
+        notes.append(
+            f"{mixers} of its layers have another mixer in place of attention, which is not listed and is in "
+            f"no share of the FLOPs; {advice}"
+        )
     layers = [
         replace(layer, is_transposed=True) if family.are_weights_transposed else layer
         for layer in transformer.layers()

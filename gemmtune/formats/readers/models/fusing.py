@@ -24,7 +24,7 @@ _PARTS = {
     "in_proj_ba": ("in_proj_b", "in_proj_a"),
 }
 _JOINED_NAME = {part: whole for whole, parts in _PARTS.items() for part in parts}
-_CROSS_ATTENTION = re.compile(r"cross|encoder_attn|encoder_decoder|EncDec|attn2")
+CROSS_ATTENTION = re.compile(r"cross|encoder_attn|encoder_decoder|EncDec|attn2")
 
 
 def fuse(layers: Iterable[Layer]) -> Iterator[Layer]:
@@ -46,7 +46,7 @@ def fuse(layers: Iterable[Layer]) -> Iterator[Layer]:
 
 def _joined_by(layer: Layer) -> object:
     """Equal for the layers that become one."""
-    has_own_input = layer.leaf in _QUERIES and _CROSS_ATTENTION.search(layer.parent)
+    has_own_input = layer.leaf in _QUERIES and CROSS_ATTENTION.search(layer.parent)
     if has_own_input or layer.leaf not in _JOINED_NAME:
         return layer.path
     return layer.parent, _JOINED_NAME[layer.leaf], layer.in_features, layer.groups, layer.scheme

@@ -10,6 +10,8 @@ from gemmtune.formats.readers.models.layers import Model
 from gemmtune.tuner.child_process import connect_to_parent, requests_from
 
 _NETWORK_EVENTS = frozenset(("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"))
+# Given a name from a config, `kernels` runs code from the hub, and `timm` reads any folder of this machine.
+_UNSAFE_PACKAGES = ("kernels", "timm")
 _MAX_REASON_CHARS = 200
 
 
@@ -18,9 +20,9 @@ def main() -> None:
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-    # A config can name a backbone or a kernel on the hub, which the libraries would fetch and run.
     sys.addaudithook(_refuse_network)
-    sys.modules["kernels"] = None  # type: ignore[assignment]
+    for package in _UNSAFE_PACKAGES:
+        sys.modules[package] = None  # type: ignore[assignment]
     # Importing the libraries would otherwise spend a quarter of its time in collecting garbage.
     gc.set_threshold(50_000)
     for document in requests_from(parent):
@@ -39,7 +41,7 @@ def _answer(document: Config) -> Model | str:
         return f"the extra `models` is installed, but cannot be imported ({_reason(error)})"
     try:
         return modules.describe(building.build(document))
-    except building.UnknownFamily as error:
+    except building.Unsupported as error:
         return str(error)
     except Exception as error:  # the libraries raise all kinds for a config that they dislike
         return f"{building.library_of(document)} cannot build it ({_reason(error)})"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gemmtune.formats.readers.models.building import Built
+from gemmtune.formats.readers.models.fusing import CROSS_ATTENTION
 from gemmtune.formats.readers.models.layers import Layer, Model, Role, Split
 from gemmtune.formats.readers.models.names import is_in_block, listed, short_names
 from gemmtune.formats.readers.models.weights import Modules, find_layers, is_convolution, nearest_config
@@ -14,8 +15,11 @@ from gemmtune.formats.readers.models.weights import Modules, find_layers, is_con
 _TOWER = re.compile(r".*?(vision|visual|image|video|audio|speech_|projector|connector|\bmtp)[^.]*")
 # Diffusion models turn a sample's time step and class into factors for each block.
 _CONDITIONING = re.compile(
-    r"norm|time|pooled|\bt_(embed|block)|_mod\b|modulation|ada_?ln|guidance|(class|add)_embed", re.I
+    r"norm|time|pooled|\bt_(embed|block)|_mod\b|modulation|ada_?ln|guidance|(class|add)_embed|scale_shift",
+    re.I,
 )
+# Some keep the projection of the prompt's tokens among those layers.
+_PROMPT = re.compile(r"\bcaption_")
 _POOLED = re.compile(r"\b(pooler|pre_classifier|visual_projection|text_projection|seq_relationship)\b")
 _LOOP_KEY = re.compile(r"_cycles$|(^|_)(loops|loop_steps|ut_steps|recurrences?)$")
 _NOTABLE_CONVOLUTIONS = 0.02  # of the weights
@@ -84,7 +88,7 @@ def _generates(root: Any, layers: list[Layer]) -> bool:
 
 def _role(layer: Layer, built: Built, modules: Modules) -> Role:
     if built.is_of_diffusers:
-        return "per_sample" if _CONDITIONING.search(layer.path) else "body"
+        return "per_sample" if _CONDITIONING.search(layer.path) and not _PROMPT.search(layer.path) else "body"
     if is_in_block(layer.path):
         return "body"
     vocabulary = getattr(nearest_config(layer.parent, modules), "vocab_size", None)
@@ -135,6 +139,11 @@ def _notes_on_rows(built: Built, layers: list[Layer], generates: bool) -> Iterat
         yield (
             "the encoder and the decoder are both listed at --tokens, though the encoder, and the keys and "
             "values of cross-attention, run at the input's length"
+        )
+    elif any(CROSS_ATTENTION.search(layer.path) for layer in layers):
+        yield (
+            "its cross-attention is listed at --tokens, though it runs only with another input, and its keys "
+            "and values at the length of that"
         )
     elif not generates and len(config.sub_configs) > 1:
         yield "all of its towers are listed at --tokens, though each has a count of its own"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from more_itertools import unique_everseen
 
 # A stack of blocks, a block's number, and the path within the block.
-_IN_BLOCK = re.compile(r"(.+?)\.\d+\.(.+)")
+_IN_BLOCK = re.compile(r"(.+?)(?:\.\d+)+\.(.+)")
 _INNER_BLOCK = re.compile(r"\b(layer|\w*(layers|blocks)|attentions|resnets)\.\d+\.")
 _WRAPPERS = frozenset(("model", "language_model", "layers", "layer", "block", "blocks", "h"))
 _LISTED_NAMES = 4

@@ -19,12 +19,12 @@ _COLUMNS = _ending_in(
     *(name for names in QKV_NAMES for name in names),
     *("qkv_proj", "qkv", "query_key_value", "c_attn", "Wqkv", "q_b_proj", "kv_b_proj", "add_[qkv]_proj"),
     *("gate_proj", "up_proj", "gate_up_proj", "fc1", "c_fc", "fc_in", "dense_h_to_4h", "lin1", "w[13]"),
-    *("wi", "wi_[01]", "Wi", "intermediate.dense", "net.0.proj", "o_a_proj"),
+    *("wi", "wi_[01]", "Wi", "intermediate.dense", "net.0.proj", "o_a_proj", "input_linear"),
 )
 _ROWS = _ending_in(
     *("o_proj", "out_proj", "o", "out_lin", "c_proj", r"(\w*attention|\w*attn|output).dense", "attn.proj"),
     *("to_out.0", "to_add_out", "o_b_proj"),
-    *("down_proj", "fc2", "fc_out", "dense_4h_to_h", "lin2", "w2", "wo", "Wo", "net.2"),
+    *("down_proj", "fc2", "fc_out", "dense_4h_to_h", "lin2", "w2", "wo", "Wo", "net.2", "output_linear"),
 )
 _WHOLE = _ending_in("q_a_proj", "kv_a_proj_with_mqa", "fc[12]_latent_proj")
 # These choose or compress keys for all heads, so each GPU has all of them, whatever their layers are called.
@@ -95,7 +95,7 @@ class Parallelism:
                 raise ValueError(f"--ep {self.ep} does not divide its {layer.groups} experts")
             return replace(layer, groups=layer.groups // self.ep)
         what = "intermediate features of an expert"
-        if _ROWS.search(layer.path) or "output_linear" in layer.path:
+        if _ROWS.search(layer.path):
             return self._some_rows(layer, what)
         halves = 2 if layer.leaf == "gate_up_proj" else 1
         return replace(layer, out_features=halves * self._share(layer.out_features // halves, what))

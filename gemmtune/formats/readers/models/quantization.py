@@ -1,8 +1,12 @@
 """Which scheme a checkpoint's `quantization_config` gives each of its layers."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
+
+from more_itertools import map_reduce
 
 from gemmtune.formats.readers.model_config import QUANTIZATION_KEYS
 from gemmtune.formats.readers.models.layer_patterns import LayerPatterns
@@ -21,6 +25,8 @@ _EXCEPTION_LISTS = (
     *("llm_int8_skip_modules", "skip_modules"),
 )
 _MAX_GROUPS = 16
+# Sparse attention scores and compresses its keys in full precision, though checkpoints do not list that.
+_KEY_CHOOSER = re.compile(r"\.(weights_proj|compressor\.(indexer\.)?(kv|gate)_proj)$")
 
 
 class _Rule(NamedTuple):
@@ -30,7 +36,7 @@ class _Rule(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Quantization:
-    """The first rule that names a layer holds, and `usual` for all others."""
+    """The first rule that names a layer holds, and `usual` for all others but the head."""
 
     rules: tuple[_Rule, ...] = ()
     usual: Scheme | None = None
@@ -40,14 +46,17 @@ class Quantization:
         return bool(self.usual) or any(rule.scheme for rule in self.rules)
 
     def scheme_of(self, layer: Layer) -> Scheme | None:
-        if layer.role == "head" or layer.is_router:
+        if layer.is_router or _KEY_CHOOSER.search(layer.path):
             return None
-        return next((rule.scheme for rule in self.rules if rule.patterns.names(layer.path)), self.usual)
+        usual = None if layer.role == "head" else self.usual
+        return next((rule.scheme for rule in self.rules if rule.patterns.names(layer.path)), usual)
 
 
 def quantization_of(config: dict[str, Any]) -> Quantization:
     settings = as_object(next((config[key] for key in QUANTIZATION_KEYS if key in config), None))
     settings = as_object(settings.get("quantization")) or settings  # ModelOpt can nest it
+    if _is_mixed(settings):
+        return _mixed(settings)
     lists = (names for key in _EXCEPTION_LISTS if isinstance(names := settings.get(key), list))
     exceptions = _Rule(None, LayerPatterns(name for names in lists for name in names))
     named: dict[Scheme | None, list[object]] = {}
@@ -62,6 +71,22 @@ def quantization_of(config: dict[str, Any]) -> Quantization:
             named.setdefault(scheme, []).extend(targets)
     rules = (_Rule(scheme, LayerPatterns(targets)) for scheme, targets in named.items())
     return Quantization((exceptions, *rules), usual)
+
+
+def _is_mixed(settings: dict[str, Any]) -> bool:
+    return settings.get("quant_algo") == "MIXED_PRECISION" and bool(settings.get("quantized_layers"))
+
+
+def _mixed(settings: dict[str, Any]) -> Quantization:
+    """ModelOpt names each layer that it quantised. The others stay as they were, which may be block fp8."""
+    named = map_reduce(
+        as_object(settings["quantized_layers"]).items(),
+        lambda entry: scheme_named(as_object(entry[1]).get("quant_algo")),
+        lambda entry: entry[0],
+    )
+    rules = (_Rule(scheme, LayerPatterns(paths)) for scheme, paths in islice(named.items(), _MAX_GROUPS))
+    usual = scheme_with_blocks(settings | {"quant_algo": None}) if settings.get("weight_block_size") else None
+    return Quantization(tuple(rules), usual)
 
 
 def _groups(settings: dict[str, Any]) -> Iterator[tuple[Scheme | None, list[Any]]]:

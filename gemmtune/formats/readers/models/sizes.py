@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from more_itertools import all_equal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from gemmtune.formats.readers.model_config import MAX_EXPERTS, MAX_LAYERS, TOP_K_KEYS, WIDTH_KEYS
@@ -11,6 +12,10 @@ Size = Annotated[int, Field(ge=1, le=INT32_MAX)]
 Number = Annotated[int, Field(ge=0, le=INT32_MAX)]
 Blocks = Annotated[int, Field(ge=1, le=MAX_LAYERS)]
 
+# Some families repeat these in a list, once for each block.
+_GIVEN_PER_BLOCK = (
+    *("intermediate_size", "moe_intermediate_size", "num_experts", "num_shared_expert", *TOP_K_KEYS),
+)
 _KINDS_BY_LETTER = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 
 
@@ -97,7 +102,7 @@ class ModelSizes(BaseModel):
     moe_latent_size: Size | None = None
     enable_moe_block: bool | None = None  # Gemma 4's experts, which run beside the dense MLP
     shared_experts: Number = _aliased(
-        "n_shared_experts", "num_shared_experts", "moe_num_shared_experts", default=0
+        "n_shared_experts", "num_shared_experts", "num_shared_expert", "moe_num_shared_experts", default=0
     )
     shared_intermediate: Number = _aliased(
         "shared_expert_intermediate_size",
@@ -154,6 +159,9 @@ class ModelSizes(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _spell_alike(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for key in _GIVEN_PER_BLOCK:
+            if isinstance(values := given.get(key), list) and values and all_equal(values):
+                given = given | {key: values[0]}
         if given.get("new_decoder_architecture"):  # Falcon, whose other models ignore num_kv_heads
             given = given | {"num_key_value_heads": given.get("num_kv_heads"), "multi_query": False}
         if isinstance(pattern := given.get("hybrid_override_pattern"), str):

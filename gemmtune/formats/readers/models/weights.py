@@ -57,6 +57,8 @@ def _layer(path: str, name: str, modules: Modules) -> Layer | None:
         return _experts(path, name, modules)
     if len(shape) != 2:
         return None
+    if kind == "DbrxExpertGLU":
+        return _stacked_experts(path, name, modules)
     bias = getattr(module, "bias", None) is not None
     if isinstance(module, nn.MultiheadAttention):
         leaf = "qkv_proj" if name == "in_proj_weight" else name.removesuffix("_weight")
@@ -94,6 +96,21 @@ def _experts(path: str, name: str, modules: Modules) -> Layer:
         top_k=_top_k(path, modules),
         is_transposed=is_transposed,
     )
+
+
+def _stacked_experts(path: str, name: str, modules: Modules) -> Layer:
+    """DBRX keeps all experts' gate (w1), up (v1) and down (w2) weights in one matrix each."""
+    module, experts = modules[path], path.rpartition(".")[0]
+    layer = Layer(
+        f"{experts}.{'w3' if name == 'v1' else name}",
+        module.ffn_hidden_size,
+        module.hidden_size,
+        groups=module.moe_num_experts,
+        top_k=_top_k(experts, modules),
+    )
+    if name != "w2":
+        return layer
+    return replace(layer, out_features=layer.in_features, in_features=layer.out_features, is_transposed=True)
 
 
 def _with_experts_joined(layers: list[Layer], modules: Modules) -> Iterator[Layer]:
