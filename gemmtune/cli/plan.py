@@ -1,7 +1,5 @@
 """`gemmtune plan`: whether tuning a workload is worth it, and what to do next."""
 
-import shlex
-from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Annotated
 
@@ -13,13 +11,11 @@ from gemmtune.cli.options.groups import expand_groups
 from gemmtune.cli.options.store import StoreOptions
 from gemmtune.cli.options.workload import InputOptions, WorkloadOptions
 from gemmtune.cli.output import note, print_json
+from gemmtune.cli.plan_commands import next_commands
 from gemmtune.cli.plan_display import print_plan
 from gemmtune.cli.signals import stoppable
 from gemmtune.planning.planner import make_plan
 from gemmtune.planning.situation import Situation, find_situation
-
-# Parameters that `tune` and `jobs submit` lack, and the token, which is never printed.
-_NOT_PASSED_ON = ("traffic", "any_gpu", "limit", "as_json", "token", "target")
 
 _TrafficOption = Annotated[
     list[str] | None,
@@ -66,13 +62,16 @@ def plan(
     tuned, the gain so far, and the results that a problem almost matches. Give it the options that
     you would give `tune`.
     """
-    is_service = not any_gpu and bool(store_options.chosen_server)
     with stoppable(), nullcontext() if any_gpu else store_options.open_unchanged() as store:
         situation = Situation()
         if not any_gpu:
+            is_service = bool(store_options.chosen_server)
             situation = find_situation(store, is_service=is_service, target_name=target, device=device)
             if store is None and store_options.db:
                 note("The database does not exist yet, so nothing is cached.")
+        if total_budget_s and situation.uses_workers:
+            note("--total-budget is not used: a job has none.")
+            total_budget_s = None
         workload = workload_options.read_in_order(situation.target)
         inputs = workload_options.inputs
         real = traffic and InputOptions(traffic, table=inputs.table, fp8=inputs.fp8).read(situation.target)
@@ -80,28 +79,4 @@ def plan(
     if as_json:
         print_json(made)
     else:
-        print_plan(made, shlex.join(_tuning_command(context, situation)), limit or None)
-
-
-def _tuning_command(context: Context, situation: Situation) -> Iterator[str]:
-    """The words of the command that carries the plan out, with the arguments that were typed."""
-    left_out = _NOT_PASSED_ON + (("device", "total_budget_s") if situation.uses_workers else ())
-    yield from ("gemmtune", "jobs", "submit") if situation.uses_workers else ("gemmtune", "tune")
-    for parameter in context.command.params:
-        name = str(parameter.name)
-        value, source = context.params.get(name), context.get_parameter_source(name)
-        if name in left_out or source is None or source.name != "COMMANDLINE":
-            continue
-        if name == "sources":
-            yield from context.params[name]
-        elif isinstance(value, bool):
-            yield parameter.opts[0] if value else parameter.secondary_opts[0]
-        elif name in ("db", "server") and "://" in str(value):  # a URL may hold a password
-            yield from (parameter.opts[0], situation.store.location if situation.store else "URL")
-        else:
-            yield from (
-                parameter.opts[0],
-                str(value).removesuffix(".0") if isinstance(value, float) else str(value),
-            )
-    if situation.uses_workers and situation.target:
-        yield from ("--target", situation.target.id, "--wait")
+        print_plan(made, next_commands(context, situation), limit or None)

@@ -1,19 +1,19 @@
 """A plan in the terminal. The answer comes last, where it stays in view."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gemmtune.cli import plan_wording
 from gemmtune.cli.output import say, say_wrapped
+from gemmtune.cli.plan_commands import Commands
 from gemmtune.cli.tables import NO_FIGURE, Row, print_table, print_target
-from gemmtune.planning.plan import Coverage, Layer, NearMiss, Plan
-from gemmtune.units import counted, ratio, share
+from gemmtune.planning.plan import Coverage, Layer, NearMiss, Plan, Uncovered
+from gemmtune.units import ratio, share
 
 _STATES = {"cached": "cached", "again": "tune again", "new": "to tune", "untunable": "cannot"}
 _FIGURES = ("FLOPs", "bytes", "so far", "roofline")
 
 
-def print_plan(plan: Plan, tuning_command: str, limit: int | None) -> None:
+def print_plan(plan: Plan, commands: Commands, limit: int | None) -> None:
     if plan.target:
         print_target(plan.target)
     else:
@@ -29,7 +29,7 @@ def print_plan(plan: Plan, tuning_command: str, limit: int | None) -> None:
     say()
     say_wrapped(f"Worth tuning? {plan_wording.verdict(plan)}", "bold")
     say_wrapped(plan_wording.experience(plan))
-    for advice, command in plan_wording.next_steps(plan, tuning_command):
+    for advice, command in plan_wording.next_steps(plan, commands):
         say_wrapped(advice)
         if command:
             say(f"  {command}")
@@ -87,20 +87,14 @@ def _print_coverage(subject: str, coverage: Coverage, limit: int | None) -> None
         say_wrapped(line)
     if not (near := _near_misses(coverage)):
         return
-    kinds = Counter(" and ".join(each.aspect for each in miss.differences) for _, _, miss in near)
-    common = ", ".join(f"{count:,} in {kind}" for kind, count in kinds.most_common(3))
-    others = len(near) - sum(count for _, count in kinds.most_common(3))
-    say_wrapped(
-        f"Near misses: {counted(len(near), 'problem')} would be served but for one or two differences "
-        f"({common}{f', {others:,} in other ways' if others else ''})."
-    )
+    say_wrapped(plan_wording.near_miss_line([miss for _, miss in near]))
     rows = [
         {
-            "problem": problem,
-            "FLOPs": _short_share(flops, coverage.total.flops),
+            "problem": missed.problem,
+            "FLOPs": _short_share(missed.flops, coverage.total.flops),
             "nearest result has": _differences(miss),
         }
-        for problem, flops, miss in near[:limit]
+        for missed, miss in near[:limit]
     ]
     say()
     print_table(rows, right=_FIGURES)
@@ -108,8 +102,8 @@ def _print_coverage(subject: str, coverage: Coverage, limit: int | None) -> None
         say(f"... and {len(near) - len(rows):,} more; --limit 0 shows all.", "dim")
 
 
-def _near_misses(coverage: Coverage) -> Sequence[tuple[object, int, NearMiss]]:
-    return [(each.problem, each.flops, each.near_miss) for each in coverage.missed if each.near_miss]
+def _near_misses(coverage: Coverage) -> list[tuple[Uncovered, NearMiss]]:
+    return [(each, each.near_miss) for each in coverage.missed if each.near_miss]
 
 
 def _differences(miss: NearMiss) -> str:

@@ -1,11 +1,13 @@
 """A plan's sentences. None predicts a gain, and each gain stands beside the share of work it covers."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from gemmtune.cli.plan_commands import Commands
 from gemmtune.evidence import WHAT_GAINS_ARE_OVER
 from gemmtune.model.result import CUT_SHORT
 from gemmtune.model.roofline import precision
-from gemmtune.planning.plan import Coverage, Duration, Plan, Work
+from gemmtune.planning.plan import Coverage, Duration, NearMiss, Plan, WhyAgain, Work
 from gemmtune.units import counted, figure, ratio, rough_duration, share
 
 _NEXT = {
@@ -13,6 +15,12 @@ _NEXT = {
     "another_machine": "Next, on the application's GPU and in its environment:",
     "workers": "Next, for the service's workers:",
     "absent_workers": "Next, start `gemmtune worker` on that GPU, which has no live worker, and then:",
+}
+_WHY_AGAIN: dict[WhyAgain, str] = {
+    "force": "--force is given",
+    "provider": "a further provider, or another version of one, would race now",
+    "check": "it had no check of its numbers, or an older one",
+    "effort": "it had a smaller --budget or another --workspace than is asked for now",
 }
 
 
@@ -22,11 +30,8 @@ def work_lines(plan: Plan) -> Iterator[str]:
         yield f"Cached: {_part(plan.cached, plan)}."
     if plan.to_tune.problems:
         yield f"To tune: {_part(plan.to_tune, plan)}. {_time(plan.duration)}"
-    if again := sum(each.state == "again" for each in plan.problems):
-        yield (
-            f"Those include {again:,} with a result, but from less effort than is asked for now, fewer "
-            "providers or an older check; or --force is given."
-        )
+    for why, count in Counter(each.why_again for each in plan.problems if each.why_again).items():
+        yield f"Those include {count:,} with a result, as {_WHY_AGAIN[why]}."
     if plan.needs_triton.problems:
         yield (
             f"Without the provider triton, {_part(plan.needs_triton, plan)}, may find no kernel. It comes "
@@ -64,6 +69,17 @@ def coverage_lines(subject: str, coverage: Coverage) -> Iterator[str]:
         )
 
 
+def near_miss_line(misses: Sequence[NearMiss]) -> str:
+    kinds = Counter(" and ".join(each.aspect for each in miss.differences) for miss in misses).most_common(3)
+    parts = [f"{count:,} in {kind}" for kind, count in kinds]
+    if others := len(misses) - sum(count for _, count in kinds):
+        parts.append(f"{others:,} in other ways")
+    return (
+        f"Near misses: {counted(len(misses), 'problem')} would be served but for one or two differences "
+        f"({', '.join(parts)})."
+    )
+
+
 def gain_lines(plan: Plan) -> Iterator[str]:
     if not (measured := plan.measured):
         return
@@ -98,6 +114,9 @@ def gain_lines(plan: Plan) -> Iterator[str]:
 def verdict(plan: Plan) -> str:
     seconds = plan.duration.seconds
     cost = f" Finding out takes about {rough_duration(seconds)}." if seconds else ""
+    if plan.verdict == "other_traffic" and plan.traffic:
+        served = _share_of(plan.traffic.covered.flops, plan.traffic)
+        return f"Not as it is: this tuning would serve {served} in the traffic."
     if not (measured := plan.measured):
         if plan.verdict == "untunable":
             return "No: nothing in this workload can be tuned here."
@@ -108,6 +127,8 @@ def verdict(plan: Plan) -> str:
         return f"So far {so_far} on {covered}; the rest is not measured.{cost}"
     if measured.speedup is None:
         return f"Unknown: it is tuned, but there was no baseline on {covered}. `gemmtune bench` can tell."
+    if plan.verdict == "inconclusive":
+        return f"No gain so far, on {covered}, but `tune` would search further.{cost}"
     if plan.verdict == "no_gain":
         return f"No: what would run anyway is within 1% of the best that was found, on {covered}."
     return f"Yes: {ratio(measured.decisive_speedup)} on {covered}. A whole program gains less."
@@ -125,21 +146,22 @@ def experience(plan: Plan) -> str:
     )
 
 
-def next_steps(plan: Plan, tuning_command: str) -> Iterator[tuple[str, str]]:
+def next_steps(plan: Plan, commands: Commands) -> Iterator[tuple[str, str]]:
     """Advice, each with its command if it has one."""
     if _is_for_cpu(plan):
         yield "This plan is for the CPU. With --any-gpu or --target it is for a GPU.", ""
-    if plan.traffic and 2 * plan.traffic.covered.flops < plan.traffic.total.flops:
-        yield "Next: tune the traffic's own file, as this tuning would serve under half of its FLOPs.", ""
+    is_any_cpu = _is_for_cpu(plan) and plan.runs_on == "another_machine"
+    where = "Next:" if is_any_cpu else _NEXT[plan.runs_on]
+    if plan.verdict == "other_traffic":
+        yield f"Tune the traffic itself. {where}", commands.tune_traffic
     elif plan.to_tune.problems:
-        is_any_cpu = _is_for_cpu(plan) and plan.runs_on == "another_machine"
-        yield "Next:" if is_any_cpu else _NEXT[plan.runs_on], tuning_command
+        yield where, commands.tune
         if shortcut := plan.duration.shortcut:
             first = _part(shortcut.work, plan)
             yield f"Adding --total-budget {shortcut.total_budget_s} tunes about the first {first}.", ""
     elif plan.verdict == "gain":
         advice = "Next, measure your PyTorch program; or for another tool, see `gemmtune export --help`:"
-        yield advice, "gemmtune bench -- python app.py"
+        yield advice, commands.bench
 
 
 def _is_for_cpu(plan: Plan) -> bool:

@@ -9,7 +9,7 @@ from gemmtune.formats.readers import Workload
 from gemmtune.model import Demand, Problem
 from gemmtune.model.coverage import UntunableCalls, merge_untunable
 from gemmtune.model.groups import row_range
-from gemmtune.model.workload import merge_demands, tuned_n
+from gemmtune.model.workload import merge_demands
 from gemmtune.planning.measured import Measurements
 from gemmtune.planning.plan import Layer, State, Work
 
@@ -28,25 +28,16 @@ def layers_of(workload: Workload, states: Mapping[str, State], measurements: Mea
 
 def _named_parts(workload: Workload, demands: Sequence[Demand]) -> Iterator[tuple[str, Demand]]:
     """Each demand's calls, divided among the layers that make them. The rest have no name."""
-    by_key = {demand.problem.key: demand for demand in demands}
-    by_sizes = {_sizes(demand.problem): key for key, demand in by_key.items()}
     named_calls: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for layer in workload.layers:
         if isinstance(layer.work, Demand):
-            own = layer.work.problem
-            # --scales changes a layer's problem after it was named, but never its sizes.
-            if key := own.key if own.key in by_key else by_sizes.get(_sizes(own)):
-                named_calls[key][layer.name] += layer.work.calls
-    for key, demand in by_key.items():
-        names = named_calls[key]
+            named_calls[layer.work.problem.key][layer.name] += layer.work.calls
+    for demand in demands:
+        names = named_calls[demand.problem.key]
         for name, calls in names.items():
             yield name, Demand(problem=demand.problem, calls=calls)
         if not names or demand.calls > names.total():
             yield "", Demand(problem=demand.problem, calls=demand.calls - names.total())
-
-
-def _sizes(problem: Problem) -> tuple[int, ...]:
-    return problem.m, tuned_n(problem), problem.k, problem.groups
 
 
 def _layer(

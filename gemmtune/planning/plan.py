@@ -7,10 +7,12 @@ from gemmtune.model import Demand, Problem, Target, Value
 from gemmtune.model.roofline import Roofline
 from gemmtune.model.workload import weight
 
-# `again` has a result, which `tune` would search for anew: with more effort, a new provider or a new check.
+# `again` has a result, but `tune` would search anew.
 State = Literal["cached", "again", "new", "untunable"]
-# `partial` means that some problems have a result and others have none.
-Verdict = Literal["untunable", "unmeasured", "partial", "gain", "no_gain"]
+WhyAgain = Literal["force", "provider", "check", "effort"]
+# `partial`: only some problems have a result. `inconclusive`: all have one and show no gain, but `tune` would
+# search further, or there was nothing to compare with. `other_traffic`: it would miss most of `traffic`.
+Verdict = Literal["untunable", "unmeasured", "partial", "gain", "no_gain", "inconclusive", "other_traffic"]
 # Who would do the tuning.
 RunsOn = Literal["this_machine", "another_machine", "workers", "absent_workers"]
 
@@ -67,6 +69,7 @@ class PlannedProblem(Value):
     problem: Problem
     calls: int
     state: State
+    why_again: WhyAgain | None = None
     budget_s: float | None = None  # if it would be tuned, and not exhaustively
     speedup: float | None = None
 

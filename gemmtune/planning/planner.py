@@ -8,8 +8,9 @@ from gemmtune.errors import Untunable
 from gemmtune.evidence import claimed_speedup
 from gemmtune.formats.readers import Workload
 from gemmtune.model import Demand, Problem, Result
+from gemmtune.model.checks import needs_new_check
 from gemmtune.model.coverage import flops_of
-from gemmtune.model.providers import holds_providers
+from gemmtune.model.providers import holds_providers, misses_a_provider
 from gemmtune.model.queries import split_by_storable, why_unstorable
 from gemmtune.model.schedule import Effort, Schedule, by_importance
 from gemmtune.model.solution import LT, TRITON
@@ -17,7 +18,18 @@ from gemmtune.model.workload import weight
 from gemmtune.planning.duration import Search, SearchTimes, duration_of, play_through
 from gemmtune.planning.layers import layers_of
 from gemmtune.planning.measured import Measurements
-from gemmtune.planning.plan import LeftOut, Measured, Plan, PlannedProblem, RunsOn, State, Verdict, Work
+from gemmtune.planning.plan import (
+    Coverage,
+    LeftOut,
+    Measured,
+    Plan,
+    PlannedProblem,
+    RunsOn,
+    State,
+    Verdict,
+    WhyAgain,
+    Work,
+)
 from gemmtune.planning.situation import Situation
 from gemmtune.planning.traffic import coverage_of, lender_in
 from gemmtune.tuner.devices import Device, open_library
@@ -42,13 +54,17 @@ def make_plan(workload: Workload, situation: Situation, effort: Effort, traffic:
 
     served = _served(situation, effort)
     served_problems = [result.problem for result in served.values()]
-    problems = list(_planned_problems(demands, searches, refused_keys, situation.results, served))
+    problems = list(_planned_problems(demands, searches, refused_keys, served, situation, effort))
     measurements = Measurements(served, situation.results.values())
     measured = measurements.of(demands)
     lender = lender_in(situation, served_problems, effort.settings)
     once_tuned = [*served_problems, *(each.problem for each in tunable)]
+    of_traffic = coverage_of(traffic, once_tuned, lender) if traffic else None
+    duration = duration_of(searches, times, devices, effort.total_budget_s)
+    if situation.uses_workers:  # a job has no --total-budget
+        duration = duration.model_copy(update={"shortcut": None})
     return Plan(
-        verdict=_verdict(tunable, measured),
+        verdict=_verdict(tunable, searches, measured, of_traffic),
         target=situation.target,
         store=situation.store.location if situation.store else None,
         runs_on=_runs_on(situation),
@@ -57,7 +73,7 @@ def make_plan(workload: Workload, situation: Situation, effort: Effort, traffic:
         scaled_or_grouped=Work.of(
             each.demand for each in searches if _is_scaled_or_grouped(each.demand.problem)
         ),
-        duration=duration_of(searches, times, devices, effort.total_budget_s),
+        duration=duration,
         needs_triton=Work.of(
             each.demand for each in searches if _misses_triton(each.demand.problem, situation, effort)
         ),
@@ -66,7 +82,7 @@ def make_plan(workload: Workload, situation: Situation, effort: Effort, traffic:
         roofline=measurements.roofline,
         caveats=tuple(workload.caveats()),
         coverage=coverage_of(workload, served_problems, lender),
-        traffic=coverage_of(traffic, once_tuned, lender) if traffic else None,
+        traffic=of_traffic,
         layers=tuple(layers_of(workload, {each.problem.key: each.state for each in problems}, measurements)),
         problems=tuple(problems),
     )
@@ -94,7 +110,7 @@ def _refusals(
     if situation.store and situation.is_service:
         demands, too_new = split_by_storable(situation.store, demands)
         yield why_unstorable(situation.store), too_new
-    if situation.target and situation.target.backend == "cpu":
+    if situation.is_cpu:
         yield "the CPU has only f32 and f64, without scales or pointer arrays", list(_beyond_cpu(demands))
         return
     # cuBLASLt has kernels for block scales at some sizes, so those are still tried.
@@ -130,20 +146,33 @@ def _planned_problems(
     demands: Sequence[Demand],
     searches: Sequence[Search],
     refused_keys: set[str],
-    stored: Mapping[str, Result],
     served: Mapping[str, Result],
+    situation: Situation,
+    effort: Effort,
 ) -> Iterator[PlannedProblem]:
     budgets_s = {search.demand.problem.key: search.budget_s for search in searches}
     for demand in demands:
         key = demand.problem.key
-        searched: State = "again" if key in stored else "new"
+        redone = situation.results.get(key) if key in budgets_s else None
+        searched: State = "again" if redone else "new"
         yield PlannedProblem(
             problem=demand.problem,
             calls=demand.calls,
             state="untunable" if key in refused_keys else searched if key in budgets_s else "cached",
+            why_again=_why_again(redone, situation, effort) if redone else None,
             budget_s=budgets_s.get(key),
             speedup=claimed_speedup(served[key]) if key in served else None,
         )
+
+
+def _why_again(result: Result, situation: Situation, effort: Effort) -> WhyAgain:
+    if effort.force:
+        return "force"
+    if misses_a_provider(result, effort.settings, situation.devices):
+        return "provider"
+    return (
+        "check" if effort.settings.verify and (needs_new_check(result) or not result.verified) else "effort"
+    )
 
 
 def _is_scaled_or_grouped(problem: Problem) -> bool:
@@ -152,7 +181,7 @@ def _is_scaled_or_grouped(problem: Problem) -> bool:
 
 def _misses_triton(problem: Problem, situation: Situation, effort: Effort) -> bool:
     """Whether the problem may need a generated kernel, and none would race."""
-    if situation.target and situation.target.backend == "cpu":
+    if situation.is_cpu:
         return False
     if not effort.settings.wants(TRITON):
         return problem.may_lack_lt_kernel
@@ -167,9 +196,15 @@ def _left_out(workload: Workload, refused: Mapping[str, Sequence[Demand]]) -> It
         yield LeftOut(why=why, calls=sum(weight(each.calls) for each in demands), flops=flops_of(demands))
 
 
-def _verdict(tunable: Sequence[Demand], measured: Measured | None) -> Verdict:
+def _verdict(
+    tunable: Sequence[Demand], searches: Sequence[Search], measured: Measured | None, traffic: Coverage | None
+) -> Verdict:
+    if tunable and traffic and sum(each.flops for each in traffic.missed) > traffic.covered.flops:
+        return "other_traffic"
     if measured is None:
         return "unmeasured" if tunable else "untunable"
     if measured.work.problems < len(tunable):
         return "partial"
-    return "gain" if measured.decisive_speedup >= _USEFUL_SPEEDUP else "no_gain"
+    if measured.decisive_speedup >= _USEFUL_SPEEDUP:
+        return "gain"
+    return "inconclusive" if searches or measured.speedup is None else "no_gain"

@@ -25,6 +25,10 @@ class Situation:
     is_service: bool = False
     uses_workers: bool = False  # a job would do the work, and not `tune`
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.target is not None and self.target.backend == "cpu"
+
 
 def find_situation(
     store: Store | None, *, is_service: bool, target_name: str | None, device: str | None

@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import shlex
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -89,6 +91,14 @@ def test_traffic_is_read_as_it_is_and_set_against_the_model(cli, tmp_path):
     assert "(1 in token count, 1 in transposes)" in said
 
 
+def test_traffic_that_would_be_missed_is_the_next_thing_to_tune(cli, tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("m,n,k\n64,8,64\n")
+    said = cli("plan", CONFIG, "--tokens", "8", "--budget", 1, "--traffic", log)
+    assert "Worth tuning? Not as it is: this tuning would serve 0% of the FLOPs" in prose(said)
+    assert next_command(said) == ["tune", str(log), "--budget", "1"]
+
+
 def test_a_size_between_two_alike_winners_can_be_borrowed_but_is_not_covered(cli, database):
     for n in (100, 150):
         database.results.add(make_result(LAYER.with_n(n)))
@@ -111,15 +121,9 @@ def test_a_service_plans_for_its_workers_and_queues_nothing(cli, server):
             return next(each for each in api.targets.summaries() if each.target == target)
 
         before = summary()
-        options = (
-            "--tokens",
-            "1,128,512",
-            "--server",
-            server.url,
-            "--target",
-            "planned",
-        )
-        said = cli("plan", *SHAPE, *options)
+        options = ("--tokens", "1,128,512", "--server", server.url, "--target", "planned")
+        said = cli("plan", *SHAPE, *options, "--total-budget", 1)
+        assert "--total-budget is not used" in said.stderr
         assert "About 2 s on 2 devices" in prose(said)
         assert summary() == before
         [job] = cli(*next_command(said)[:-1], "--json").objects  # without --wait
@@ -151,7 +155,39 @@ def test_what_cannot_be_tuned_is_named_and_counts_in_every_share(cli):
 
 def test_the_next_command_repeats_no_secret(cli):
     options = ("--any-gpu", "--db", "postgresql://me:secret@db.example/results", "--token", "secret")
-    assert next_command(cli("plan", "8x8x8", *options)) == ["tune", "8x8x8", "--db", "URL"]
+    hidden = ("--db", "postgresql://me:***@db.example/results", "--token", "TOKEN")
+    assert next_command(cli("plan", "8x8x8", *options)) == ["tune", "8x8x8", *hidden]
+
+
+@pytest.mark.parametrize("store", [("--db", "sqlite:///new.db"), ("--server", "http://127.0.0.1:1")])
+def test_the_next_command_names_a_store_that_was_not_opened_and_no_ignored_device(cli, store):
+    said = cli("plan", "8x8x8", "--any-gpu", "--device", "cpu", *store)
+    assert next_command(said) == ["tune", "8x8x8", *store]
+
+
+def test_a_shell_finds_the_files_of_the_next_command_whatever_their_names(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["-x.csv", "it's [a] $b.csv", "two\nlines.csv", os.fsdecode(b"caf\xe9.csv")]
+    for name in names:
+        Path(name).write_text("m,n,k\n8,8,8\n")
+    command = cli("plan", "--any-gpu", "--", *names).stdout.splitlines()[-1]
+    echoed = subprocess.check_output(["bash", "-c", f"gemmtune() {{ printf '%s\\0' \"$@\"; }}; {command}"])
+    assert os.fsdecode(echoed).split("\0") == ["tune", "./-x.csv", *names[1:], ""]
+
+
+def test_what_was_piped_in_is_a_placeholder_in_the_next_command(cli):
+    assert next_command(cli("plan", "-", "--any-gpu", stdin="m,n,k\n8,8,8\n")) == ["tune", "FILE"]
+
+
+def test_after_a_gain_the_program_is_measured_with_the_same_results(cli, database):
+    database.results.add(make_result())
+    said = cli("plan", *SHAPE, "--db", database.location)
+    assert next_command(said)[:2] == ["bench", "--db"]
+
+
+def test_layers_keep_their_names_under_options_that_change_their_problems(cli):
+    options = ("--dtype", "fp8", "--scales", "row", "--epilogue", "bias", "--any-gpu", "--json")
+    assert all(layer["name"] for layer in cli("plan", CONFIG, *options).objects[0]["layers"])
 
 
 def test_a_target_that_cannot_exist_is_refused(cli):

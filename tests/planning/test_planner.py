@@ -60,17 +60,29 @@ def test_the_verdict_is_about_what_an_application_would_get(changes, verdict):
 
 
 @pytest.mark.parametrize(
-    ("options", "state"),
+    ("options", "state", "why"),
     [
-        ({}, "cached"),
-        ({"effort": Effort(Settings(budget_s=5))}, "again"),
-        ({"effort": replace(USUAL, force=True)}, "again"),
-        ({"devices": [DeviceProviders(builds=(TRITON_BUILD,))]}, "again"),
+        ({}, "cached", None),
+        ({"effort": Effort(Settings(budget_s=5))}, "again", "effort"),
+        ({"effort": replace(USUAL, force=True)}, "again", "force"),
+        ({"devices": [DeviceProviders(builds=(TRITON_BUILD,))]}, "again", "provider"),
     ],
 )
-def test_a_result_that_tune_would_redo_is_not_cached_but_still_serves(options, state):
+def test_a_result_that_tune_would_redo_is_not_cached_but_still_serves(options, state, why):
     plan = plan_for(workload_of(LAYER), make_result(), **options)
     assert (plan.problems[0].state, plan.coverage.covered.problems) == (state, 1)
+    assert plan.problems[0].why_again == why
+
+
+def test_no_gain_is_no_answer_while_tune_would_search_further():
+    hurried = make_result(is_default=True, time_us=50, settings=Settings(budget_s=0.2))
+    assert plan_for(workload_of(LAYER), hurried).verdict == "inconclusive"
+    assert plan_for(workload_of(LAYER), hurried, effort=Effort(hurried.settings)).verdict == "no_gain"
+
+
+def test_a_gain_on_what_the_application_does_not_run_is_no_yes():
+    plan = plan_for(workload_of(LAYER), make_result(), traffic=workload_of(LAYER.with_n(7)))
+    assert plan.verdict == "other_traffic"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +108,9 @@ def test_searches_timed_on_the_target_replace_their_budget():
 
 def test_a_long_run_names_the_total_budget_for_most_of_its_work():
     small = [Problem(m=m, n=8, k=8, dtype="bf16") for m in range(1, 100)]
-    shortcut = plan_for(workload_of(*small, LAYER)).duration.shortcut
+    workload = workload_of(*small, LAYER)
+    assert make_plan(workload, Situation(uses_workers=True), USUAL, None).duration.shortcut is None
+    shortcut = plan_for(workload).duration.shortcut
     assert (shortcut.work.problems, shortcut.total_budget_s) == (1, 2)
 
 
@@ -108,12 +122,12 @@ def test_the_roofline_is_the_best_that_the_target_has_reached():
     assert plan_for(workload_of(LAYER), make_result()).measured.roofline_share is None
 
 
-def test_layers_that_share_a_problem_divide_its_calls_and_keep_their_names_under_an_option():
+def test_layers_that_share_a_problem_divide_its_calls():
     layers = (
         NamedLayer("q", Demand(problem=LAYER, calls=1)),
         NamedLayer("o", Demand(problem=LAYER, calls=4)),
     )
-    workload = Workload((Demand(problem=LAYER.replace(epilogue="relu"), calls=7),), layers=layers)
+    workload = Workload((Demand(problem=LAYER, calls=7),), layers=layers)
     plan = plan_for(workload)
     assert [(layer.name, layer.flops / LAYER.flops) for layer in plan.layers] == [("o", 4), ("", 2), ("q", 1)]
     assert plan.to_tune.problems == 1
