@@ -157,6 +157,12 @@ def test_a_trace_that_is_cut_short_is_read_as_far_as_it_goes():
     assert "cut short or damaged" in workload.notes[0]
 
 
+def test_a_trace_that_breaks_before_its_products_says_only_that():
+    with pytest.raises(Unreadable, match=r"out of range\) after 0 events") as refused:
+        read('{"traceEvents": [{"ts": 1e999999999999999999999}]}')
+    assert "record_shapes" not in str(refused.value)
+
+
 @pytest.mark.parametrize("value", ['["]", ' * 100, "1" * 5000], ids=["deep", "digits"])
 def test_json_that_would_harm_the_parser_is_refused(value):
     with pytest.raises(Unreadable, match="nested too deeply, or has a number that is too long"):

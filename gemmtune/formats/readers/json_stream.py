@@ -40,7 +40,8 @@ def stream_items(pieces: Iterable[str], member: str | None) -> Iterator[Any]:
         parser.close()
     except (ijson.JSONError, ArithmeticError, UnicodeError) as error:
         yield from items
-        raise BrokenJson(str(error).partition("\n")[0].rstrip(".")) from None
+        why = "a number is out of range" if isinstance(error, ArithmeticError) else str(error)
+        raise BrokenJson(why.partition("\n")[0].rstrip(".")) from None
 
 
 def _checked(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -14,6 +14,7 @@ from gemmtune.formats.readers.json_stream import BrokenJson, stream_items
 from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, UntunableGemm
 from gemmtune.formats.readers.profiler_arguments import LayoutClues, arguments_of, shown_shapes
 from gemmtune.formats.readers.profiler_operators import LEVELS, read_call, untunable_call
+from gemmtune.units import counted
 
 _CAPTURE = "torch.profiler.profile(record_shapes=True)"
 _EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
@@ -87,8 +88,10 @@ class _Events:
                     yield call
         except BrokenJson as error:
             self._reading.note(
-                f"the trace is cut short or damaged ({error}), so only its first {number:,} events are read"
+                f"the trace is cut short or damaged ({error}) after {counted(number, 'event')}; "
+                "the rest is not read"
             )
+            return
         if not has_products:
             self._reading.note(
                 "this profiler trace shows no call of PyTorch's matrix products; "
