@@ -131,6 +131,10 @@ def test_a_layer_may_be_named_like_a_summary(name, place):
     assert len(problems("layer,m,n,k,trans,calls", *rows)) == 3
 
 
+def test_a_column_may_hold_the_word_sum():
+    assert len(problems("m,n,k,op", "1,2,3,sum", "4,5,6,sum")) == 2
+
+
 def test_a_totals_row_without_a_label_is_pointed_out():
     assert "4x6x8 is the sum" in read("m,n,k,dtype", "1,2,3,f16", "3,4,5,f16", "4,6,8,f16").notes[0]
     assert read("m,n,k,dtype", "1,1,1,f16", "2,2,2,f16", "3,3,3,f16").notes == ()

@@ -17,6 +17,7 @@ _SUM = re.compile(
     re.IGNORECASE,
 )
 _STATISTIC = re.compile(r"average|avg|(?:geo)?mean|median|min|max", re.IGNORECASE)
+_LAYER_PATH = re.compile(r"[a-z0-9_./-]+")  # such as `sum_proj`
 _MARKUP = "*_`:=()[] "
 
 _Sizes = tuple[int, ...]  # m, n and k
@@ -27,7 +28,7 @@ def look_of(row: Mapping[str, str], columns: Sequence[str]) -> RowLook:
     words = [cell.strip(_MARKUP) for cell in cells if not cell[0].isdecimal()]
     label = next((word for word in words if _SUM.fullmatch(word) or _STATISTIC.fullmatch(word)), "")
     # Only the first cell may have further words: a later one can be a remark such as `half of the total`.
-    if not label and cells and _SUM.search(cells[0]):
+    if not label and cells and _SUM.search(cells[0]) and not _LAYER_PATH.fullmatch(cells[0]):
         label = cells[0]
     return RowLook(label, has_gaps=len(cells) < sum(map(bool, columns)))
 
@@ -69,6 +70,7 @@ class SummaryFilter:
         self._reading = reading
         self._all = self._section = _Rows()  # a section ends at a summary
         self._above: _Sizes = ()
+        self._label_above = ""
 
     def apply(self, parsed: list[Parsed]) -> list[Parsed]:
         """What a line holds; nothing if it is a summary."""
@@ -81,18 +83,18 @@ class SummaryFilter:
             self._section = _Rows()
             return []
         self._all, self._section = (rows.plus(sizes, gemm.calls) for rows in (self._all, self._section))
-        self._above = sizes
+        self._above, self._label_above = sizes, gemm.look.label
         return parsed
 
     def _fits_label(self, look: RowLook, sizes: _Sizes) -> bool:
-        if not look.label:
+        if look.label in ("", self._label_above):  # a repeated one is a value, as in a column of operations
             return False
         # A layer's name is usually in lower case, and its row is complete.
         signs = look.has_gaps + (not look.label.islower())
         if _STATISTIC.fullmatch(look.label):
             return signs == 2 or any(rows.have_statistic(sizes) for rows in self._candidates())
         if self._above and (sizes == self._above or all(map(operator.gt, sizes, self._above))):
-            return bool(signs or _SUM.fullmatch(look.label))
+            return True
         return signs + all(map(operator.ge, sizes, self._above)) >= 2
 
     def _is_exact_sum(self, gemm: ParsedGemm, look: RowLook, sizes: _Sizes) -> bool:
