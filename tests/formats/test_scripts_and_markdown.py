@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.formats.samples import LAYER, counts, problems, read, refusal
+from tests.formats.samples import LAYER, TUNED, counts, problems, read, refusal
 
 FLAGS = "-m 96 -n 8 -k 64 --transA T -r bf16_r"
 GEMM = "-f gemm -m 96 -n 8 -k 64"
@@ -19,6 +19,10 @@ ROCBLAS_TABLE = (
         f"| up | `hipblaslt-bench {FLAGS}` | 9 us |",
         f"1. **hipblaslt-bench {FLAGS}**",
         f"Run hipblaslt-bench {FLAGS}. Then try -n 16.",
+        f"*hipblaslt-bench {FLAGS}* is slow",
+        f"hipblaslt-bench {FLAGS}: 9 us",
+        f"[hipblaslt-bench {FLAGS}](notes.md)",
+        "hipblaslt-bench -m 96 \u2013n 8 -k 64 \u2014transA T -r bf16_r",
         f"Run <code>hipblaslt-bench {FLAGS}</code>",
         f"```hipblaslt-bench {FLAGS}```",
         "Run `hipblaslt-bench -m 96\n-n 8 -k 64\n--transA T -r bf16_r` twice, with -n 4.",
@@ -46,6 +50,12 @@ def test_two_quoted_commands_on_a_line_both_count():
         'B="./hipblaslt-bench -r bf16_r --transA T"\n$B -m 96 \\\n  -n 8 -k 64',
         f"#!/bin/sh\n$HIPBLASLT_BENCH {FLAGS}",
         f"$BENCH {FLAGS}",
+        f"$ export B=./hipblaslt-bench\n$ $B {FLAGS}",
+        f"B=hipblaslt-bench\nout=$($B {FLAGS} | tail -1)",
+        f'B=hipblaslt-bench\necho "Running $B {FLAGS}"\n$B {FLAGS}',
+        'A="-r bf16_r"\nA+=" --transA T"\nhipblaslt-bench -m 96 -n 8 -k 64 $A',
+        'A=(-r bf16_r  # the type\n -m 96 -n 8\n)\nA+=(-k 64 --transA T)\nhipblaslt-bench "${A[@]}"',
+        '#!/bin/sh\nB="hipblaslt-bench -m 96 -r bf16_r"\n$B -n 8 -k 64 --transA T',
         '#!/bin/bash\nM=4\nM=96 N=8; K=64\nhipblaslt-bench -m $M -n ${N} -k "$K" --transA T -r ${T:-bf16_r}',
         '#!/bin/bash\nA=(-r bf16_r)\nA="${A[@]} \\\n --transA T"\nhipblaslt-bench -m 96 -n 8 -k 64 $A',
         f'#!/bin/bash\ncmd="hipblaslt-bench {FLAGS}"\necho $cmd\neval $cmd',
@@ -61,7 +71,7 @@ def test_each_program_keeps_its_own_defaults_behind_a_variable():
     assert problems(*script) == ["f32 NN 96x8x64", "f16 NN 96x8x64"]
 
 
-@pytest.mark.parametrize("values", ["8 16 24", "{8..24..8}", "$(seq 8 8 24)", '"${ALL[@]}"'])
+@pytest.mark.parametrize("values", ["8 16 24", "{8..24..8}", "{8,16,24}", "$(seq 8 8 24)", '"${ALL[@]}"'])
 def test_loops_multiply_out(values):
     script = f"""#!/bin/bash
         ALL=(8 16 24)
@@ -73,6 +83,34 @@ def test_loops_multiply_out(values):
           done
         done"""
     assert counts(read(script)) == {f"{kind} NT 4x{n}x2": 1 for kind in ("f32", "f64") for n in (8, 16, 24)}
+
+
+@pytest.mark.parametrize("values", ['"-m 1 -n 2" "-m 3 -n 4"', '"${ALL[@]}"'])
+def test_quotes_keep_a_loops_value_whole(values):
+    script = ('ALL=("-m 1 -n 2" "-m 3 -n 4")', f"for s in {values}; do hipblaslt-bench $s -k 5; done")
+    assert problems("#!/bin/bash", *script) == ["f16 NN 1x2x5", "f16 NN 3x4x5"]
+
+
+def test_flags_may_be_added_to_a_stored_command():
+    script = ("#!/bin/sh", 'cmd="hipblaslt-bench -m 1 -n 2 -k 3"', "$cmd > log", "$cmd --transA T")
+    assert counts(read(*script)) == {"f16 NN 1x2x3": 1, "f16 TN 1x2x3": 1}
+
+
+def test_rows_and_logged_calls_after_a_script_are_not_taken_for_shell():
+    lines = (
+        "```sh",
+        "```",
+        "case,m,n,k",
+        "beta=1,1,2,3",
+        f"rank=0 {TUNED}",
+        f"      5 $X/hipblaslt-bench {FLAGS}",
+    )
+    assert counts(read(*lines)) == {"bf16 NN 1x2x3": 1, LAYER: 6}
+
+
+def test_variables_cannot_blow_a_script_up():
+    workload = read("1x1x1", "#!/bin/sh", "A=" + "x" * 16_000, *(f"B=$A.{i}" for i in range(1500)))
+    assert "more than 20,000 commands" in workload.skipped[0].why
 
 
 def test_a_loop_may_be_on_one_line():
@@ -87,6 +125,10 @@ def test_a_loop_may_be_on_one_line():
     [
         (["#!/bin/sh", "M=4", "M=$((M * 2))", "hipblaslt-bench -m $M"], "is not a whole number"),
         (["#!/bin/sh", "M=$1", "hipblaslt-bench -m $M"], "'$1' is not a whole number"),
+        (["#!/bin/sh", "M=4", "while read -r M N; do", "hipblaslt-bench -m $M"], "is not a whole number"),
+        (["#!/bin/sh", "M=4", "((M *= 2))", "hipblaslt-bench -m $M"], "is not a whole number"),
+        (['hipblaslt-bench -r bf16_r "$@"'], "no sizes, and a variable"),
+        (["hipblaslt-bench -r bf16_r -v $SIZES"], "no sizes, and a variable"),
         (["hipblaslt-bench -m 96 $MORE"], "'$MORE' is not set in this file"),
         (["$RUN -m 96 -n 8 -k 64"], "$RUN is not set in this file"),
         (["for m in {1..999999999}; do hipblaslt-bench -m $m; done"], "more than 20,000 commands"),
@@ -119,6 +161,14 @@ def test_a_table_without_types_is_the_command_above_it(command, problem):
     assert counts(read(command, "Query device success: there are 1 devices", *ROCBLAS_TABLE)) == {problem: 1}
 
 
+def test_a_table_belongs_to_a_command_at_roots_prompt():
+    assert problems(f"# rocblas-bench {GEMM} -r d", *ROCBLAS_TABLE) == ["f64 NN 96x8x64 beta,in_place"]
+
+
+def test_a_table_belongs_to_a_command_that_names_no_sizes():
+    assert read("rocblas-bench -f gemm -r d", *ROCBLAS_TABLE).demands[1].problem.a_type == "f64"
+
+
 def test_each_table_has_the_types_of_its_own_command():
     sweep = [line for kind in "dh" for line in (f"rocblas-bench -f gemm -r {kind} -m $M", *ROCBLAS_TABLE)]
     assert list(counts(read(*sweep))) == [f"{kind} NN 96x8x64 beta,in_place" for kind in ("f64", "f16")]
@@ -131,8 +181,8 @@ def test_the_table_of_a_command_that_is_not_supported_is_not_either(flags):
 
 
 def test_a_command_that_names_a_file_lends_its_table_no_types():
-    workload = read("rocblas-bench -f gemm -r d -m 1", "rocblas-bench --yaml all.yaml", *ROCBLAS_TABLE)
-    assert workload.demands[1].problem.a_type == "bf16"
+    workload = read("rocblas-bench -f gemm -r d -m 1", "rocblas-bench -r s --yaml all.yaml", *ROCBLAS_TABLE)
+    assert workload.demands[-1].problem.a_type == "bf16"
     assert "bf16 is assumed" in workload.notes[0]
 
 

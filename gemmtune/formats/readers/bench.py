@@ -30,12 +30,15 @@ _COMMAND = re.compile(r"(hipblaslt|rocblas)-bench(?:\.exe)?['\"]?(?=\s)")
 # A value may be a negative number, so only a dash before a letter starts a flag.
 _FLAG = re.compile(r"(?<!\S)(--?[A-Za-z][\w-]*)(?:(?:=|\s++)(?!--?[A-Za-z])(\S+))?")
 # Where the shell, Markdown or a sentence goes on.
-_END = re.compile(r"[|;&<>#)`]|\s\d>|\*\*|[.,](?<=\w.)(?:\s+[A-Za-z]|$)")
+_END = re.compile(r"[|;&<>#)`]|\s\d>|\*\*|\]\(|[.,](?<=\w.)(?:\s+[A-Za-z]|$)|[:?!*_](?<=\w.)(?!\S)")
+# Word processors and web pages turn the hyphens of a flag into a longer dash.
+_LONG_DASH = re.compile(r"[\u2013\u2014](?<!\S.)(?=[A-Za-z]\w*\s+[\dA-Z])")
 _ELLIPSIS = re.compile(r"\s(?:\.\.\.|\u2026)")
-_LOOSE_VARIABLE = re.compile(r"(?:^|\s(?!--?[A-Za-z])\S++)\s++(\$\S+)")
+_LOOSE_VARIABLE = re.compile(r"(?:^|\s(?!--?[A-Za-z])\S++)\s++['\"]?(\$[^\s'\"]+)")
 _PAIR = re.compile(r"[\s'\"]*(\w+)['\"]?\s*:(.*)")
 _KERNEL_ARCH = re.compile(r"_ISA(\w{3,4}?)_")
 _ROCBLAS_GEMM = re.compile(r"(?:rocblas_)?([hsdcz]?)gemm(_strided)?(_batched)?(_ex)?(?:_64)?")
+_FILE_FLAGS = ("--yaml", "--data")
 _DEFAULT_SIZE = "128"
 _DEFAULT_TYPES: dict[Library, str] = {"hipBLASLt": "f16_r", "rocBLAS": "f32_r"}
 _DEFAULT_FUNCTIONS: dict[Library, str] = {"hipBLASLt": "matmul", "rocBLAS": "gemv"}
@@ -68,8 +71,9 @@ def settings_of(line: str) -> Settings:
     if "--api_method" in line:  # a logged one, from a version whose tables say it all
         return ()
     _, *parts = _COMMAND.split(line)
-    fields = collect_fields(_flags(parts[-1])) if parts else {}
-    if not fields.keys() & set("mnk"):
+    flags = _flags(parts[-1]) if parts else []
+    fields = collect_fields(flags)
+    if not fields or any(flag in _FILE_FLAGS for flag, _ in flags):
         return ()
     fields = {"function": _DEFAULT_FUNCTIONS[_library_named(parts[-2])], **fields}
     return tuple(sorted(pair for pair in fields.items() if pair[0] not in _IN_EVERY_TABLE))
@@ -119,7 +123,7 @@ def _library_named(program: str) -> Library:
 
 
 def _flags(arguments: str) -> list[tuple[str, str]]:
-    found = _FLAG.findall(_END.split(arguments, maxsplit=1)[0])
+    found = _FLAG.findall(_LONG_DASH.sub("-", _END.split(arguments, maxsplit=1)[0]))
     return [(flag, value.strip("'\"") if value else "true") for flag, value in found]
 
 
@@ -148,6 +152,8 @@ def _check_complete(arguments: str, fields: Fields, reading: Reading) -> None:
         raise ValueError("a bench command that is abridged")
     if "`" in arguments and not fields.keys() & set("mnk"):
         raise ValueError("quotes some flags of a bench program, but no sizes")
+    if "$" in own and not fields.keys() & set("mnk"):
+        raise ValueError("a bench command with no sizes, and a variable that is not set in this file")
     if loose := _LOOSE_VARIABLE.search(own):
         if not fields.keys() >= set("mnk"):
             raise ValueError(f"{reprlib.repr(loose[1])} is not set in this file, and may hold sizes")

@@ -7,7 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from gemmtune.formats.readers import aiter_log, bench, json_lists, lists, shell, tables, traces, tunableop
-from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, parse_or_skip, skip_for
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Skip, parse_or_skip
+from gemmtune.formats.readers.shell_variables import MAX_COMMAND_CHARS
 from gemmtune.formats.readers.text import MAX_LINE_CHARS
 from gemmtune.formats.readers.workload import Origin, Winner
 from gemmtune.model import Problem, Solution
@@ -18,7 +19,7 @@ _TOO_LONG = Skip("not understood", f"longer than {MAX_LINE_CHARS:,} characters")
 _CONTINUATIONS = ("\\", " ^", " `")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
-_BLANK = re.compile(r"sep=.|```\w*|[-=_.:,;|+\"'\s]*")
+_BLANK = re.compile(r"sep=.|(?:```|~~~)\w*|[-=_.:,;|+\"'\s]*")
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]{3,7}[!?,;\t])")  # but not a spreadsheet's #N/A or #REF!
 # The count that `uniq -c` puts before a line, and then any path, dash or time stamp.
 _UNIQ_COUNT = re.compile(r"(?: ++|(?=\d{7}))(\d{1,8}) (?:\S*/|- |\[[-\d :]*\])?")
@@ -42,6 +43,12 @@ class ShellLine(NamedTuple):
     text: str
 
 
+class PromptOrComment(NamedTuple):
+    """A bench command after `#`. It is not counted, but if a table follows, the `#` was root's prompt."""
+
+    settings: bench.Settings
+
+
 class Repeated(NamedTuple):
     """A call with the count that `uniq -c` gave it."""
 
@@ -50,7 +57,7 @@ class Repeated(NamedTuple):
 
 
 # A Skip stands for every line that is skipped for that reason, so that such lines are not cached one by one.
-NormalizedLine = str | Repeated | ShellLine | Skip
+NormalizedLine = str | Repeated | ShellLine | PromptOrComment | Skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +86,12 @@ def normalize(line: str, context: Context) -> NormalizedLine:
     if not text or context.unfinished or (text[0] == "{" and json_lists.is_json_line(text)):
         return text
     start = _start_of_call(text, context)
-    # A shebang, a fence, a loop, or the path in `bench=./rocblas-bench`. A logger's prefix is no path.
-    may_begin_script = text[0] in "#`f" or (start > 0 and text[start - 1] not in " ]" and "=" in text)
-    if (context.script or may_begin_script or "$" in text) and shell.needs_shell(text, context.script):
+    if (context.script or _may_begin_script(text, start)) and _is_shell(text, start, context):
         return ShellLine(text)
     if start >= 0:
         if text[0] == "#":
-            return traces.OTHER_CALL
+            is_command = text.startswith(bench.PROGRAMS, start)
+            return PromptOrComment(bench.settings_of(text[start:])) if is_command else traces.OTHER_CALL
         call = text[start:]
         if start and "`" in text and text.count("`", 0, start) % 2 and call.startswith(bench.PROGRAMS):
             return f"`{call}"  # Markdown's inline code, which may be wrapped over several lines
@@ -109,6 +115,8 @@ def interpret(normalized: NormalizedLine, context: Context, reading: Reading) ->
     """What a line holds, and the context for the next line."""
     if isinstance(normalized, Skip):
         return [normalized], context
+    if isinstance(normalized, PromptOrComment):
+        return [traces.OTHER_CALL], replace(context, command=normalized.settings or context.command)
     line = normalized if isinstance(normalized, str) else normalized.text
     text, times = line.strip(), normalized.times if isinstance(normalized, Repeated) else 1
     is_shell = isinstance(normalized, ShellLine)
@@ -116,11 +124,10 @@ def interpret(normalized: NormalizedLine, context: Context, reading: Reading) ->
         # `>` begins the further lines of a command in a terminal, and of a quotation in Markdown.
         text, times = f"{start.text} {line.removeprefix('> ')}".strip(), start.times
         context = replace(context, unfinished=None)
-        is_shell = shell.needs_shell(text, context.script)
     is_command = text.removeprefix("`").startswith(bench.PROGRAMS)
     if (is_shell or is_command or start) and line and (so_far := _unfinished(text)):
         return [], replace(context, unfinished=Repeated(so_far, times))
-    if is_shell or (start and not is_command):
+    if is_shell or (start and (not is_command or shell.needs_shell(text, context.script))):
         return _read_shell(text, context, reading)
     if is_command:
         parsed, context = _read_commands([text], context, reading)
@@ -136,29 +143,57 @@ def interpret(normalized: NormalizedLine, context: Context, reading: Reading) ->
     return _read_tabular(line, context, reading)
 
 
+def _may_begin_script(text: str, start: int) -> bool:
+    """A cheap first test for a shebang, a fence, a loop, a variable, or a program or flags being assigned."""
+    if text[0] in "#`~f" or "$" in text:
+        return True
+    if start < 0:
+        return '="-' in text or "='-" in text or "=(-" in text
+    return start > 0 and text[start - 1] not in " ]" and "=" in text  # a logger's prefix is no path
+
+
+def _is_shell(text: str, start: int, context: Context) -> bool:
+    """Markdown can have a script, and then rows and logged calls that have a `$` or `=` by chance."""
+    if start >= 0:
+        is_command = text.startswith(bench.PROGRAMS, start)
+        if not is_command or ("$" not in text[start:] and "=" not in text[:start] and ";" not in text):
+            return False
+    elif context.header and context.header.delimiter != " ":
+        cells = tables.split_row(text, context.header.delimiter)
+        if len(cells) == len(context.header.columns):
+            return False
+    return shell.needs_shell(text, context.script)
+
+
 def _unfinished(text: str) -> str | None:
     """The command so far, if the next line goes on with it."""
     in_code = text.startswith("`")
-    if len(text) >= shell.MAX_COMMAND_CHARS or (in_code and "`" in text[1:]):
+    if len(text) >= MAX_COMMAND_CHARS or (in_code and "`" in text[1:]):
         return None
-    return text[:-1] if text.endswith(_CONTINUATIONS) else text if in_code else None
+    if text.endswith(_CONTINUATIONS):
+        return text[:-1]
+    return text if in_code else shell.open_assignment(text)
 
 
 def _read_shell(text: str, context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
-    try:
-        commands, script = shell.run(text, context.script)
-    except ValueError as error:
-        return [skip_for(error)], context
+    commands, script = shell.commands_in(text, context.script)
     if commands and script and script.has_values:
         reading.note("shell variables are read from top to bottom, without following conditions or functions")
     return _read_commands(commands, replace(context, script=script), reading)
 
 
-def _read_commands(commands: list[str], context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
+def _read_commands(
+    commands: Iterable[str | Skip], context: Context, reading: Reading
+) -> tuple[list[Parsed], Context]:
     parsed: list[Parsed] = []
+    last = None
     for command in commands:
-        parsed += parse_or_skip(partial(bench.read_commands, command, context.origin.arch, reading))
-    return parsed, replace(context, command=bench.settings_of(commands[-1])) if commands else context
+        if isinstance(command, Skip):
+            parsed.append(command)
+        else:
+            parsed += parse_or_skip(partial(bench.read_commands, command, context.origin.arch, reading))
+            last = command
+    return parsed, replace(context, command=bench.settings_of(last)) if last else context
 
 
 def _start_of_call(text: str, context: Context) -> int:

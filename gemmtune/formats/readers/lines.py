@@ -18,6 +18,7 @@ _CACHE_LIMIT_BYTES = 32 << 20
 # Rough sizes, enough to keep memory flat when no line ever repeats.
 _LINE_BYTES = 700
 _GEMM_BYTES = 2500
+_VARIABLE_BYTES = 100
 
 
 @dataclass(slots=True)
@@ -78,7 +79,9 @@ class LineReader:
         cache.lines[key] = cache.lines[line] = cached
         chars = 2 * len(line) + (len(context.unfinished.text) if context.unfinished else 0)
         gemms = sum(isinstance(item, ParsedGemm) for item in parsed)
-        self._cached_bytes += _LINE_BYTES + chars + gemms * _GEMM_BYTES
+        script = context.script if context.script != cache.context.script else None
+        variables = len(script.variables) if script else 0
+        self._cached_bytes += _LINE_BYTES + chars + gemms * _GEMM_BYTES + variables * _VARIABLE_BYTES
         return cached
 
     def _cache_for(self, context: Context) -> _Cache:
