@@ -169,6 +169,12 @@ def test_a_table_belongs_to_a_command_that_names_no_sizes():
     assert read("rocblas-bench -f gemm -r d", *ROCBLAS_TABLE).demands[1].problem.a_type == "f64"
 
 
+def test_a_table_under_several_kinds_of_command_is_pointed_out():
+    first, second = (f"rocblas-bench {GEMM} -r {kind}" for kind in "dh")
+    assert "several commands" in read(first, second, *ROCBLAS_TABLE).notes[0]
+    assert "several commands" not in str(read(first, first, *ROCBLAS_TABLE, second, *ROCBLAS_TABLE).notes)
+
+
 def test_each_table_has_the_types_of_its_own_command():
     sweep = [line for kind in "dh" for line in (f"rocblas-bench -f gemm -r {kind} -m $M", *ROCBLAS_TABLE)]
     assert list(counts(read(*sweep))) == [f"{kind} NN 96x8x64 beta,in_place" for kind in ("f64", "f16")]

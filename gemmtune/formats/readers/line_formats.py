@@ -69,8 +69,13 @@ class Context:
     unfinished: Repeated | None = None  # a command that goes on in the next line
     script: shell.Script | None = None
     command: bench.Settings = ()  # the latest bench command's, for the table that it prints
+    kinds_of_command: int = 0  # since the last header: 0, 1, or 2 for several with different settings
     expects_winner: bool = False  # hipblaslt-bench has printed `Winner:`, and that row comes next
     winner_problem: Problem | None = None  # from that row; its solution index comes next
+
+    def after(self, command: bench.Settings) -> "Context":
+        kinds = self.kinds_of_command + (command != self.command)
+        return replace(self, command=command, kinds_of_command=min(max(kinds, 1), 2))
 
 
 def normalize(line: str, context: Context) -> NormalizedLine:
@@ -116,7 +121,7 @@ def interpret(normalized: NormalizedLine, context: Context, reading: Reading) ->
     if isinstance(normalized, Skip):
         return [normalized], context
     if isinstance(normalized, PromptOrComment):
-        return [traces.OTHER_CALL], replace(context, command=normalized.settings or context.command)
+        return [traces.OTHER_CALL], context.after(normalized.settings) if normalized.settings else context
     line = normalized if isinstance(normalized, str) else normalized.text
     text, times = line.strip(), normalized.times if isinstance(normalized, Repeated) else 1
     is_shell = isinstance(normalized, ShellLine)
@@ -193,7 +198,7 @@ def _read_commands(
         else:
             parsed += parse_or_skip(partial(bench.read_commands, command, context.origin.arch, reading))
             last = command
-    return parsed, replace(context, command=bench.settings_of(last)) if last else context
+    return parsed, context.after(bench.settings_of(last)) if last else context
 
 
 def _start_of_call(text: str, context: Context) -> int:
@@ -237,7 +242,9 @@ def _times(parsed: Parsed, count: int) -> Parsed:
 
 def _read_tabular(line: str, context: Context, reading: Reading) -> tuple[list[Parsed], Context]:
     if header := tables.parse_header(line, reading):
-        return [], replace(context, header=header)
+        if context.kinds_of_command > 1 and header.kind == "rocblas" and context.command:
+            reading.note("several commands come before one table; types that it lacks are the last one's")
+        return [], replace(context, header=header, kinds_of_command=0)
     header = context.header
     is_row = header is not None and header.delimiter in line
     if _COMMENT.match(line):

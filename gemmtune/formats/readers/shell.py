@@ -23,8 +23,8 @@ from gemmtune.formats.readers.shell_variables import (
 )
 
 _MAX_VARIABLES = 200
-# What loops and variables may add to one file. A long text counts as several commands.
-_MAX_COMMANDS, _CHARS_PER_COMMAND = 20_000, 1000
+# What loops and variables may add to one file. A long text or array counts as several commands.
+_MAX_COMMANDS, _CHARS_PER_COMMAND, _WORDS_PER_COMMAND = 20_000, 1000, 20
 _TOO_MUCH = f"the loops and variables of this script make more than {_MAX_COMMANDS:,} commands"
 
 _START = re.compile(r"#! ?/.*sh\b|(?:```|~~~) ?(?:ba|z)?sh(?:ell)?$")
@@ -177,7 +177,7 @@ class _Line:
     def _set_words(self, name: str, text: str, *, is_loop: bool) -> None:
         with self._charged_if_too_long(text):
             words = words_of(text, self.variables, is_loop=is_loop)
-        self._spend(words.chars // _CHARS_PER_COMMAND)
+        self._spend(words.chars // _CHARS_PER_COMMAND + len(words.parts) // _WORDS_PER_COMMAND)
         self._set(name, words)
 
     @contextmanager

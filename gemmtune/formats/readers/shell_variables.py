@@ -20,7 +20,8 @@ _SEQ = re.compile(r"(?:\$\(|`)seq (?:(\d{1,9}) (?:([1-9]\d{0,8}) )?)?(\d{1,9})[)
 _ALTERNATIVES = re.compile(r"\{(\w+(?:,\w+)+)\}")
 
 
-@dataclass(frozen=True, slots=True)
+# Compared by identity, since the variables are hashed for every line and an array can be long.
+@dataclass(frozen=True, slots=True, eq=False)
 class Words:
     """An array, or what the variable of a `for` loop goes through. Ranges are not written out."""
 
