@@ -19,8 +19,8 @@ _NEXT = {
 _WHY_AGAIN: dict[WhyAgain, str] = {
     "force": "--force is given",
     "provider": "a further provider, or another version of one, would race now",
-    "check": "it had no check of its numbers, or an older one",
-    "effort": "it had a smaller --budget or another --workspace than is asked for now",
+    "check": "the last search checked no numbers, or used an older check",
+    "effort": "the last search had a smaller --budget or another --workspace",
 }
 
 
@@ -31,7 +31,7 @@ def work_lines(plan: Plan) -> Iterator[str]:
     if plan.to_tune.problems:
         yield f"To tune: {_part(plan.to_tune, plan)}. {_time(plan.duration)}"
     for why, count in Counter(each.why_again for each in plan.problems if each.why_again).items():
-        yield f"Those include {count:,} with a result, as {_WHY_AGAIN[why]}."
+        yield f"Of those, {count:,} would be tuned again, as {_WHY_AGAIN[why]}."
     if plan.needs_triton.problems:
         yield (
             f"Without the provider triton, {_part(plan.needs_triton, plan)}, may find no kernel. It comes "

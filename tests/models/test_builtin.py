@@ -43,6 +43,7 @@ def test_a_guess_is_announced_with_its_cause(config, why):
     [
         (FLUX, "no model of Diffusers; install gemmtune with its `models` extra"),
         ({"_class_name": "FluxPipeline", "_diffusers_version": "1"}, "give its folder"),
+        ({"model_type": "resnet"}, "it states no hidden size"),
         ({**UNKNOWN, "block_configs": [{}]}, "`block_configs`"),
         ({**UNKNOWN, "q_lora_rank": 16}, "`q_lora_rank`"),
         ({**UNKNOWN, "hybrid_override_pattern": "M*?"}, "unknown letter '\\?'"),

@@ -262,7 +262,9 @@ def test_a_models_own_code_is_not_run(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_backbone_on_the_hub_is_not_fetched(monkeypatch):
+def test_a_backbone_is_loaded_neither_from_the_hub_nor_by_timm(monkeypatch, tmp_path):
+    (tmp_path / "timm.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w'); __version__ = '1.0.30'")
+    monkeypatch.syspath_prepend(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.getsockname()[1]}")
         library._builder.close()
@@ -271,6 +273,9 @@ def test_a_backbone_on_the_hub_is_not_fetched(monkeypatch):
         hub.setblocking(False)
         with pytest.raises(BlockingIOError):
             hub.accept()
+    with pytest.raises(Unreadable, match="needs timm, which gemmtune does not load"):
+        model({"model_type": "timm_wrapper", "architecture": f"local-dir:{tmp_path}"})
+    assert not (tmp_path / "ran").exists()
 
 
 def upload(tmp_path, config, query="", **settings):

@@ -139,6 +139,9 @@ def test_the_next_command_tunes_what_was_planned_and_nothing_is_left(cli, tmp_pa
     assert (len(tuned), plan["cached"]["problems"], plan["to_tune"]["problems"]) == (2, 2, 0)
     times_us = [sum(each[name] for each in tuned) for name in ("default_time_us", "time_us")]
     assert plan["measured"]["speedup"] == pytest.approx(times_us[0] / times_us[1])
+    longer = prose(cli("plan", *options, "--budget", 1))
+    assert "2 would be tuned again, as the last search had a smaller --budget" in longer
+    assert "Worth tuning? No:" not in longer
     on_cpu = prose(cli("plan", *SHAPE, "--dtype", "bf16", "--db", tmp_path / "x.db"))
     assert "as the CPU has only f32 and f64" in on_cpu
     assert "nothing in this workload can be tuned here" in on_cpu

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gemmtune.formats.readers.model_config import Config, is_of_diffusers, language_model
+from gemmtune.formats.readers.model_config import Config, is_of_diffusers, language_model, states_width
 from gemmtune.formats.readers.models.blocks import Transformer
 from gemmtune.formats.readers.models.families import FAMILIES, Family, guessed_family
 from gemmtune.formats.readers.models.layers import Layer, Model
@@ -27,6 +27,8 @@ def read_builtin(document: Config, advice: str) -> Model:
         raise ValueError(f"the built-in reader does not know designs with `{key}`")
     family = FAMILIES.get(name) or guessed_family(config)
     config = _with_defaults(config, family, document)
+    if not states_width(config):
+        raise ValueError("it states no hidden size, which the built-in reader needs")
     sizes = ModelSizes.model_validate(config)
     if sizes.q_lora_rank and not sizes.kv_lora_rank:
         raise ValueError("the built-in reader does not know designs with `q_lora_rank` and no `kv_lora_rank`")

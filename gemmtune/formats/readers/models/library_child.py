@@ -44,6 +44,8 @@ def _answer(document: Config) -> Model | str:
     except building.Unsupported as error:
         return str(error)
     except Exception as error:  # the libraries raise all kinds for a config that they dislike
+        if isinstance(error, ImportError) and "timm" in str(error):  # its text advises installing that
+            return "it needs timm, which gemmtune does not load"
         return f"{building.library_of(document)} cannot build it ({_reason(error)})"
 
 
