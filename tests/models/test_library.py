@@ -264,6 +264,7 @@ def test_a_models_own_code_is_not_run(tmp_path, capfd):
 
 def test_a_backbone_is_loaded_neither_from_the_hub_nor_by_timm(monkeypatch, tmp_path):
     (tmp_path / "timm.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w'); __version__ = '1.0.30'")
+    (tmp_path / "torchvision.py").write_text("__version__ = '0.28.0'")  # or else timm counts as absent
     monkeypatch.syspath_prepend(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.getsockname()[1]}")
@@ -275,6 +276,7 @@ def test_a_backbone_is_loaded_neither_from_the_hub_nor_by_timm(monkeypatch, tmp_
             hub.accept()
     with pytest.raises(Unreadable, match="needs timm, which gemmtune does not load"):
         model({"model_type": "timm_wrapper", "architecture": f"local-dir:{tmp_path}"})
+    library._builder.close()
     assert not (tmp_path / "ran").exists()
 
 
