@@ -30,7 +30,7 @@ class BlockSizes(BaseModel):
 
     head_dim: Size | None = None
     num_key_value_heads: Size | None = None
-    sliding_window: object = None
+    sliding_window: object = None  # it changes no size, and is listed so that it is not refused
 
 
 class ModelSizes(BaseModel):
