@@ -76,6 +76,8 @@ def plan(
         inputs = workload_options.inputs
         real = traffic and InputOptions(traffic, table=inputs.table, fp8=inputs.fp8).read(situation.target)
         made = make_plan(workload, situation, effort_options.effort(total_budget_s), real or None)
+    if workload.layers and inputs.fused and made.traffic and made.traffic.missed:
+        note("The model's layers are joined as engines join them. For Transformers' traffic, add --unfused.")
     if as_json:
         print_json(made)
     else:

@@ -30,6 +30,8 @@ def work_lines(plan: Plan) -> Iterator[str]:
         yield f"Cached: {_part(plan.cached, plan)}."
     if plan.to_tune.problems:
         yield f"To tune: {_part(plan.to_tune, plan)}. {_time(plan.duration)}"
+        if plan.duration.seconds and not (plan.duration.timed_searches or _is_for_cpu(plan)):
+            yield "Compiling generated kernels for the first time adds to that, most of all on few cores."
     for why, count in Counter(each.why_again for each in plan.problems if each.why_again).items():
         yield f"Of those, {count:,} would be tuned again, as {_WHY_AGAIN[why]}."
     if plan.needs_triton.problems:

@@ -97,6 +97,8 @@ def test_traffic_that_would_be_missed_is_the_next_thing_to_tune(cli, tmp_path):
     said = cli("plan", CONFIG, "--tokens", "8", "--budget", 1, "--traffic", log)
     assert "Worth tuning? Not as it is: this tuning would serve 0% of the FLOPs" in prose(said)
     assert next_command(said) == ["tune", str(log), "--budget", "1"]
+    assert "add --unfused" in said.stderr
+    assert "add --unfused" not in cli("plan", CONFIG, "--unfused", "--traffic", log).stderr
 
 
 def test_a_size_between_two_alike_winners_can_be_borrowed_but_is_not_covered(cli, database):
