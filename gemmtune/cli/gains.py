@@ -5,7 +5,11 @@ from collections.abc import Iterator, Sequence
 from gemmtune.evidence import has_baseline, without_baseline
 from gemmtune.formats.readers import Workload
 from gemmtune.units import counted, ratio
-from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
+from gemmtune.worker.outcome import Solved, gain, gain_over_fast_accum, gain_over_pytorch
+
+
+def fast_accum_line(speedup: float) -> str:
+    return f"In a program whose fp8 calls set use_fast_accum, as torchao's do, that gain is {ratio(speedup)}."
 
 
 def gain_lines(solved: Sequence[Solved], workload: Workload) -> Iterator[str]:
@@ -24,4 +28,6 @@ def gain_lines(solved: Sequence[Solved], workload: Workload) -> Iterator[str]:
         )
         if len(raced) < len(solved):
             yield f"Those cover {workload.coverage(each.demand for each in raced)}."
+    if over_fast_accum := gain_over_fast_accum(solved):
+        yield fast_accum_line(over_fast_accum)
     yield from workload.caveats()

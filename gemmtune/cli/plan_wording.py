@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gemmtune.cli.gains import fast_accum_line
 from gemmtune.cli.plan_commands import Commands
 from gemmtune.evidence import WHAT_GAINS_ARE_OVER
 from gemmtune.model.result import CUT_SHORT
@@ -96,6 +97,8 @@ def gain_lines(plan: Plan) -> Iterator[str]:
     if measured.speedup_over_pytorch:
         over_pytorch, raced = ratio(measured.speedup_over_pytorch), _part(measured.raced_with_pytorch, plan)
         yield f"Over PyTorch's own calls: {over_pytorch}, for {raced}."
+    if measured.speedup_over_fast_accum:
+        yield fast_accum_line(measured.speedup_over_fast_accum)
     if measured.roofline_share and (roofline := plan.roofline):
         own = {precision(each.problem) for each in plan.problems}
         peaks = [
@@ -133,7 +136,9 @@ def verdict(plan: Plan) -> str:
         return f"No gain so far, on {covered}, but `tune` would search further.{cost}"
     if plan.verdict == "no_gain":
         return f"No: what would run anyway is within 1% of the best that was found, on {covered}."
-    return f"Yes: {ratio(measured.decisive_speedup)} on {covered}. A whole program gains less."
+    fast = measured.speedup_over_fast_accum
+    otherwise = f", or {ratio(fast)} with use_fast_accum" if fast else ""
+    return f"Yes: {ratio(measured.decisive_speedup)} on {covered}{otherwise}. A whole program gains less."
 
 
 def experience(plan: Plan) -> str:

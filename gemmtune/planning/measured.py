@@ -7,7 +7,7 @@ from gemmtune.model import Demand, Result
 from gemmtune.model.roofline import Roofline
 from gemmtune.model.workload import weighted_speedup
 from gemmtune.planning.plan import Measured, Work
-from gemmtune.worker.outcome import Solved, gain, gain_over_pytorch
+from gemmtune.worker.outcome import Solved, gain, gain_over_fast_accum, gain_over_pytorch
 
 # The ceilings are the best results' own speeds. A few results would only be compared with themselves.
 _LEAST_FOR_ROOFLINE = 4
@@ -36,6 +36,7 @@ class Measurements:
             cut_short=sum(each.result.was_cut_short for each in solved),
             raced_with_pytorch=Work.of(each.demand for each in solved if each.result.pytorch),
             speedup_over_pytorch=gain_over_pytorch(solved),
+            speedup_over_fast_accum=gain_over_fast_accum(solved),
             roofline_share=self._roofline_share(solved),
         )
 

@@ -43,6 +43,7 @@ class Measured(Value):
     cut_short: int  # problems whose budget was too small
     raced_with_pytorch: Work
     speedup_over_pytorch: float | None
+    speedup_over_fast_accum: float | None  # the same if the fp8 calls set `use_fast_accum`
     roofline_share: float | None  # None if the target has too few results to tell
 
     @property

@@ -1,6 +1,6 @@
 """How each problem of a run ended, and what the run gained."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,11 +31,18 @@ def gain(solved: Iterable[Solved]) -> float:
     )
 
 
-def gain_over_pytorch(solved: Iterable[Solved]) -> float | None:
+def gain_over_pytorch(solved: Iterable[Solved], *, fast_accum: bool = False) -> float | None:
     """The same against PyTorch's own calls, for the problems where they were raced."""
-    timings = [
-        (each.demand.calls, raced.time_us, raced.time_us - (each.result.gain_over_pytorch_us() or 0))
-        for each in solved
-        if (raced := each.result.pytorch)
-    ]
+    timings = []
+    for each in solved:
+        result = each.result
+        if raced := (result.pytorch_fast_accum if fast_accum else None) or result.pytorch:
+            saved_us = result.gain_over_pytorch_us(fast_accum=fast_accum) or 0
+            timings.append((each.demand.calls, raced.time_us, raced.time_us - saved_us))
     return weighted_speedup(timings) if timings else None
+
+
+def gain_over_fast_accum(solved: Sequence[Solved]) -> float | None:
+    """For a program that sets `use_fast_accum`, which no key shows. None if that mode was never raced."""
+    was_raced = any(each.result.pytorch_fast_accum for each in solved)
+    return gain_over_pytorch(solved, fast_accum=True) if was_raced else None

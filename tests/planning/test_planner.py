@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from gemmtune.cli import plan_wording
 from gemmtune.formats.readers import Workload
 from gemmtune.formats.readers.workload import NamedLayer
 from gemmtune.model import Baseline, Demand, Problem, Settings
@@ -157,3 +158,17 @@ def test_traffic_is_served_by_what_is_stored_and_by_what_would_be_tuned():
     plan = plan_for(workload_of(LAYER), make_result(stored), traffic=workload_of(LAYER, stored, other))
     assert plan.traffic.covered.problems == 2
     assert [(each.problem, each.near_miss.problem) for each in plan.traffic.missed] == [(other, LAYER)]
+
+
+def test_fp8_has_a_second_gain_for_programs_that_set_fast_accumulation():
+    fp8 = Problem(m=4096, n=128, k=4096, dtype="f8e4m3", trans_a="T")
+    slow = Baseline(version="2.11", time_us=60, is_beaten=True)
+    fast = Baseline(version="2.11", time_us=30, is_beaten=False)
+    bf16_result = make_result(target=H100, pytorch=slow)
+    fp8_result = make_result(fp8, target=H100, pytorch=slow, pytorch_fast_accum=fast)
+
+    plan = plan_for(workload_of(LAYER, fp8), bf16_result, fp8_result, target=H100)
+    assert plan.measured.speedup_over_pytorch == pytest.approx(120 / 80)
+    assert plan.measured.speedup_over_fast_accum == pytest.approx((60 + 30) / (40 + 30))
+    assert "1.50x on 100% of the FLOPs, or 1.29x with use_fast_accum" in plan_wording.verdict(plan)
+    assert plan_for(workload_of(LAYER), bf16_result, target=H100).measured.speedup_over_fast_accum is None
