@@ -73,6 +73,8 @@ def bench(
         say("Tuning found nothing faster than the default, so this command is best run as it is.")
     if speedup.outcome == "slower" and not metric:
         say("Wall time includes loading gemmtune. For a short program, compare a figure with --metric.")
+    elif speedup.outcome == "slower":
+        say("Watching a process's first calls costs tens of milliseconds once, so time several seconds.")
 
 
 def _measure(runs: CommandBench, warm_ups: int, pairs: int, unit: str) -> list[Pair]:

@@ -57,7 +57,7 @@ def test_no_difference_is_put_down_to_tuning_if_no_tuned_kernel_ran(cli, outcome
     assert cli("bench", "--json", *arguments).objects[0]["outcome"] == "nothing_tuned"
 
 
-def test_a_loss_in_wall_time_is_explained_by_the_start(cli, monkeypatch):
+def test_a_loss_is_explained_by_what_a_process_costs_once(cli, monkeypatch):
     really_measure = CommandBench.measure
 
     def slower_when_tuned(runs, is_tuned):
@@ -68,6 +68,9 @@ def test_a_loss_in_wall_time_is_explained_by_the_start(cli, monkeypatch):
     said = cli("bench", *printing("true", "true")).stdout
     assert "Slower with tuning" in said
     assert "Wall time includes loading gemmtune" in said
+    by_figure = cli("bench", "--metric", r"\d+", *printing("echo 1", "echo 1")).stdout
+    assert "time several seconds" in by_figure
+    assert "Wall time" not in by_figure
 
 
 def test_without_a_metric_the_wall_time_counts(cli):
