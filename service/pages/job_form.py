@@ -12,12 +12,11 @@ from gemmtune.model.jobs import JobOrigin
 from gemmtune.model.schedule import by_importance
 from gemmtune.service.heavy_work import HeavyWork
 from gemmtune.service.pages.forms import Typed, Upload, filled_in, tuning_settings, validated
-from gemmtune.service.pages.wording import FIELDS, reworded
+from gemmtune.service.pages.wording import FIELDS, READING_FIELDS, reworded
 from gemmtune.units import counted
 
-_READING_FIELDS = ("dtype", "trans", "groups", "scales", "tokens", "head_tokens", "tp", "ep", "table")
 # `form_id` is new each time that the form is shown.
-JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", "providers", *_READING_FIELDS)
+JOB_FIELDS = ("form_id", "shapes", "target", "label", "budget_s", "providers", *READING_FIELDS)
 
 _BETWEEN_SHAPES = re.compile(r"(?<=\d)[,;\s]+(?=\d)")
 # Typed shapes are checked in the service's own process.
@@ -34,7 +33,7 @@ def submit_form(heavy: HeavyWork, typed: Typed, upload: Upload | None, caller: s
     settings = tuning_settings(typed, service.settings.tuning)
     label = validated(JobOrigin, filled_in(typed, ["label"])).label
     source = upload.name if upload else ""
-    given = {**filled_in(typed, _READING_FIELDS), "file_name": source, "target": target}
+    given = {**filled_in(typed, READING_FIELDS), "file_name": source, "target": target}
     if given.get("trans") == "NN":  # the menu always sends a value, and this one is no choice
         del given["trans"]
     workload = _read(heavy, typed, upload, validated(ReadOptions, given))

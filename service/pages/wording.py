@@ -29,6 +29,8 @@ FIELDS = {
     "tp": "Tensor-parallel size",
     "trans": "Transposes",
 }
+# The job form's fields that are also fields of `ReadOptions`, and options of the commands.
+READING_FIELDS = ("dtype", "trans", "groups", "scales", "tokens", "head_tokens", "tp", "ep", "table")
 
 
 def _quoted(field: str) -> str:
@@ -53,11 +55,7 @@ REWORDINGS = {
     ),
     r"Not Found; /docs lists.*": "There is no page at this address.",
     r"Method Not Allowed; /docs lists.*": "This address only takes a form. Go back, and use its button.",
-    r"--head-tokens\b": _quoted("head_tokens"),
-    **{
-        rf"--{field}\b(?![-=])": _quoted(field)
-        for field in ("dtype", "trans", "groups", "scales", "tokens", "tp", "ep", "table")
-    },
+    **{rf"--{field.replace('_', '-')}\b(?![-=])": _quoted(field) for field in READING_FIELDS},
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from gemmtune.formats.readers import huggingface, json_lists, migraphx, other_json, profiler, suite
 from gemmtune.formats.readers.counts import FileCounter
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
+from gemmtune.formats.readers.json_stream import TOO_DEEP_OR_LONG
 from gemmtune.formats.readers.limits import Limits
 from gemmtune.formats.readers.lines import LineReader
 from gemmtune.formats.readers.model_config import is_model_config
@@ -111,5 +112,5 @@ def _json_documents(text: str) -> Iterator[Any]:
         except json.JSONDecodeError as error:
             raise Unreadable(f"not valid JSON: {error}") from None
         except (ValueError, RecursionError):
-            raise Unreadable("this JSON is nested too deeply, or has a number that is too long") from None
+            raise Unreadable(TOO_DEEP_OR_LONG) from None
         yield document

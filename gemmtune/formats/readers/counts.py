@@ -1,6 +1,5 @@
 """Adding up calls: first within a file, which may show one call twice, then over all sources."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -180,7 +179,7 @@ def _named_layer(gemm: ParsedGemm | UntunableGemm, times: int) -> NamedLayer:
     name, calls = _printable(gemm.layer, QUOTED_CHARS), gemm.calls * times
     if isinstance(gemm, ParsedGemm):
         return NamedLayer(name, Demand(problem=gemm.problem, calls=calls))
-    flops = 2 * math.prod(gemm.sizes) if gemm.sizes else gemm.flops
+    flops = gemm.sizes.flops if gemm.sizes else gemm.flops
     return NamedLayer(
         name, UntunableCalls(_printable(gemm.kind, QUOTED_CHARS), calls, flops and calls * flops)
     )

@@ -9,6 +9,7 @@ import ijson
 from gemmtune.formats.readers.errors import TooLarge, Unreadable
 from gemmtune.units import format_bytes
 
+TOO_DEEP_OR_LONG = "this JSON is nested too deeply, or has a number that is too long"
 # ijson has no limits of its own. It holds an item whole, and a copy of the path for each level of nesting.
 MAX_ITEM_BYTES = 8 << 20
 _MAX_DEPTH = 32
@@ -53,6 +54,6 @@ def _checked(pieces: Iterable[bytes]) -> Iterator[bytes]:
         unclosed = b'"' * (len(parts) % 2 == 0) + b"\\" * plain.endswith(b"\\")
         depths = list(accumulate(map(_STEPS.__getitem__, b"".join(parts[::2])), initial=depth))
         if max(depths) > _MAX_DEPTH or _LONG_NUMBER in data.translate(_DIGITS_TO_ZERO):
-            raise Unreadable("this JSON is nested too deeply, or has a number that is too long")
+            raise Unreadable(TOO_DEEP_OR_LONG)
         depth = depths[-1]
         yield data

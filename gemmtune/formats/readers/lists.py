@@ -4,18 +4,9 @@ import re
 import reprlib
 
 from gemmtune.formats.readers.cells import parse_int
-from gemmtune.formats.readers.fields import (
-    collect_fields,
-    listed_problem,
-)
+from gemmtune.formats.readers.fields import collect_fields, listed_problem
 from gemmtune.formats.readers.options import ReadOptions
-from gemmtune.formats.readers.parsed import (
-    Parsed,
-    ParsedGemm,
-    Reading,
-    Sizes,
-    Skip,
-)
+from gemmtune.formats.readers.parsed import Parsed, ParsedGemm, Reading, Sizes, Skip
 from gemmtune.model import Problem
 from gemmtune.model.groups import row_range
 

@@ -35,6 +35,10 @@ def is_of_diffusers(config: Config) -> bool:
     return "_class_name" in config and ("_diffusers_version" in config or "model_type" not in config)
 
 
+def package_for(config: Config) -> str:
+    return "diffusers" if is_of_diffusers(config) else "transformers"
+
+
 def states_width(config: Config) -> bool:
     return any(key in config for key in WIDTH_KEYS)
 

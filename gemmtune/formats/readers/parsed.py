@@ -49,6 +49,10 @@ class Sizes(NamedTuple):
     k: int
     batch: int = 1
 
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k * self.batch
+
 
 @dataclass(frozen=True, slots=True)
 class UntunableGemm:

@@ -1,6 +1,5 @@
 """GEMMs that no Problem describes. They are counted, so that a gain can say how much it leaves out."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -55,6 +54,6 @@ class UntunableCounter:
         if self._token_counts and gemm.view != "layers":
             sizes, flops, copies = sizes and sizes._replace(n=self._all_tokens), None, self._token_counts
         if sizes:
-            flops = 2 * math.prod(sizes)
+            flops = sizes.flops
         self._calls[gemm.kind, flops is not None] += gemm.calls * copies
         self._flops[gemm.kind] += gemm.calls * (flops or 0)

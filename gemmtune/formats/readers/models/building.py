@@ -18,7 +18,9 @@ from gemmtune.formats.readers.model_config import (
     Config,
     is_of_diffusers,
     language_model,
+    package_for,
 )
+from gemmtune.formats.readers.models.layers import GUESSED
 
 # These name code to load, or say how to run a model and not what it is.
 _DROPPED_KEYS = frozenset(
@@ -36,7 +38,7 @@ _TASKS = (
 _CLASS_NAME = re.compile(r"[a-z]?[A-Z]\w*", re.ASCII)
 
 
-class Unsupported(Exception):
+class NoFittingClass(Exception):
     """The library has no class for the config, or none that reads its sizes."""
 
 
@@ -48,7 +50,7 @@ class Built:
 
 
 def library_of(document: Config) -> str:
-    name = "diffusers" if is_of_diffusers(document) else "transformers"
+    name = package_for(document)
     return f"{name.title()} {metadata.version(name)}"
 
 
@@ -58,7 +60,7 @@ def build(document: Config) -> Built:
     config = language_model(document)
     widths = {config[key]: key for key in WIDTH_KEYS if type(config.get(key)) is int}
     if widths and all(widths.keys().isdisjoint(weight.shape) for weight in built.module.parameters()):
-        raise Unsupported(f"{library_of(document)} ignores its {min(widths.values())}")
+        raise NoFittingClass(f"{library_of(document)} ignores its {min(widths.values())}")
     return built
 
 
@@ -89,7 +91,7 @@ def _of_diffusers(config: Config) -> Built:
     name = str(config["_class_name"])
     found = getattr(diffusers.models, name, None) if _CLASS_NAME.fullmatch(name) else None
     if not _is_subclass(found, diffusers.ModelMixin):
-        raise Unsupported(f"{library_of(config)} has no model {name[:60]!r}")
+        raise NoFittingClass(f"{library_of(config)} has no model {name[:60]!r}")
     with torch.device("meta"):
         return Built(getattr(diffusers.models, name).from_config(config), is_of_diffusers=True)
 
@@ -104,7 +106,7 @@ def _of_transformers(document: Config) -> Built:
     config = transformers.CONFIG_MAPPING[family].from_dict(settings)
     found = _model_class(type(config), names, list(_usual_classes(family)))
     if found is None:
-        raise Unsupported(f"{library_of(document)} has no model for the family {family!r}")
+        raise NoFittingClass(f"{library_of(document)} has no model for the family {family!r}")
     if found.config_class is type(config.get_text_config()):
         config = config.get_text_config()
     with torch.device("meta"):
@@ -126,10 +128,7 @@ def _model_class(config_class: type, named: list[str], usual: list[str]) -> Any:
 
 def _notes_on_class(document: Config, names: list[str], built: str) -> Iterator[str]:
     if names and _letters(built) not in map(_letters, names):
-        yield (
-            f"its layers are guessed, and may be wrong, as {library_of(document)} has no {names[0][:60]}; "
-            f"they are those of {built}"
-        )
+        yield f"{GUESSED}, as {library_of(document)} has no {names[0][:60]}; they are those of {built}"
     elif "auto_map" in document:
         yield f"its own code is not run; the layers are those of {built} in {library_of(document)}"
 
@@ -150,7 +149,7 @@ def _family(document: Config, class_names: list[str]) -> str:
         for name in _classes_for(task).values():
             if isinstance(name, str) and name in class_names:
                 return str(getattr(transformers, name).config_class.model_type)
-    raise Unsupported(
+    raise NoFittingClass(
         f"{library_of(document)} lacks the family {stated[:40]!r}" if stated else "it has no model_type"
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gemmtune.formats.readers.model_config import Config, is_of_diffusers, language_model, states_width
 from gemmtune.formats.readers.models.blocks import Transformer
 from gemmtune.formats.readers.models.families import FAMILIES, Family, guessed_family
-from gemmtune.formats.readers.models.layers import Layer, Model
+from gemmtune.formats.readers.models.layers import GUESSED, Layer, Model
 from gemmtune.formats.readers.models.names import listed
 from gemmtune.formats.readers.models.sizes import ModelSizes
 
@@ -18,7 +18,7 @@ _HAS_NOTHING_ELSE = re.compile("(ForCausalLM|LMHeadModel|ForConditionalGeneratio
 
 
 def read_builtin(document: Config, advice: str) -> Model:
-    """`advice` ends each warning. Raises ValueError if not even that can be made."""
+    """`advice` ends each warning. Raises ValueError if the layers cannot even be guessed."""
     config = language_model(document)
     name = _family_name(config, document)
     if is_of_diffusers(document):
@@ -35,7 +35,7 @@ def read_builtin(document: Config, advice: str) -> Model:
 
     transformer, notes = Transformer(config, sizes, family), []
     if doubt := _doubt(name, sizes, family):
-        notes.append(f"its layers are guessed, and may be wrong, as {doubt}; {advice}")
+        notes.append(f"{GUESSED}, as {doubt}; {advice}")
     if towers := [
         key for key, value in document.items() if _TOWER.fullmatch(key) and isinstance(value, dict)
     ]:

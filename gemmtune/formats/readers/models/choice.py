@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from gemmtune.formats.readers.errors import Unreadable
-from gemmtune.formats.readers.model_config import Config, check_counts, is_of_diffusers
+from gemmtune.formats.readers.model_config import Config, check_counts, package_for
 from gemmtune.formats.readers.models import library
 from gemmtune.formats.readers.models.builtin import read_builtin
 from gemmtune.formats.readers.models.layers import Model
@@ -18,10 +18,9 @@ _RECORD = "`gemmtune run --record` shows what it really runs"
 def read_model(document: Config) -> Model:
     """By its library where that is installed and can build it, and else by the built-in reader."""
     check_counts(document)
-    package = "diffusers" if is_of_diffusers(document) else "transformers"
     if _is_builtin_chosen():
         return _by_builtin(document, f"without {READER_VARIABLE}, the extra `models` reads the real layers")
-    if not library.is_installed(package):
+    if not library.is_installed(package_for(document)):
         return _by_builtin(document, "install gemmtune with its `models` extra to read the real layers")
     try:
         return library.read_by_library(document)

@@ -16,7 +16,10 @@ _NARROW_MOE = (*_MOE, "moe_intermediate")
 
 @dataclass(frozen=True, slots=True)
 class Family:
-    """`defaults` are those of Transformers. It has others for the fields of `ModelSizes` in `needs`."""
+    """`defaults` are what Transformers takes for keys that a config leaves out.
+
+    `needs` are fields of `ModelSizes`. If a config leaves one of them unset, its layers count as guessed.
+    """
 
     needs: tuple[str, ...] = _GQA
     defaults: Mapping[str, object] = field(default_factory=dict)

@@ -13,6 +13,7 @@ QKV_NAMES = (
     *(("q_proj", "k_proj", "v_proj"), ("query", "key", "value"), ("q", "k", "v"), ("Wq", "Wk", "Wv")),
     *(("q_lin", "k_lin", "v_lin"), ("query_proj", "key_proj", "value_proj"), ("to_q", "to_k", "to_v")),
 )
+JOINED_QKV_NAMES = ("qkv_proj", "qkv", "query_key_value", "c_attn", "Wqkv")
 _QUERIES = frozenset(names[0] for names in QKV_NAMES)
 _LETTERS = {name: letter for names in QKV_NAMES for name, letter in zip(names, "qkv", strict=True)}
 _PARTS = {

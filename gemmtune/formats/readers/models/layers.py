@@ -11,6 +11,7 @@ Split = Literal["columns", "rows"]
 # The head predicts tokens. A layer `per_sample` has one row for a whole image or text.
 Role = Literal["body", "head", "per_sample"]
 
+GUESSED = "its layers are guessed, and may be wrong"
 _ROUTER = re.compile(r"\b(router|gate|shared_expert_gate)\b")
 
 

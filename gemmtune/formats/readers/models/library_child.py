@@ -41,7 +41,7 @@ def _answer(document: Config) -> Model | str:
         return f"the extra `models` is installed, but cannot be imported ({_reason(error)})"
     try:
         return modules.describe(building.build(document))
-    except building.Unsupported as error:
+    except building.NoFittingClass as error:
         return str(error)
     except Exception as error:  # the libraries raise all kinds for a config that they dislike
         if isinstance(error, ImportError) and "timm" in str(error):  # its text advises installing that

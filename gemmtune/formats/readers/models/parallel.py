@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from gemmtune.formats.readers.models.fusing import QKV_NAMES
+from gemmtune.formats.readers.models.fusing import JOINED_QKV_NAMES, QKV_NAMES
 from gemmtune.formats.readers.models.layers import Layer, Split
 from gemmtune.formats.readers.models.names import is_in_block
 
@@ -17,7 +17,7 @@ def _ending_in(*names: str) -> re.Pattern[str]:
 # How engines split the layers of attention and MLPs, by the ends of their paths.
 _COLUMNS = _ending_in(
     *(name for names in QKV_NAMES for name in names),
-    *("qkv_proj", "qkv", "query_key_value", "c_attn", "Wqkv", "q_b_proj", "kv_b_proj", "add_[qkv]_proj"),
+    *(*JOINED_QKV_NAMES, "q_b_proj", "kv_b_proj", "add_[qkv]_proj"),
     *("gate_proj", "up_proj", "gate_up_proj", "fc1", "c_fc", "fc_in", "dense_h_to_4h", "lin1", "w[13]"),
     *("wi", "wi_[01]", "Wi", "intermediate.dense", "net.0.proj", "o_a_proj", "input_linear"),
 )

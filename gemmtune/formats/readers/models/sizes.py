@@ -14,7 +14,11 @@ Blocks = Annotated[int, Field(ge=1, le=MAX_LAYERS)]
 
 # Some families repeat these in a list, once for each block.
 _GIVEN_PER_BLOCK = (
-    *("intermediate_size", "moe_intermediate_size", "num_experts", "num_shared_expert", *TOP_K_KEYS),
+    "intermediate_size",
+    "moe_intermediate_size",
+    "num_experts",
+    "num_shared_expert",
+    *TOP_K_KEYS,
 )
 _KINDS_BY_LETTER = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 

@@ -8,14 +8,13 @@ from typing import Any
 from torch import nn
 
 from gemmtune.formats.readers.model_config import TOP_K_KEYS
-from gemmtune.formats.readers.models.fusing import QKV_NAMES
+from gemmtune.formats.readers.models.fusing import JOINED_QKV_NAMES, QKV_NAMES
 from gemmtune.formats.readers.models.layers import Heads, Layer
 
 Modules = dict[str, Any]  # by path
 
 _KEYS = (*(names[1] for names in QKV_NAMES), "kv_proj")
 _VALUES = tuple(names[2] for names in QKV_NAMES)
-_JOINED_QKV = ("qkv_proj", "qkv", "query_key_value", "c_attn", "Wqkv")
 _HEAD_SIZES = ("head_dim", "head_size", "attention_head_size", "key_value_proj_dim")
 _HEAD_COUNTS = ("num_heads", "num_attention_heads", "n_heads", "heads")
 _ROUTER_CLASS = re.compile("Router|Gate$|Gating")
@@ -147,7 +146,7 @@ def _with_heads(layer: Layer, modules: Modules) -> Layer:
         query = _number(nearest_config(layer.parent, modules), "num_attention_heads")
     if not query:
         return layer
-    if layer.leaf in _JOINED_QKV:
+    if layer.leaf in JOINED_QKV_NAMES:
         features = layer.out_features - query * head_size
         heads = Heads(query, features // (2 * head_size), features) if head_size else Heads(query, query)
     else:
